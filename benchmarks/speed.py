@@ -11,9 +11,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness.run.machine import default_workers
-from harness.run.servers import Server
-from harness.run.suites import BUILTIN
+from harness.engine.servers import Server
+from harness.machine import default_workers
+from harness.plan.suites import BUILTIN
 
 HERE = Path(__file__).parent
 HARNESS = Path(sys.executable).with_name("harness")

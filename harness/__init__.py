@@ -1,8 +1,8 @@
 """The names that suites and flows import. Inside a pin too, they need only the standard library."""
 
-from harness.probe.calls import Outputs, Runner
-from harness.probe.cases import Example, Output, case, needs, skip
-from harness.probe.trial import Flow, Reference, Trial
+from harness.probe.authoring.calls import Outputs, Reference, Runner
+from harness.probe.authoring.cases import Example, Output, case, cases_from, needs, skip
+from harness.probe.flows.trial import Flow, Trial
 
 __all__ = [
     "Example",
@@ -13,6 +13,7 @@ __all__ = [
     "Runner",
     "Trial",
     "case",
+    "cases_from",
     "needs",
     "skip",
 ]

@@ -4,9 +4,9 @@ from pathlib import Path
 import click
 
 from harness.cli.shared import pins_option
+from harness.expectations.accept import Excuse, accept_failures, accept_snapshots, check_acceptable
+from harness.history.store import Store
 from harness.pins.file import load_project
-from harness.results.store import Store
-from harness.run.accept import Excuse, accept_failures, accept_snapshots, check_acceptable
 
 
 @click.command()

@@ -5,7 +5,7 @@ import click
 from harness.cli.outputs import Outputs, output_options
 from harness.cli.shared import open_session, pins_option, run_options
 from harness.diagnose.bump import bump
-from harness.run.runner import keep
+from harness.diagnose.run import keep
 
 
 @click.command()

@@ -5,11 +5,11 @@ import click
 from harness import files
 from harness.cli.outputs import output_file, show
 from harness.cli.shared import pins_option
+from harness.history.store import Store, encode
+from harness.history.trends import WINDOW, read_history
 from harness.report.text import printable
 from harness.report.trends import summary
 from harness.results.assess import plural
-from harness.results.history import WINDOW, read_history
-from harness.results.store import Store, encode
 
 
 @click.command()

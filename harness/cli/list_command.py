@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from harness.cli.shared import case_options, open_session, pin_option, pins_option
+from harness.diagnose.listing import list_cases
 from harness.report.text import printable
-from harness.run.listing import list_cases
 
 
 @click.command()

@@ -3,9 +3,9 @@ from typing import Any
 import click
 
 from harness.cli.shared import open_session, pin_option, pins_option
+from harness.diagnose.locking import lock
 from harness.pins.lock import lock_path
 from harness.results.assess import plural
-from harness.run.locking import lock
 
 
 @click.command()

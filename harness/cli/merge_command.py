@@ -5,8 +5,8 @@ import click
 
 from harness.cli.outputs import Outputs, output_options
 from harness.cli.shared import pins_option
-from harness.results.store import Store, load
-from harness.run.merge import merge
+from harness.diagnose.merge import merge
+from harness.history.store import Store, load
 
 
 @click.command()

@@ -11,13 +11,13 @@ from rich.console import Console, RenderableType
 
 from harness import files
 from harness.cli.shared import F, stacked
+from harness.history.store import Store
 from harness.report.terminal import summary
 from harness.results.record import Record
-from harness.results.store import Store
 
 # By flag: what it writes, and the function that makes it, which is imported only when asked for.
 FORMATS = {
-    "json": ("the run's record", "harness.results.store:encode"),
+    "json": ("the run's record", "harness.history.store:encode"),
     "markdown": ("a summary for a pull request or a job", "harness.report.markdown:render"),
     "junit": ("JUnit XML", "harness.report.junit:render"),
     "html": ("one page that works offline, with trends", "harness.cli.outputs:_page"),
@@ -59,8 +59,8 @@ class Outputs:
 
 def _page(record: Record) -> str:
     """The page plots the runs that are stored beside the pins file, up to this one."""
+    from harness.history.trends import read_history
     from harness.report.html import render
-    from harness.results.history import read_history
 
     pins_file: Path = click.get_current_context().params["pins_file"]
     return render(record, read_history(Store(pins_file.absolute().parent), up_to=record))

@@ -6,8 +6,8 @@ import click
 from harness import files
 from harness.cli.outputs import Outputs, output_file, output_options
 from harness.cli.shared import pins_option
+from harness.history.store import Store
 from harness.report import compatibility as table
-from harness.results.store import Store
 
 
 @click.command()

@@ -8,9 +8,9 @@ from harness.cli.live import make_progress
 from harness.cli.shared import pins_option, seconds, size
 from harness.diagnose.repro.main import DEFAULT_BUDGET, Wishes, check_wishes, repro
 from harness.diagnose.repro.target import aim, find_cells
+from harness.engine.session import Session
+from harness.history.store import Store
 from harness.report.text import printable
-from harness.results.store import Store
-from harness.run.session import Session
 
 
 @click.command()

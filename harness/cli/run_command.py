@@ -5,9 +5,9 @@ import click
 
 from harness.cli.outputs import Outputs, output_options
 from harness.cli.shared import open_session, pin_option, pins_option, run_options
-from harness.run.hosts import parse_hosts
-from harness.run.runner import keep, run
-from harness.run.shards import parse_part
+from harness.diagnose.run import keep, run
+from harness.plan.hosts import parse_hosts
+from harness.plan.shards import parse_part
 
 
 @click.command()

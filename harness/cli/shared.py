@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from harness.cli.live import make_progress
+from harness.engine.session import Session
 from harness.pins.file import load_project
-from harness.run.options import Options
-from harness.run.session import Session
+from harness.plan.options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,6 +10,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from harness.diagnose.run import run_pins
+from harness.engine.execute import execute
+from harness.engine.prepare import survey
+from harness.engine.session import Session
 from harness.envs.resolve import latest_version
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.file import load_project, write_pin
@@ -27,15 +31,11 @@ from harness.pins.model import (
     binaries_of,
 )
 from harness.pins.sources import as_version, is_revision, parse_source
+from harness.plan.cells import plan
 from harness.results.assess import assess
 from harness.results.blame import blame_causes, lands_first
 from harness.results.known import KnownFailures
 from harness.results.record import Blame, Bump, PinRecord, Record, Verdict
-from harness.run.execute import execute
-from harness.run.plan import plan
-from harness.run.runner import run_pins
-from harness.run.session import Session
-from harness.run.survey import survey
 from harness.tables import Value
 
 

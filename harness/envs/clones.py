@@ -12,7 +12,7 @@ import git
 from harness import files
 from harness.credentials import redact
 from harness.envs.cache import Cache
-from harness.envs.tether import tethered_group
+from harness.envs.kill_with_parent import group_killed_with_parent
 from harness.errors import MachineError
 from harness.progress import Progress
 
@@ -49,7 +49,7 @@ def run_git(*arguments: str | Path, stdin: bytes = b"", env: dict[str, str] | No
             with_exceptions=False,
             stdout_as_string=False,
             strip_newline_in_stdout=False,
-            process_group=tethered_group(),
+            process_group=group_killed_with_parent(),
         )
     if status:
         raise MachineError(redact(f"git failed: {said.strip()[-2000:] or f'status {status}'}"))

@@ -145,7 +145,7 @@ def latest_version(package: str, python: str | None, index: str | None = None) -
 
 
 def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
-    python, released = _survey(wanted, scratch)
+    python, released = _python_and_day(wanted, scratch)
     stated = wanted.as_of
     if wanted.frozen:
         stated = date.fromisoformat(wanted.frozen.as_of) if wanted.frozen.as_of else None
@@ -180,7 +180,7 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
     return Resolution(python, attempt(None, wanted.requirements), None, [note])
 
 
-def _survey(wanted: Wanted, scratch: Path) -> tuple[str, date | None]:
+def _python_and_day(wanted: Wanted, scratch: Path) -> tuple[str, date | None]:
     """Find a Python that both packages have wheels for, and the day the later one came out."""
     chosen = wanted.frozen.python if wanted.frozen else wanted.python
     lines = [wanted.line(package) for package in PACKAGES]

@@ -18,8 +18,8 @@ from harness.credentials import redact
 from harness.envs import install, uv
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
+from harness.envs.kill_with_parent import group_killed_with_parent
 from harness.envs.resolve import Wanted, python_for
-from harness.envs.tether import tethered_group
 from harness.envs.whole_checkout import check_out_whole
 from harness.errors import MachineError
 from harness.pins.model import Wheel
@@ -133,7 +133,7 @@ def _compile(source: Path, tools: Path, output: Path, log: TextIO) -> None:
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-        process_group=tethered_group(),
+        process_group=group_killed_with_parent(),
     )
     with process:
         try:

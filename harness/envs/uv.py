@@ -7,7 +7,7 @@ from pathlib import Path
 import uv
 
 from harness.credentials import redact
-from harness.envs.tether import tethered_group
+from harness.envs.kill_with_parent import group_killed_with_parent
 from harness.errors import MachineError
 
 LONGEST_SECONDS = 3600
@@ -49,7 +49,7 @@ def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> 
             encoding="utf-8",
             errors="replace",
             timeout=LONGEST_SECONDS,
-            process_group=tethered_group(),
+            process_group=group_killed_with_parent(),
         )
     except subprocess.TimeoutExpired:
         raise MachineError(f"uv did not finish in {LONGEST_SECONDS} s") from None

@@ -31,10 +31,10 @@ def _mount_probe() -> None:
 if __name__ == "__main__":
     _mount_probe()
     if sys.argv[1] == "server":
-        from harness.probe import server
+        from harness.probe.server import fork_server
 
-        server.main(int(sys.argv[2]), spawn=sys.argv[3] == "spawn")
+        fork_server.main(int(sys.argv[2]), spawn=sys.argv[3] == "spawn")
     else:
-        from harness.probe import child
+        from harness.probe.server import child
 
         child.main(int(sys.argv[2]))

@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from harness.probe import compat, culprit, deprecations, flows, meta, metadata, suites
-from harness.probe.calls import Call, call_all, runner_of, seed_everything
-from harness.probe.cases import Example, skip
+from harness.probe import compat, culprit
+from harness.probe.authoring import suites
+from harness.probe.authoring.calls import Call, call_all, runner_of, seed_everything
+from harness.probe.authoring.cases import Example, skip
 from harness.probe.channel import Channel
-from harness.probe.compare import Comparison, digest, signal_to_noise
+from harness.probe.checks import deprecations, metadata
+from harness.probe.checks.compare import compare
 from harness.probe.failure import Mismatch, describe
-from harness.probe.trial import Flow, Reference, Trial, stage
+from harness.probe.flows import built_in as flows
+from harness.probe.flows import meta
+from harness.probe.flows.trial import Flow, Trial, stage
 
 __all__ = ["attempt", "build", "call_all", "run_cell", "seed_everything"]
 
@@ -85,15 +89,11 @@ def _carry_out(trial: Trial, flow: Flow) -> None:
 
 
 def _compare(trial: Trial, flow: Flow, actual: list[Call]) -> None:
-    example, channel = trial.example, trial.channel
-    values = example.check_values
-    if values:
-        channel.send(digests={"outputs": digest(actual)})
-        if trial.reference:
-            trial.measure("snr_db", signal_to_noise(trial.eager, actual))
-    reference = trial.reference or Reference("eager", trial.eager)
-    comparison = Comparison(reference, flow.tolerances, example.atol, example.rtol, values)
-    try:
-        comparison.check(actual)
-    finally:
-        channel.send(error=comparison.error if values else None)
+    found = compare(
+        trial.example, trial.seed, flow.tolerances, trial.eager, trial.reference, actual
+    )
+    trial.channel.send(error=found.error, digests={"outputs": found.digest} if found.digest else {})
+    for name, value in found.metrics.items():
+        trial.measure(name, value)
+    if found.mismatch:
+        raise found.mismatch

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from harness.probe.trial import Trial
+from harness.probe.flows.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from harness.probe import graphs
-from harness.probe.cases import Example, Skip
+from harness.probe.authoring.cases import Example, Skip
 from harness.probe.channel import Channel
+from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch, chain_of
-from harness.probe.trial import Trial
+from harness.probe.flows.trial import Trial
 
 SEARCH_SECONDS = 90
 _OPENING_LINES = 3

@@ -7,7 +7,8 @@ import platform
 import sys
 from typing import Any
 
-from harness.probe import compat, suites
+from harness.probe import compat
+from harness.probe.authoring import suites
 from harness.probe.channel import Channel
 
 
@@ -31,7 +32,7 @@ def describe_pin(job: dict[str, Any], channel: Channel) -> None:
 
 
 def list_cases(job: dict[str, Any], channel: Channel) -> None:
-    from harness.probe.calls import seed_everything
+    from harness.probe.authoring.calls import seed_everything
 
     seed_everything(job["seed"])  # As for a cell, since parameters may be drawn at random.
     cases = suites.load(job["suite"], job["root"])

@@ -7,11 +7,11 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from harness.history.trends import History
 from harness.report import overview, plots, text, trends
 from harness.report.commands import commands_for
 from harness.report.html_cells import cell_data
 from harness.results.assess import plural
-from harness.results.history import History
 from harness.results.record import Record
 
 # Lists that the table of cells holds in full are cut to this.

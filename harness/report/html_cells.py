@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import msgspec
 
+from harness.expectations.snapshots import graph_diff
 from harness.report import overview
 from harness.report.text import printable
 from harness.results.causes import status
 from harness.results.record import Outcome, Record, Result
-from harness.run.snapshots import graph_diff
 
 _LONGEST_TEXT = 40_000
 Named = Iterator[tuple[str, str | None]]

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from harness.history.trends import Point
 from harness.report.text import percent
 from harness.report.trends import change, when
-from harness.results.history import Point
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 292, 10, 62
 

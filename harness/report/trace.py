@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from harness.history.store import started_at
 from harness.report.commands import commands_for
 from harness.report.terminal import plain_summary
 from harness.report.text import first_line, printable
 from harness.results.record import Attempt, Record, Result
-from harness.results.store import started_at
 
 Event = dict[str, Any]
 

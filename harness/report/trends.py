@@ -7,9 +7,9 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from harness.history.trends import History, Move, Point, Sighting
 from harness.report.text import percent, printable
 from harness.results.assess import plural
-from harness.results.history import History, Move, Point, Sighting
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 10

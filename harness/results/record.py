@@ -9,6 +9,8 @@ SCHEMA = 1
 STAGES = ("build", "eager", "export", "decompose", "edge", "program", "load", "run", "compare")
 WHOLE_SUITE = "<import>"
 """Stands in a case's id for all the cases of a suite that no pin could list."""
+PACK = "<pack>"
+"""Starts the name of a case that is several others lowered as one program. No suite lists it."""
 
 
 class Outcome(StrEnum):
@@ -62,6 +64,7 @@ class NumericError(Struct, frozen=True):
     max_rel: float
     atol: float
     rtol: float
+    non_finite: int = 0  # Elements that are NaN or infinite on one side, and differ on the other.
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -99,6 +102,8 @@ class Result(Struct, frozen=True, kw_only=True):
     verdict: Verdict | None = None
     known: str | None = None  # The reason given in known-failures.toml.
     cached: bool = False
+    packed: bool = False  # The pass came from a pack.
+    expected_to_fail: bool = False  # A skip that stands for a failure, as pytest's xfail does.
     deterministic: bool | None = None  # None unless it was run under several hash seeds.
     varies: list[str] = []  # Of outcome, graph, program and outputs.
     attempts: list[Attempt] = []
@@ -166,6 +171,7 @@ class PinRecord(Struct, frozen=True, kw_only=True):
     definition: dict[str, Any] = {}
     frozen: dict[str, Any] | None = None
     cases: list[str] = []  # All that the suites define on this pin, selected or not.
+    core_operators: list[str] = []  # The core ATen operators of its torch, e.g. aten.add.Tensor.
     unlisted: list[str] = []  # The suites that do not import on this pin.
     notes: list[str] = []
 
@@ -292,6 +298,7 @@ class Record(Struct, frozen=True, kw_only=True):
     baseline: str
     pins: dict[str, PinRecord]
     results: list[Result]
+    not_run: list[CellId] = []  # Planned, but left out when a bump stopped at --maxfail.
     known_failures: list[KnownFailure] = []
     bump: Bump | None = None
     shard: Shard | None = None  # Set in a part of a run, and not in the merged whole.

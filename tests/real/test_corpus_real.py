@@ -9,7 +9,7 @@ pytestmark = pytest.mark.real
 SWEEP_OPERATORS = """
 @case
 def sweep():
-    from harness.probe.cases import Skip
+    from harness.probe.authoring.cases import Skip
 
     skipped, trivial, unrepeatable = [], [], []
     for entry in op_db:

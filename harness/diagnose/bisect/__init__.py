@@ -1,5 +1,5 @@
 """Find the release or commit at which a cell changes.
 
 `investigation` decides which lines of releases or commits to search, `search` narrows one line,
-and `bench` runs the attempts. `evidence`, `probes` and `relevance` are the pure rules.
+and `attempts` runs the attempts. `evidence`, `probes` and `relevance` are the pure rules.
 """

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.diagnose.bisect.bench import Bench, Point, Target
+from harness.diagnose.bisect.attempts import Attempts, Point, Target
 from harness.diagnose.bisect.evidence import Question, ask
+from harness.plan.options import Options
 from harness.results.record import Outcome, Result
-from harness.run.options import Options
 
 # Before two passing ends are said to agree: further attempts in all, under each hash seed.
 _SECOND_LOOK = {0: 12, 1: 4, 2: 4}
@@ -23,21 +23,21 @@ class Subject:
 
 
 def choose_subject(
-    bench: Bench, ends: Sequence[Point], targets: Sequence[Target], options: Options
+    attempts: Attempts, ends: Sequence[Point], targets: Sequence[Target], options: Options
 ) -> Subject | None:
     """Take the first cell that passes at one end only, or else the first that differs at all."""
 
     def look(target: Target, repeats: tuple[int, ...], count: int) -> Question | None:
         def attempt(point: Point) -> None:
-            while (made := len(bench.seen(point, target, repeats))) < count:
-                bench.attempt(point, target, repeats[made % len(repeats)])
+            while (made := len(attempts.seen(point, target, repeats))) < count:
+                attempts.attempt(point, target, repeats[made % len(repeats)])
 
-        bench.each(ends, attempt)
-        return ask(*(bench.seen(end, target, repeats) for end in ends))
+        attempts.each(ends, attempt)
+        return ask(*(attempts.seen(end, target, repeats) for end in ends))
 
     def examine(target: Target, repeats: tuple[int, ...], count: int) -> Subject | None:
         question = look(target, repeats, count) and look(target, repeats, 1 + options.retries)
-        if question and any(_mixed(bench.seen(end, target, repeats)) for end in ends):
+        if question and any(_mixed(attempts.seen(end, target, repeats)) for end in ends):
             question = look(target, repeats, _TO_MEASURE_A_FLAKE)
         return Subject(target, question, repeats) if question else None
 
@@ -53,12 +53,12 @@ def choose_subject(
     # A flake may have passed by luck, or may need another hash seed.
     for repeat, count in _SECOND_LOOK.items():
         for target in targets:
-            seen = [attempt for end in ends for attempt in bench.seen(end, target, usual)]
+            seen = [attempt for end in ends for attempt in attempts.seen(end, target, usual)]
             doubtful = any(attempt.outcome in (Outcome.PASSED, Outcome.ERROR) for attempt in seen)
             share = max(count // len(targets), 2 - bool(repeat))
             if doubtful and (subject := examine(target, (repeat,), share)):
                 return subject
-        bench.keep_warm([])
+        attempts.keep_warm([])
     return None
 
 

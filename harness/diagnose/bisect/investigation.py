@@ -7,19 +7,19 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from harness.diagnose.bisect import points
-from harness.diagnose.bisect.bench import Bench, Point, Target, name_of, revision_of, wheel_of
+from harness.diagnose.bisect.attempts import Attempts, Point, Target, name_of, revision_of, wheel_of
 from harness.diagnose.bisect.commits import Commits, Narrowed
 from harness.diagnose.bisect.ends import choose_subject
 from harness.diagnose.bisect.probes import Weight
 from harness.diagnose.bisect.search import Line, Search
+from harness.engine.session import Session
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.model import PACKAGES, Binaries, Build, Commit, Release, binaries_of, other
+from harness.plan.cells import selector
 from harness.results.assess import plural
 from harness.results.attempts import fold
 from harness.results.bisection import Bisection, Side, Step
 from harness.results.changes import package_changes
-from harness.run.plan import selector
-from harness.run.session import Session
 
 _NATIVE_HINT = (
     "over one wheel a change in native code cannot show: give versions, or compile with --build"
@@ -41,17 +41,17 @@ def bisect(
         raise InputError(unknown("package", package, PACKAGES))
     selector(session.options.select)  # A typo should not have to wait for an install.
     ends = [points.read_end(old), points.read_end(new)]
-    bench = Bench(session, project.pin(pin or project.baseline), package)
-    first, last = points.to_points(session, bench, ends, build)
+    attempts = Attempts(session, project.pin(pin or project.baseline), package)
+    first, last = points.to_points(session, attempts, ends, build)
     if first == last:
         raise InputError(f"{old} and {new} are both {name_of(first)}; give two different ends")
 
-    found = Bisection(package=package, pin=bench.pin.name, old=old, new=new)
+    found = Bisection(package=package, pin=attempts.pin.name, old=old, new=new)
     try:
-        found = _Investigation(session, bench, found, build, trust_overlays).run(first, last)
+        found = _Investigation(session, attempts, found, build, trust_overlays).run(first, last)
     finally:
-        bench.keep_warm([])
-    bench.finish()
+        attempts.keep_warm([])
+    attempts.finish()
     seconds = round(time.monotonic() - clock, 2)
     return replace(found, exit_code=0 if found.first_changed else 3, seconds=seconds)
 
@@ -60,16 +60,21 @@ class _Investigation:
     _search: Search
 
     def __init__(
-        self, session: Session, bench: Bench, found: Bisection, build: bool, trust_overlays: bool
+        self,
+        session: Session,
+        attempts: Attempts,
+        found: Bisection,
+        build: bool,
+        trust_overlays: bool,
     ) -> None:
-        self._session, self._bench, self._found = session, bench, found
-        self._package, self._build, self._trust = bench.package, build, trust_overlays
+        self._session, self._attempts, self._found = session, attempts, found
+        self._package, self._build, self._trust = attempts.package, build, trust_overlays
         self._notes: list[str] = []
 
     def run(self, old: Point, new: Point) -> Bisection:
-        session, bench = self._session, self._bench
-        targets = bench.open(old, new)
-        if not (subject := choose_subject(bench, [old, new], targets, session.options)):
+        session, attempts = self._session, self._attempts
+        targets = attempts.open(old, new)
+        if not (subject := choose_subject(attempts, [old, new], targets, session.options)):
             self._agree(old, new, targets)
             return replace(self._found, notes=self._notes)
 
@@ -78,9 +83,11 @@ class _Investigation:
         self._set(case=case, flow=flow, signature=question.failure.signature)
         if len(targets) > 1:
             self._notes.append(f"of {len(targets):,} selected cells, only this one was followed")
-        bench.focus(subject.target)
+        attempts.focus(subject.target)
         failing, clear = (new, old) if question.fails == "new" else (old, new)
-        search = self._search = Search(bench, subject, failing, session.options, session.progress)
+        search = self._search = Search(
+            attempts, subject, failing, session.options, session.progress
+        )
         search.checks_overlays = not self._trust
         if isinstance(old, Release) and isinstance(new, Release):
             self._releases(old, new)
@@ -104,7 +111,7 @@ class _Investigation:
         steps = []
         ends: dict[Side, Point] = {"old": old, "new": new}
         for side, end in ends.items():
-            seen = self._bench.seen(end, targets[0], repeats)
+            seen = self._attempts.seen(end, targets[0], repeats)
             result = fold(seen)
             steps.append(
                 Step(
@@ -156,7 +163,7 @@ class _Investigation:
         return commits
 
     def _releases(self, old: Release, new: Release) -> None:
-        line = points.releases(self._bench, old, new)
+        line = points.releases(self._attempts, old, new)
         # One at a time: each is gigabytes to download.
         if not (bounds := self._search.narrow(Line(line, [Weight.POSSIBLE] * len(line)))):
             self._ends_failed(old, new)
@@ -182,7 +189,7 @@ class _Investigation:
             )
             return
         try:
-            ends = [points.commit_of(self._session, self._bench, end) for end in (old, new)]
+            ends = [points.commit_of(self._session, self._attempts, end) for end in (old, new)]
             self._between(old, new, self._commits(*ends))
         except MachineError as error:
             self._notes.append(f"the commits were not searched: {error}")
@@ -191,7 +198,7 @@ class _Investigation:
         """Find a wheel over which the Python of two neighbouring releases can be compared."""
         search, workers = self._search, self._session.options.workers
         sides: dict[Release, Side] = {new: "new", old: "old"}
-        own = binaries_of(self._bench.pin.sources[self._package])
+        own = binaries_of(self._attempts.pin.sources[self._package])
         first, last = commits.walk.commits[0], commits.walk.commits[-1]
         native = False
         wheels: list[Binaries] = [new, old] if isinstance(own, Build) else [new, old, own]
@@ -234,7 +241,7 @@ class _Investigation:
             else f"The change is {where}, but no commit explains it; a dependency may",
         )
         self._notes.append("over the same binaries, the Python of the two releases behaves alike")
-        packages = package_changes(*(self._bench.record(end).packages for end in (old, new)))
+        packages = package_changes(*(self._attempts.record(end).packages for end in (old, new)))
         if others := sorted(packages.keys() - {self._package}):
             self._notes.append(f"these packages differ between the two too: {', '.join(others)}")
         if not self._build:

@@ -4,13 +4,13 @@ from packaging.version import Version
 
 from harness import files
 from harness.credentials import redact
-from harness.diagnose.bisect.bench import Bench, Point
+from harness.diagnose.bisect.attempts import Attempts, Point
+from harness.engine.session import Session
 from harness.envs.cache import COMPLETE, Cache
 from harness.envs.resolve import latest_version, releases_between
 from harness.errors import InputError, MachineError
 from harness.pins.model import Build, Commit, Project, Release, binaries_of
 from harness.pins.sources import as_version, is_revision
-from harness.run.session import Session
 
 
 def read_end(text: str) -> Release | str:
@@ -27,24 +27,26 @@ def read_end(text: str) -> Release | str:
 
 
 def to_points(
-    session: Session, bench: Bench, ends: list[Release | str], build: bool
+    session: Session, attempts: Attempts, ends: list[Release | str], build: bool
 ) -> tuple[Point, Point]:
     """Beside a revision, a version stands for the commit that its wheel was built from."""
-    source = bench.pin.sources[bench.package]
-    indexed = _on_their_own_index(session.project, bench.package)
+    source = attempts.pin.sources[attempts.package]
+    indexed = _on_their_own_index(session.project, attempts.package)
     ends = [
-        indexed.get(end.version) or _on_index(bench, end) if isinstance(end, Release) else end
+        indexed.get(end.version) or _on_index(attempts, end) if isinstance(end, Release) else end
         for end in ends
     ]
     old, new = ends
     if isinstance(old, Release) and isinstance(new, Release):
         return old, new
 
-    clone = session.builder.clone(bench.package)
+    clone = session.builder.clone(attempts.package)
     points = []
     for end in ends:
         try:
-            commit = clone.commit(end) if isinstance(end, str) else commit_of(session, bench, end)
+            commit = (
+                clone.commit(end) if isinstance(end, str) else commit_of(session, attempts, end)
+            )
         except MachineError as error:
             if "has no commit" in str(error):
                 raise InputError(str(error)) from None
@@ -54,24 +56,24 @@ def to_points(
     return points[0], points[1]
 
 
-def commit_of(session: Session, bench: Bench, release: Release) -> str:
+def commit_of(session: Session, attempts: Attempts, release: Release) -> str:
     """Give the commit that a wheel records, or else that of its tag."""
-    clone = session.builder.clone(bench.package)
-    recorded = bench.record(release).wheel_commits.get(bench.package)
+    clone = session.builder.clone(attempts.package)
+    recorded = attempts.record(release).wheel_commits.get(attempts.package)
     tag = f"v{Version(release.version).public}"
     if recorded and (clone.find(recorded) or not clone.find(tag)):
         return clone.commit(recorded)
     return clone.commit(tag)
 
 
-def releases(bench: Bench, old: Release, new: Release) -> list[Release]:
+def releases(attempts: Attempts, old: Release, new: Release) -> list[Release]:
     """Give every release from `old` to `new`, which may be the earlier one."""
     low, high = sorted([old, new], key=lambda release: Version(release.version))
     index, versions = low.index or high.index, set[str]()
-    for python in {bench.record(end).python or "" for end in (old, new)}:
+    for python in {attempts.record(end).python or "" for end in (old, new)}:
         minor = ".".join(python.split(".")[:2])
-        versions.update(releases_between(bench.package, low.version, high.version, minor, index))
-    between = [_on_index(bench, Release(version)) for version in sorted(versions, key=Version)]
+        versions.update(releases_between(attempts.package, low.version, high.version, minor, index))
+    between = [_on_index(attempts, Release(version)) for version in sorted(versions, key=Version)]
     return [old, *(between if low == old else reversed(between)), new]
 
 
@@ -88,12 +90,12 @@ def _on_their_own_index(project: Project, package: str) -> dict[str, Release]:
     return {Version(nightly.version).public: nightly for nightly in nightlies if nightly.index}
 
 
-def _on_index(bench: Bench, release: Release) -> Release:
+def _on_index(attempts: Attempts, release: Release) -> Release:
     """A pin's own index is for its own wheel and for nightlies."""
-    wheel = binaries_of(bench.pin.sources[bench.package])
+    wheel = binaries_of(attempts.pin.sources[attempts.package])
     index = wheel.index if isinstance(wheel, Release) else None
     if release.version == "latest":
-        return Release(latest_version(bench.package, bench.pin.python, index), index)
+        return Release(latest_version(attempts.package, attempts.pin.python, index), index)
     version = Version(release.version)
     if isinstance(wheel, Release) and release.version == Version(wheel.version).public:
         return wheel

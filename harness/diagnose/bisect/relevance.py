@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from harness.diagnose.bisect.probes import Weight
 from harness.envs.layout import LAYOUTS, matches
+from harness.plan.repo_tests import PYTEST
 from harness.results.record import Result
-from harness.run.repo_tests import PYTEST
 
 _COMPILED = (
     *("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.m", "*.mm", "*.metal", "*.S"),

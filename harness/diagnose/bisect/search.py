@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from harness.diagnose.bisect.bench import (
+from harness.diagnose.bisect.attempts import (
     TRIVIAL_CASES,
-    Bench,
+    Attempts,
     Point,
     name_of,
     revision_of,
@@ -16,11 +16,11 @@ from harness.diagnose.bisect.ends import Subject
 from harness.diagnose.bisect.evidence import passes_needed
 from harness.diagnose.bisect.probes import Weight, bracket, next_probes, remaining
 from harness.pins.model import Build, Commit
+from harness.plan.options import Options
 from harness.progress import Progress
 from harness.results.attempts import fold
 from harness.results.bisection import Side, Step
 from harness.results.record import Result
-from harness.run.options import Options
 
 _LONGEST_MESSAGE = 2000
 
@@ -40,16 +40,16 @@ class Search:
 
     def __init__(
         self,
-        bench: Bench,
+        made: Attempts,
         subject: Subject,
         failing_end: Point,
         options: Options,
         progress: Progress,
     ) -> None:
         self.question, self._target = subject.question, subject.target
-        self._bench, self._repeats, self._failing_end = bench, subject.repeats, failing_end
+        self._made, self._repeats, self._failing_end = made, subject.repeats, failing_end
         self._options, self._progress = options, progress
-        self._trivial = [(case, bench.trivial_flow(subject.target[1])) for case in TRIVIAL_CASES]
+        self._trivial = [(case, made.trivial_flow(subject.target[1])) for case in TRIVIAL_CASES]
         self.checks_overlays = True
 
     def narrow(self, line: Line) -> tuple[int, int] | None:
@@ -62,7 +62,7 @@ class Search:
                 return None
             low, high = bounds
             pair = [points[low], points[high]]
-            self._bench.keep_warm(pair)
+            self._made.keep_warm(pair)
             if self.examine(pair):
                 continue
             if low < line.base < high and line.base not in sides:
@@ -82,7 +82,7 @@ class Search:
             (max(2, 1 + self._options.retries), self._sure) if confirming else (1, self.needed)
         )
         short = [point for point in points if self._next(point, hits, attempts)]
-        self._bench.each(short, partial(self._examine, hits=hits, attempts=attempts))
+        self._made.each(short, partial(self._examine, hits=hits, attempts=attempts))
         for point in short:
             step = self.step(point)
             what = f"skipped: {step.reason}" if step.reason else f"like the {step.side} end"
@@ -95,7 +95,7 @@ class Search:
         while (made := self._trivial_made(point)) is not None:
             if made >= len(self._trivial) * (1 + self._options.retries):
                 return False
-            self._bench.attempt(point, self._trivial[made % len(self._trivial)], self._repeats[0])
+            self._made.attempt(point, self._trivial[made % len(self._trivial)], self._repeats[0])
         return True
 
     def side(self, point: Point) -> Side:
@@ -121,13 +121,13 @@ class Search:
         )
 
     def steps(self) -> list[Step]:
-        return [self.step(point) for point in list(self._bench.tested) if self._seen(point)]
+        return [self.step(point) for point in list(self._made.tested) if self._seen(point)]
 
     @property
     def tally(self) -> tuple[int, int]:
         """Count the attempts with and without the failure, where it is known to be present."""
         hits = misses = 0
-        for point in list(self._bench.tested):
+        for point in list(self._made.tested):
             seen = self._seen(point)
             if self.question.hits(seen) > (point != self._failing_end):
                 hits, misses = hits + self.question.hits(seen), misses + self.question.misses(seen)
@@ -142,12 +142,12 @@ class Search:
         return max(2 * passes_needed(*self.tally), 2 * self._options.retries + 1, self.needed)
 
     def _seen(self, point: Point) -> list[Result]:
-        return self._bench.seen(point, self._target, self._repeats)
+        return self._made.seen(point, self._target, self._repeats)
 
     def _examine(self, point: Point, hits: int, attempts: int) -> None:
         with self._progress.task(f"{name_of(point)}: testing"):
             while job := self._next(point, hits, attempts):
-                self._bench.attempt(point, *job)
+                self._made.attempt(point, *job)
 
     def _next(self, point: Point, hits: int, attempts: int) -> tuple[tuple[str, str], int] | None:
         """Give the cell and the repeat to attempt next at a point, if any."""
@@ -179,7 +179,7 @@ class Search:
         return None if any(map(self.question.got_past, seen)) else len(seen)
 
     def _trivial_seen(self, point: Point) -> list[Result]:
-        return [a for t in self._trivial for a in self._bench.seen(point, t, self._repeats[:1])]
+        return [a for t in self._trivial for a in self._made.seen(point, t, self._repeats[:1])]
 
     def _reason(self, point: Point) -> str | None:
         question, seen = self.question, self._seen(point)

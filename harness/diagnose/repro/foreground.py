@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 from harness.credentials import redact
-from harness.probe.linux import die_with_parent
-from harness.run.attempt import Job
-from harness.run.servers import BOOT
-from harness.run.supervise import KEPT_OUTPUT, Ending, merge_facts
+from harness.engine.attempt import Job
+from harness.engine.servers import BOOT
+from harness.engine.supervise import KEPT_OUTPUT, Ending, merge_facts
+from harness.probe.server.linux import die_with_parent
 
 Show = Callable[[str, str], None]
 """Receives "stdout" or "stderr" with some output, or "stage" with the stage that has begun."""

@@ -16,14 +16,14 @@ from harness.diagnose.repro.proof import Scripter
 from harness.diagnose.repro.recipes import RECIPES
 from harness.diagnose.repro.script import Seen
 from harness.diagnose.repro.target import Target
+from harness.engine.attempt import Job
+from harness.engine.execute import make_job
+from harness.engine.session import Session
 from harness.errors import InputError
+from harness.history.store import Store
+from harness.plan.cells import Cell
+from harness.plan.suites import RepoSuite
 from harness.results.record import CellId, Outcome, Result
-from harness.results.store import Store
-from harness.run.attempt import Job
-from harness.run.execute import make_job
-from harness.run.plan import Cell
-from harness.run.session import Session
-from harness.run.suites import RepoSuite
 
 DEFAULT_BUDGET = 300.0
 _SHORT_TIMEOUT = 300

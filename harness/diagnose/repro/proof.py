@@ -15,11 +15,11 @@ from harness.diagnose.repro.foreground import run_here
 from harness.diagnose.repro.script import Opening, Seen, Unscriptable, from_source, write_script
 from harness.diagnose.repro.shrink import from_graph
 from harness.diagnose.repro.target import Target
+from harness.engine.attempt import Job, to_result
+from harness.engine.session import Session
 from harness.pins.model import PACKAGES
+from harness.plan.cells import Cell
 from harness.results.record import Outcome, Result
-from harness.run.attempt import Job, to_result
-from harness.run.plan import Cell
-from harness.run.session import Session
 
 # A source longer than this is mostly its suite's machinery, and the graph may read better.
 _SHORT_LINES = 50

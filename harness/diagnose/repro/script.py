@@ -10,9 +10,9 @@ import msgspec
 
 from harness.credentials import redact
 from harness.diagnose.repro.recipes import RECIPES, Line, Recipe, Traits, export
+from harness.engine.attempt import Job, to_result
+from harness.engine.supervise import Ending
 from harness.results.record import Result
-from harness.run.attempt import Job, to_result
-from harness.run.supervise import Ending
 
 
 class Unscriptable(Exception):

@@ -10,9 +10,9 @@ import msgspec
 from harness.diagnose.repro.cut import Cut, Graph, Node, exposes_uninitialised, render, seeded
 from harness.diagnose.repro.script import Opening, Seen, Unscriptable
 from harness.diagnose.repro.search import smaller
+from harness.engine.attempt import Job, run_job, to_result
+from harness.engine.session import Session
 from harness.results.record import Outcome
-from harness.run.attempt import Job, run_job, to_result
-from harness.run.session import Session
 
 _MOST_GUESSES = 3
 _LEAST_SECONDS = 300

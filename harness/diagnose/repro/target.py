@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from harness.diagnose.repro import recorded
+from harness.engine.prepare import survey
+from harness.engine.session import Session
 from harness.errors import InputError, MachineError
 from harness.pins.file import load_project
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import Pin, Project
+from harness.plan.cells import Cell, plan, selector
+from harness.plan.options import Options
+from harness.plan.suites import builtin_names, find_suites
 from harness.results.record import CellId, Record, Result
-from harness.run.options import Options
-from harness.run.plan import Cell, plan, selector
-from harness.run.session import Session
-from harness.run.suites import builtin_names, find_suites
-from harness.run.survey import survey
 
 _MOST_LISTED = 8
 

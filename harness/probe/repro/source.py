@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.probe import cases
+from harness.probe.authoring import cases
 
 OPTIONS = ("kwargs", "dynamic_shapes", "more_args", "checks")
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)

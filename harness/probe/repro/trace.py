@@ -14,9 +14,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from harness.probe import cell, graphs
+from harness.probe import cell
 from harness.probe.channel import Channel
-from harness.probe.trial import Trial, stage
+from harness.probe.checks import graphs
+from harness.probe.flows.trial import Trial, stage
 
 _MOST_SPELT = 50_000
 

@@ -15,22 +15,26 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from harness.probe import cell, compat, flows, graphs, meta, warm
-from harness.probe.calls import Outputs, Runner, snapshot
-from harness.probe.cases import Example
+from harness.probe import cell, compat
+from harness.probe.authoring.calls import Outputs, Runner, snapshot
+from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
+from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch
+from harness.probe.flows import built_in as flows
+from harness.probe.flows import meta
+from harness.probe.flows.trial import Flow, Trial, stage
 from harness.probe.repro import source
-from harness.probe.trial import Flow, Trial, stage
+from harness.probe.server import warm_up
 
-_PLUMBING = [__name__, "contextlib", "harness.probe.channel", "harness.probe.trial"]
+_PLUMBING = [__name__, "contextlib", "harness.probe.channel", "harness.probe.flows.trial"]
 
 
 def run_cell(job: dict[str, Any], channel: Channel) -> None:
     """Keep what each stage makes in the working directory, and stop where the job asks."""
     for step in job.get("warm_up", []):
         with contextlib.suppress(Exception):  # The cell will meet that fault at its own stage.
-            warm.take(step)
+            warm_up.take(step)
     if job.get("stop_before"):
         channel = _Stopping(channel, job["stop_before"])
     try:

@@ -1,0 +1,45 @@
+"""List cases without running them. Only a pin can import a suite, so this builds one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.engine.prepare import survey
+from harness.engine.session import Session
+from harness.pins.lock import read_lock
+from harness.plan.cells import plan, selector
+from harness.results.record import Outcome
+
+
+@dataclass(frozen=True)
+class Listing:
+    cases: list[str]
+    problems: list[str]
+    exit_code: int
+
+
+def list_cases(session: Session, names: Sequence[str] = ()) -> Listing:
+    project, select = session.project, session.options.select
+    selector(select)
+    pins = [project.pin(name) for name in dict.fromkeys(names or [project.baseline])]
+    surveyed = survey(session, pins, read_lock(project, pins))
+    cells = plan(surveyed, pins[0].name, session.suites, session.flows[:1], select)
+    unlisted = [str(c.settled.message) for c in cells if c.settled and c.settled.failing]
+    unlisted += [
+        f"{suite.name}::{file} is not collected: {failure.message}"
+        for pin in surveyed
+        for suite, found in pin.collections.items()
+        for file, failure in found.uncollected.items()
+        if failure.failing
+    ]
+    broken = [f"pin {pin.name}: {pin.record.error}" for pin in surveyed if pin.record.error]
+    broken += [
+        f"pin {pin.name}: {failure.message}"
+        for pin in surveyed
+        for failure in pin.unlisted.values()
+        if failure.outcome is Outcome.ERROR
+    ]
+    return Listing(
+        cases=list(dict.fromkeys(cell.id.case for cell in cells if not cell.settled)),
+        problems=list(dict.fromkeys(unlisted + broken)),
+        exit_code=1 if unlisted else 3 if broken else 0,
+    )

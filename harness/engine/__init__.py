@@ -1,0 +1,1 @@
+"""Runs cells: attempts, retries, packs, the result cache, servers and workers."""

@@ -1,0 +1,210 @@
+"""The hosts of one run, from the controller's side. Each has an agent to talk to."""
+
+import contextlib
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import execnet
+import msgspec
+
+from harness.credentials import redact
+from harness.engine.hosts.agent import Greeting
+from harness.engine.hosts.upload import Upload, code_key, pack
+from harness.engine.prepare import ListedPin
+from harness.engine.session import Session
+from harness.errors import MachineError
+from harness.pins.lock import Frozen
+from harness.pins.model import Pin
+from harness.plan.hosts import Host
+from harness.results.record import CellId, PinRecord
+
+T = TypeVar("T")
+FLEET: ContextVar["Hosts"] = ContextVar("fleet")
+"""Where jobs go instead of this machine, within `connected`."""
+
+_CHUNK = 8 * 2**20
+_CLOSING_SECONDS = 10
+_START = """
+import os, sys
+os.environ.update(channel.receive())
+sys.path[:] = filter(None, sys.path)  # A checkout in the home folder is not the installed one.
+try:
+    from harness.engine.hosts.agent import serve
+except ImportError as error:
+    channel.send((f"{sys.executable} has no harness ({error}); give //python=PATH", b""))
+else:
+    serve(channel)
+"""
+_CUT_OFF = (EOFError, OSError, execnet.RemoteError)
+
+
+class Link:
+    """One host. Whatever goes wrong with it is a `MachineError`."""
+
+    def __init__(self, host: Host, group: execnet.Group) -> None:
+        self.host, self.jobs = host, b""
+        try:
+            self._channel = group.makegateway(host.gateway()).remote_exec(_START)
+            self._channel.send(host.environment())
+            self.about = self.receive(Greeting)
+        except execnet.HostNotFound:
+            raise MachineError("ssh could not connect or log in") from None
+        except AssertionError:  # execnet's word for any other first byte than its own.
+            raise MachineError("its shell prints something on logging in") from None
+        except _CUT_OFF as error:
+            raise MachineError(f"{host.python} could not be started over ssh: {error}") from None
+        if self.about.code != code_key():
+            raise MachineError(
+                f"its harness ({self.about.version}) is not the same code as this one; "
+                "install the same release or commit on both"
+            )
+        if "//" in self.about.mirror:  # It goes into an execnet spec, where that starts an option.
+            raise MachineError("it named a temporary folder that cannot be used")
+        self.workers = host.workers or self.about.workers
+
+    def send(self, method: str, *arguments: object) -> None:
+        with contextlib.suppress(OSError):  # The next `receive` says why it has gone.
+            self._channel.send(pickle.dumps((method, arguments)))
+
+    def receive(self, kind: type[T]) -> T:
+        try:
+            error, answer = self._channel.receive()
+        except _CUT_OFF as cut:
+            if not isinstance(cut, execnet.RemoteError):
+                raise MachineError("the connection ended") from None
+            lines = str(cut).strip().splitlines()  # A traceback, of which a note shows one line.
+            raise MachineError("\n".join([*lines[-1:], *lines[-13:-1]])) from None
+        if error is not None:
+            raise MachineError(self.as_here(error))
+        try:
+            return msgspec.json.decode(answer, type=kind)
+        except msgspec.DecodeError as odd:
+            raise MachineError(f"its harness is not the same as this one: {odd}") from None
+
+    def deliver(self, parcel: Upload) -> None:
+        for path in parcel.paths:
+            with path.open("rb") as stream:
+                self.send("append", path, stream.read(_CHUNK), os.access(path, os.X_OK))
+                while chunk := stream.read(_CHUNK):
+                    self.send("append", path, chunk, os.access(path, os.X_OK))
+        self.send("open", parcel, self.workers)
+
+    def as_here(self, text: str) -> str:
+        """Turn the paths of files that were sent back into this machine's."""
+        return text.replace(self.about.mirror, "") if hasattr(self, "about") else text
+
+    def close(self) -> None:
+        """Its agent removes the mirror, and at that its workers stop."""
+        with contextlib.suppress(OSError):
+            self._channel.close()
+
+
+class Hosts:
+    """`links` are the hosts that are left, and `notes` say what became of the others."""
+
+    def __init__(self, session: Session, group: execnet.Group) -> None:
+        self._progress = session.progress
+        self._built: set[str] = set()
+        self.links: list[Link] = []
+        self.notes: list[str] = []
+        self.losses: Counter[CellId] = Counter()  # How often a cell's worker went down under it.
+        for host in session.options.hosts:
+            try:
+                with self._progress.task(f"{host.name}: connecting"):
+                    self.links.append(Link(host, group))
+            except MachineError as error:
+                self._note(host, str(error))
+        if not self.links:
+            raise MachineError(f"no host can be used: {'; '.join(self.notes)}")
+        self.machines = {link.host.name: link.about.machine for link in self.links}
+
+    def drop(self, link: Link, why: str) -> None:
+        self.links.remove(link)
+        link.close()
+        self._note(link.host, why)
+
+    def build(self, pins: Mapping[str, ListedPin]) -> None:
+        """Have each host build these pins to the very versions and commits that we have."""
+        frozen = {
+            name: msgspec.convert(pin.record.frozen, Frozen | None)
+            for name, pin in pins.items()
+            if name not in self._built
+        }
+
+        def check(link: Link) -> None:
+            for name, theirs in link.receive(dict[str, PinRecord]).items():
+                if problem := _difference(pins[name].record, theirs):
+                    raise MachineError(f"pin {name} {link.as_here(problem)}")
+
+        if frozen and self.links:
+            self._built.update(frozen)
+            with self._progress.task(f"building {', '.join(frozen)} on the hosts"):
+                self._ask(check, "build", frozen)
+
+    def batch(self, wanted: Sequence[tuple[CellId, int]], workers: int) -> None:
+        """Have each host make its own jobs for these cells and repeats, and keep them in `jobs`."""
+
+        def keep(link: Link) -> None:
+            link.jobs = bytes(link.receive(msgspec.Raw))
+
+        self._ask(keep, "batch", wanted, workers)
+
+    def call_roll(self) -> None:
+        """Drop the hosts that no longer answer."""
+        self._ask(lambda link: link.receive(bool), "ping")
+
+    def done(self, number: int) -> None:
+        for link in self.links:
+            link.send("done", number)
+
+    def _ask(self, take: Callable[[Link], object], method: str, *arguments: Any) -> None:
+        """All hosts work at once."""
+        for link in self.links:
+            link.send(method, *arguments)
+        for link in list(self.links):
+            try:
+                take(link)
+            except MachineError as error:
+                self.drop(link, str(error))
+
+    def _note(self, host: Host, why: str) -> None:
+        self.notes.append(redact(f"host {host.name} was lost: {why}"))
+        self._progress.say(self.notes[-1])
+
+
+@contextlib.contextmanager
+def connected(session: Session, pins: Sequence[Pin]) -> Iterator[Hosts]:
+    """Reach the hosts and send them the project. Meanwhile `options.workers` is for each host."""
+    parcel, options, group = pack(session, pins), session.options, execnet.Group()
+    with contextlib.ExitStack() as stack:
+        stack.callback(group.terminate, _CLOSING_SECONDS)
+        fleet = Hosts(session, group)
+        for link in fleet.links:
+            stack.callback(link.close)
+            with session.progress.task(f"{link.host.name}: sending the suites"):
+                link.deliver(parcel)
+        stack.callback(FLEET.reset, FLEET.set(fleet))
+        stack.callback(setattr, session, "options", options)
+        # A result holds for the machine that measured it, so ours are neither read nor written.
+        workers = max(link.workers for link in fleet.links)
+        session.options = replace(options, workers=workers, cache=False)
+        yield fleet
+
+
+def _difference(ours: PinRecord, theirs: PinRecord) -> str | None:
+    """The record describes each pin once, so that has to be true of every host."""
+    if theirs.error:
+        return f"could not be set up: {theirs.error}"
+    for package, version in ours.loaded.items():
+        if theirs.loaded.get(package) != version:
+            return f"loads {package} {theirs.loaded.get(package)} there, and {version} here"
+    if (ours.wheel_commits, ours.overlays) != (theirs.wheel_commits, theirs.overlays):
+        return "is built from other commits there"
+    if missing := sorted(set(ours.cases) - set(theirs.cases)):
+        return f"has no {missing[0]} there; does the suite read a file that it does not declare?"
+    return None

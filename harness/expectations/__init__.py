@@ -1,0 +1,1 @@
+"""What a project expects: known failures, waivers and snapshots, and `accept`."""

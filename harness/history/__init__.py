@@ -1,0 +1,1 @@
+"""Stored runs, their index, and the trends over them."""

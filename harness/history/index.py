@@ -1,0 +1,174 @@
+"""What history needs of each record, kept in `.harness/index/` so that it is read only once.
+
+The index is a cache: an entry that is absent, damaged or older than its record is made anew.
+"""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+import harness
+from harness import files
+from harness.errors import InputError
+from harness.history.store import LARGEST_RECORD, Store, load_whole, started_at
+from harness.results.record import Outcome, PinRecord, Record, Result
+
+_FORMAT = 1
+_NOT_LOWERING = ("build", "eager", "load", "run", "compare")
+
+
+class Pair(Struct, frozen=True, order=True):
+    """What ran of each package: a version, or what was laid over which wheel."""
+
+    torch: str
+    executorch: str
+
+    def __str__(self) -> str:
+        return f"{self.torch} + {self.executorch}"
+
+
+class CellFigures(Struct, frozen=True, array_like=True):
+    """`seconds` went on lowering. It and `size` are only of passes, and 0 where not measured."""
+
+    case: str
+    flow: str
+    cached: bool
+    attempts: int
+    flakes: int  # The attempts that failed, if another passed.
+    seconds: float
+    size: int
+
+
+class Evidence(Struct, frozen=True, array_like=True):
+    """What a run showed of a suite in a flow: that it fails, or that all of it was run."""
+
+    suite: str
+    flow: str
+    passed: int
+    known: int
+    unlisted: int
+
+
+class PinSummary(Struct, frozen=True, kw_only=True):
+    """`standing` is false for a bump's candidate, which is another pair each time."""
+
+    name: str
+    standing: bool
+    pair: Pair
+    versions: tuple[str, str]
+    stability: float | None
+    total: int
+    failures: dict[str, int]  # Cells, by signature.
+    evidence: list[Evidence]
+    cells: list[CellFigures]
+
+
+class RunSummary(Struct, frozen=True, kw_only=True):
+    id: str
+    started: str  # In UTC, so that it sorts.
+    command: str
+    headline: str
+    cpu: str
+    project_flows: list[str]
+    pins: list[PinSummary]
+
+    @property
+    def order(self) -> tuple[str, str]:
+        return self.started, self.id
+
+
+class _Entry(Struct):
+    key: str
+    run: RunSummary
+
+
+def summarise(record: Record) -> RunSummary:
+    by_pin: dict[str, list[Result]] = defaultdict(list)
+    for result in record.results:
+        by_pin[result.pin].append(result)
+    pins = [
+        PinSummary(
+            name=name,
+            standing=record.command == "run" or name == record.baseline,
+            pair=Pair(pin.describe("torch"), pin.describe("executorch")),
+            versions=(pin.loaded.get("torch", ""), pin.loaded.get("executorch", "")),
+            stability=pin.stability,
+            total=len(by_pin[name]),
+            failures=Counter(r.signature or r.outcome for r in by_pin[name] if r.failing),
+            evidence=list(_evidence(pin, by_pin[name])),
+            cells=[_figures(result) for result in by_pin[name] if result.attempts],
+        )
+        for name, pin in record.pins.items()
+    ]
+    moment = started_at(record)
+    return RunSummary(
+        id=record.id,
+        started=moment.isoformat(timespec="seconds") if moment else "",
+        command=record.command,
+        headline=record.headline,
+        cpu=record.machine.get("cpu", ""),
+        project_flows=record.settings.project_flows,
+        pins=pins,
+    )
+
+
+def read_index(store: Store, left_out: list[str]) -> Iterator[RunSummary]:
+    """Yield each stored run, and say in `left_out` why a record could not be read."""
+    for path in store.paths():
+        try:
+            run = _summary_of(path, store.folder / "index" / f"{path.stem}.msgpack")
+        except InputError as error:
+            left_out.append(str(error))
+        except OSError as error:
+            left_out.append(f"{path}: {error.strerror}")
+        else:
+            yield run
+
+
+def _summary_of(path: Path, entry_path: Path) -> RunSummary:
+    facts = path.stat()
+    key = files.key(_FORMAT, harness.__version__, facts.st_size, facts.st_mtime_ns)
+    with contextlib.suppress(InputError, ValueError, RecursionError):
+        entry = msgspec.msgpack.decode(files.read_bytes(entry_path, LARGEST_RECORD), type=_Entry)
+        if entry.key == key:
+            return entry.run
+    run = summarise(load_whole(path))
+    with contextlib.suppress(OSError, OverflowError):  # A read-only store is only slower.
+        files.write(entry_path, msgspec.msgpack.encode(_Entry(key, run)))
+    return run
+
+
+def _figures(result: Result) -> CellFigures:
+    passed = result.outcome is Outcome.PASSED
+    lowering = sum(seconds for stage, seconds in result.times.items() if stage not in _NOT_LOWERING)
+    return CellFigures(
+        case=result.case,
+        flow=result.flow,
+        cached=result.cached,
+        attempts=len(result.attempts),
+        flakes=len(result.attempts) - result.passes if result.outcome is Outcome.FLAKY else 0,
+        seconds=lowering if passed and not result.cached else 0.0,
+        size=(result.program_size or 0) if passed else 0,
+    )
+
+
+def _evidence(pin: PinRecord, results: Sequence[Result]) -> Iterator[Evidence]:
+    if any(laid.path for laid in pin.overlays.values()):
+        return  # A work tree has moved on since, and nobody else can install it.
+    defined: dict[str, set[str]] = defaultdict(set)
+    for case in pin.cases:
+        defined[case.partition("::")[0]].add(case)
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.outcome is not Outcome.ERROR:
+            groups[result.suite, result.flow].append(result)
+    for (suite, flow), members in groups.items():
+        known = sum(result.known is not None for result in members)
+        unlisted = sum(result.failing for result in members) - known
+        if unlisted or defined[suite] <= {result.case for result in members}:
+            passed = sum(result.outcome is Outcome.PASSED for result in members)
+            yield Evidence(suite, flow, passed, known, unlisted)

@@ -1,0 +1,237 @@
+"""What the stored runs say together."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
+
+from harness.history.drift import Drift
+from harness.history.index import Evidence, Pair, RunSummary, read_index, summarise
+from harness.history.store import Store
+from harness.results.record import CellId, Record
+
+WINDOW = 30
+Figure = Literal["lowering time", "program size"]
+# A cell is named if it moved by this factor and this much. Below that, times are noise.
+_NOTABLE: dict[Figure, tuple[float, float]] = {
+    "lowering time": (1.5, 0.5),
+    "program size": (1.02, 0),
+}
+
+
+class Run(Struct, frozen=True):
+    id: str
+    started: str
+    command: str
+    headline: str
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """One pin in one run. `lowering_time` and `program_size` are indexes that start at 1."""
+
+    run: str
+    started: str
+    pair: Pair
+    cells: int
+    stability: float | None
+    lowering_time: float | None
+    program_size: float | None
+
+
+class Sighting(Struct, frozen=True):
+    run: str
+    started: str
+    pairs: list[Pair]
+    cells: int
+
+
+class CauseHistory(Struct, frozen=True):
+    signature: str
+    first: Sighting
+    last: Sighting
+    runs: int
+
+
+class Flake(Struct, frozen=True, kw_only=True):
+    """`runs` and `attempts` leave out the runs that took the cell from the cache."""
+
+    cell: CellId
+    flaky_runs: int
+    runs: int
+    failed_attempts: int
+    attempts: int
+
+
+class Move(Struct, frozen=True):
+    cell: CellId
+    figure: Figure
+    first: float
+    latest: float
+
+    @property
+    def factor(self) -> float:
+        return max(self.latest / self.first, self.first / self.latest)
+
+
+class Working(Struct, frozen=True):
+    """`known` counts the listed failures, where no pair passes the whole suite."""
+
+    pair: Pair
+    flows: list[str]
+    known: int
+    run: str
+    started: str
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """`pins`, `flaky` and `drift` are of the last `window` runs; the rest is of them all."""
+
+    schema: int = 1
+    window: int
+    runs: list[Run]
+    pins: dict[str, list[Point]]
+    causes: list[CauseHistory]
+    flaky: list[Flake]
+    drift: list[Move]
+    working: dict[str, Working | None]  # By suite.
+    left_out: list[str]
+
+
+def read_history(store: Store, window: int = WINDOW, up_to: Record | None = None) -> History:
+    """`up_to` is the run to end with, which need not be in the store."""
+    left_out: list[str] = []
+
+    def runs() -> Iterator[RunSummary]:
+        end = summarise(up_to) if up_to else None
+        yield from (run for run in read_index(store, left_out) if not end or run.order < end.order)
+        yield from [end] if end else []
+
+    return replace(build_history(runs(), window), left_out=left_out)
+
+
+def build_history(summaries: Iterable[RunSummary], window: int = WINDOW) -> History:
+    """Runs may come in any order. Only the window's cells are held in memory."""
+    slim: dict[str, RunSummary] = {}
+    newest: list[tuple[tuple[str, str], RunSummary]] = []
+    for run in summaries:
+        if run.id not in slim:  # A copy of a file is not a second run.
+            slim[run.id] = replace(run, pins=[replace(pin, cells=[]) for pin in run.pins])
+            heapq.heappush(newest, (run.order, run))
+        if len(newest) > window:
+            heapq.heappop(newest)
+    runs = sorted(slim.values(), key=lambda run: run.order)
+    recent = [run for _, run in sorted(newest)]
+    pins, drift = _trends(recent)
+    return History(
+        window=len(recent),
+        runs=[Run(run.id, run.started, run.command, run.headline) for run in runs],
+        pins=pins,
+        causes=_causes(runs),
+        flaky=_flakes(recent),
+        drift=drift,
+        working=_working(runs),
+        left_out=[],
+    )
+
+
+def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Move]]:
+    points: dict[str, list[Point]] = defaultdict(list)
+    drifts: dict[tuple[str, Figure], Drift] = defaultdict(Drift)
+    for run in runs:
+        for pin in (pin for pin in run.pins if pin.standing):
+            # A time is held only against one from a like processor.
+            times = {(cell.case, cell.flow, run.cpu): cell.seconds for cell in pin.cells}
+            sizes = {(cell.case, cell.flow, ""): cell.size for cell in pin.cells}
+            point = Point(
+                run=run.id,
+                started=run.started,
+                pair=pin.pair,
+                cells=pin.total,
+                stability=pin.stability,
+                lowering_time=drifts[pin.name, "lowering time"].add(times),
+                program_size=drifts[pin.name, "program size"].add(sizes),
+            )
+            points[pin.name].append(point)
+    moves = []
+    for (name, figure), drift in drifts.items():
+        factor, amount = _NOTABLE[figure]
+        for key, latest in drift.latest.items():
+            if abs(latest - drift.first[key]) > amount:
+                move = Move(CellId(name, *key[:2]), figure, drift.first[key], latest)
+                moves += [move] if move.factor > factor else []
+    return dict(points), sorted(moves, key=lambda move: -move.factor)
+
+
+def _causes(runs: Sequence[RunSummary]) -> list[CauseHistory]:
+    """The last seen come first, and of those the newest."""
+    found: dict[str, CauseHistory] = {}
+    for run in runs:
+        for signature in dict.fromkeys(name for pin in run.pins for name in pin.failures):
+            pins = [pin for pin in run.pins if signature in pin.failures]
+            pairs = list(dict.fromkeys(pin.pair for pin in pins))
+            now = Sighting(run.id, run.started, pairs, sum(p.failures[signature] for p in pins))
+            before = found.get(signature, CauseHistory(signature, now, now, 0))
+            found[signature] = replace(before, last=now, runs=before.runs + 1)
+    place = {run.id: number for number, run in enumerate(runs)}
+    return sorted(found.values(), key=lambda c: (-place[c.last.run], -place[c.first.run]))
+
+
+def _flakes(runs: Sequence[RunSummary]) -> list[Flake]:
+    pins = [pin for run in runs for pin in run.pins if pin.standing]
+    tried: dict[tuple[str, str, str], list[tuple[int, int]]] = {
+        (pin.name, cell.case, cell.flow): [] for pin in pins for cell in pin.cells if cell.flakes
+    }
+    for pin in pins:
+        for cell in pin.cells:
+            if not cell.cached and (key := (pin.name, cell.case, cell.flow)) in tried:
+                tried[key].append((cell.flakes, cell.attempts))
+    flakes = [
+        Flake(
+            cell=CellId(*key),
+            flaky_runs=sum(failed > 0 for failed, _ in counts),
+            runs=len(counts),
+            failed_attempts=sum(failed for failed, _ in counts),
+            attempts=sum(attempts for _, attempts in counts),
+        )
+        for key, counts in tried.items()
+        if counts
+    ]
+    return sorted(flakes, key=lambda f: (-f.flaky_runs, -f.failed_attempts / f.attempts, f.cell))
+
+
+def _working(runs: Sequence[RunSummary]) -> dict[str, Working | None]:
+    """The last word on each flow counts, so a pair that has failed since is not known to work."""
+    latest: dict[tuple[str, Pair], dict[str, Evidence]] = defaultdict(dict)
+    seen: dict[tuple[str, Pair], tuple[RunSummary, tuple[str, str]]] = {}
+    for run in runs:
+        for pin in run.pins:
+            for evidence in pin.evidence:
+                latest[evidence.suite, pin.pair][evidence.flow] = evidence
+                seen[evidence.suite, pin.pair] = run, pin.versions
+    ranked = defaultdict(list)
+    for (suite, pair), flows in latest.items():
+        passing = sorted(flow for flow, evidence in flows.items() if evidence.passed)
+        if not passing or any(evidence.unlisted for evidence in flows.values()):
+            continue
+        run, versions = seen[suite, pair]
+        known = sum(evidence.known for evidence in flows.values())
+        # A pass in `aten` alone says nothing of executorch.
+        every_flow = flows.keys() >= set(run.project_flows)
+        as_released = pair == Pair(*versions)
+        rank = (every_flow, not known, *map(_version, versions), as_released, run.order)
+        ranked[suite].append((rank, Working(pair, passing, known, run.id, run.started)))
+    return {
+        suite: max(ranked[suite], key=lambda entry: entry[0])[1] if ranked[suite] else None
+        for suite in sorted({suite for suite, _ in latest})
+    }
+
+
+def _version(text: str) -> Version:
+    try:
+        return Version(Version(text).public)
+    except InvalidVersion:
+        return Version("0")

@@ -1,0 +1,1 @@
+"""Which cells there are: suites, flows, selection and shards."""

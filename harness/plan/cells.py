@@ -1,0 +1,144 @@
+"""Decide which cells a run has."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from harness.engine.attempt import lost
+from harness.engine.prepare import ListedPin
+from harness.errors import InputError
+from harness.plan.repo_tests import PYTEST, file_of, needless
+from harness.plan.suites import RepoSuite, Suite
+from harness.results.record import CellId, Outcome, Result
+
+MOST_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`settled` is the result of a cell that there is no way to run."""
+
+    id: CellId
+    suite: Suite
+    pin: ListedPin
+    settled: Result | None = None
+
+
+def selector(expression: str | None) -> Callable[[str], bool]:
+    """Read `-k`: a case's whole id, or parts of ids joined as in pytest by and, or, not."""
+    if expression is None:
+        return lambda case: True
+    from _pytest.mark.expression import Expression
+
+    try:
+        parsed = Expression.compile(expression)
+    except (SyntaxError, RecursionError) as error:
+        if "::" in expression:  # An id may hold any character.
+            return lambda case: case == expression
+        raise InputError(f"-k {expression!r}: {getattr(error, 'msg', 'too deep')}") from None
+    return lambda case: parsed.evaluate(lambda part, /, **_: part.lower() in case.lower())
+
+
+def plan(
+    pins: Sequence[ListedPin],
+    baseline: str,
+    suites: Sequence[Suite],
+    flows: Sequence[str],
+    select: str | None,
+) -> list[Cell]:
+    """Give the cells by pin, then suite, case and flow. A repository's tests ignore `flows`."""
+    selected = selector(select)
+    everywhere = {s: [case for pin in pins for case in pin.cases.get(s, [])] for s in suites}
+    for suite, cases in everywhere.items():
+        if not cases and all(suite in pin.collections for pin in pins):
+            raise InputError(
+                f"{suite.path.name}: tests.{suite.name} selects no test; look at its paths and "
+                'args, and add "--run-excluded" to those if the repository ignores the tests'
+            )
+    all_cases = [case for cases in everywhere.values() for case in cases]
+    if select in all_cases:  # Though it may be a part of other ids too.
+        selected = select.__eq__
+    flows = [flow for flow in flows if flow != PYTEST.name]
+    expected = next(pin for pin in pins if pin.name == baseline).cases
+    wanted = []
+    for pin in pins:
+        for suite in suites:
+            if suite in pin.cases:
+                # A case that the baseline has is run here too, so that its absence shows.
+                cases = pin.cases[suite] + ([] if suite.generated else expected.get(suite, []))
+            else:
+                cases = everywhere[suite]
+            chosen = [case for case in dict.fromkeys(cases) if selected(case)]
+            # Nobody can say whether -k would match a case of a suite that nobody can list.
+            if suite in pin.unlisted and not cases:
+                chosen = [pin.unlisted[suite].case]
+            elif select not in all_cases:
+                hidden = _in_hiding(pin, suite, cases, select)
+                chosen = list(dict.fromkeys([*chosen, *hidden]))
+            its_flows = [PYTEST.name] if isinstance(suite, RepoSuite) else flows
+            wanted.append((pin, suite, chosen, its_flows))
+
+    count = sum(len(chosen) * len(its_flows) for _, _, chosen, its_flows in wanted)
+    if count > MOST_CELLS:
+        raise InputError(f"that is {count:,} cells, and the limit is {MOST_CELLS:,}; select fewer")
+    if not count and any(pin.live for pin in pins):
+        nearest = difflib.get_close_matches(str(select), all_cases[:5000], n=1, cutoff=0.4)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else "see `harness list`"
+        raise InputError(f"-k {select!r} matches no case; {hint}")
+    return [
+        _cell(CellId(pin.name, case, flow), suite, pin)
+        for pin, suite, chosen, its_flows in wanted
+        for case in chosen
+        for flow in its_flows
+    ]
+
+
+def dropped_cases(pins: Sequence[ListedPin], baseline: str) -> list[str]:
+    """Note the cases that a generated suite has on the baseline and not on another pin."""
+    expected = next(pin for pin in pins if pin.name == baseline).cases
+    notes = []
+    for pin in pins:
+        for suite, cases in pin.cases.items():
+            if suite.generated and (gone := sorted(set(expected.get(suite, [])) - set(cases))):
+                notes.append(f"{pin.name} no longer generates {', '.join(gone)}")
+    return notes
+
+
+def needless_exclusions(pins: Sequence[ListedPin], results: Sequence[Result]) -> list[str]:
+    """Note what a repository's own configuration leaves out although it passes."""
+    return [note for pin in pins for note in needless(pin.name, pin.collections.values(), results)]
+
+
+def _in_hiding(pin: ListedPin, suite: Suite, cases: list[str], select: str | None) -> list[str]:
+    """Give the cases that stand for tests which -k might match, had their file been collected."""
+    if select is None or suite not in pin.collections:
+        return []
+    found = []
+    for file, failure in pin.collections[suite].uncollected.items():
+        whole = f"{suite.name}::{file}"
+        inside = (f"{whole}::", f"{whole}/")
+        if select.startswith(f"{suite.name}::") and " " not in select.partition("[")[0]:
+            found += [select] if select.startswith(inside) else []  # One test's whole id.
+        elif failure.failing and not any(case.startswith(inside) for case in cases):
+            found.append(whole)
+    return found
+
+
+def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
+    if pin.record.error:
+        return Cell(cell, suite, pin, lost(cell, pin.record.error, "pin not set up"))
+    if suite in pin.unlisted:
+        failure = replace(pin.unlisted[suite], case=cell.case, flow=cell.flow)
+        if failure.failing:
+            what = f"{suite.path.name} does not import"
+            if isinstance(suite, RepoSuite):
+                what = f"pytest does not start on [tests.{suite.name}]"
+            failure = replace(failure, message=f"{what}: {failure.message}")
+        return Cell(cell, suite, pin, failure)
+    if suite in pin.collections:
+        hung = pin.collections[suite].uncollected.get(file_of(cell.case.partition("::")[2]))
+        if hung and hung.outcome is Outcome.TIMEOUT:  # Each of its tests would wait as long.
+            return Cell(cell, suite, pin, replace(hung, case=cell.case, flow=cell.flow))
+    return Cell(cell, suite, pin)

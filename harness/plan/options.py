@@ -1,0 +1,36 @@
+"""What a command may choose about a run."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.machine import default_workers
+from harness.plan.hosts import Host
+
+
+@dataclass(frozen=True)
+class Part:
+    """Shard `number` (from 1) of `count`. `balance` is a record to take the cells' costs from."""
+
+    number: int
+    count: int
+    balance: Path | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Empty `suites` and `flows` mean those of the pins file. `memory` is in bytes."""
+
+    suites: tuple[str, ...] = ()
+    flows: tuple[str, ...] = ()
+    select: str | None = None
+    workers: int = field(default_factory=default_workers)
+    repeat: int = 1
+    retries: int = 2
+    timeout: float | None = None  # None leaves it to the flow.
+    memory: int | None = None
+    seed: int = 0
+    cache: bool = True
+    isolation: str = "fork" if sys.platform == "linux" else "spawn"
+    part: Part | None = None
+    hosts: tuple[Host, ...] = ()

@@ -1,0 +1,150 @@
+"""One shard's share of a run: which pins it builds, which cells it runs, and what it agrees on."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+import harness
+from harness import files
+from harness.engine.prepare import ListedPin
+from harness.engine.session import Session
+from harness.envs.cache import Cache
+from harness.errors import InputError
+from harness.expectations.snapshots import stored_snapshots
+from harness.history import store
+from harness.pins.file import pin_to_toml
+from harness.pins.lock import Frozen
+from harness.pins.model import Pin
+from harness.pins.sources import without_credentials
+from harness.plan.cells import Cell, plan, selector
+from harness.plan.flows import FlowSpec
+from harness.plan.options import Part
+from harness.plan.repo_tests import PYTEST
+from harness.plan.suites import RepoSuite, Suite, files_below
+from harness.results.record import CellId, KnownFailure, Result, Shard
+from harness.results.split import cells_in, costs_of, spans
+
+MOST_SHARDS = 1000
+
+
+def parse_part(text: str | None, balance: Path | None) -> Part | None:
+    """Read `--shard I/N` and `--balance`."""
+    if text is None:
+        if balance:
+            raise InputError("--balance is for shards; give --shard I/N too")
+        return None
+    found = re.fullmatch(r"(\d{1,9}) ?/ ?(\d{1,9})", text.strip())
+    if found and 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
+        return Part(int(found[1]), int(found[2]), balance)
+    raise InputError(f"--shard {text!r}: write I/N, e.g. 2/3, with 1 <= I <= N <= {MOST_SHARDS}")
+
+
+class Share:
+    """`pins` are those of the run's pins that this shard has cells of."""
+
+    def __init__(self, session: Session, part: Part, pins: Sequence[Pin]) -> None:
+        self._session, self._part, self._all = session, part, pins
+        self._costs = self._read_costs()
+        self._spans = spans([pin.name for pin in pins], part.number, part.count, self._costs)
+        self._planned: dict[str, list[tuple[str, str]]] = {}
+        self._uncollected: list[Result] = []
+        self.pins = [pin for pin in pins if pin.name in self._spans]
+
+    def plan(self, surveyed: Sequence[ListedPin]) -> list[Cell]:
+        """Plan each pin alone, so that its cells are the same whichever pins share its shard."""
+        session, select = self._session, self._session.options.select
+        if len(surveyed) == len(self._all):  # Then it can tell a -k that matches nothing.
+            plan(surveyed, surveyed[0].name, session.suites, session.flows, select)
+        chosen = []
+        for pin in (pin for pin in surveyed if pin.live):
+            try:
+                cells = plan([pin], pin.name, session.suites, session.flows, select)
+            except InputError as error:
+                if "matches no case" not in str(error):
+                    raise
+                cells = []  # Another pin may have the case, which the merge will see.
+            self._uncollected += [
+                replace(failure, case=f"{suite.name}::{file}", flow=PYTEST.name)
+                for suite, tests in pin.collections.items()
+                for file, failure in tests.uncollected.items()
+            ]
+            self._planned[pin.name] = [(cell.id.case, cell.id.flow) for cell in cells]
+            ours = cells_in(self._spans[pin.name], [cell.id for cell in cells], self._costs)
+            chosen += [cell for cell in cells if cell.id in ours]
+        return chosen
+
+    def describe(self, frozen: Mapping[str, Frozen], entries: Sequence[KnownFailure]) -> Shard:
+        """Nothing that is hashed here may depend on where a machine keeps its files."""
+        session, options, folder = (
+            self._session,
+            self._session.options,
+            self._session.project.folder,
+        )
+        # Not an interpreter's path: what it loads is compared instead.
+        pins = [
+            (pin.name, None if pin.interpreter else without_credentials(pin_to_toml(pin, folder)))
+            for pin in self._all
+        ]
+        snapshots = sorted(stored_snapshots(folder))
+        inputs = {
+            "the harness's version": harness.__version__,
+            "the pins": pins,
+            "the lock": msgspec.to_builtins(dict(frozen)),
+            "the suites": [_code(suite) for suite in session.suites],
+            "the flows": [_flow_code(flow) for flow in session.flow_specs.values()],
+            "the known failures": msgspec.to_builtins(entries),
+            "the snapshots": [(p.relative_to(folder), files.file_key(p)) for p in snapshots],
+            "-k": options.select,
+            "--repeat": options.repeat,
+            "--seed": options.seed,
+            "--balance": sorted((str(cell), cost) for cell, cost in self._costs.items()),
+        }
+        return Shard(
+            number=self._part.number,
+            count=self._part.count,
+            inputs={what: files.key(value) for what, value in inputs.items()},
+            pins=[pin.name for pin in self._all],
+            suites=[suite.name for suite in session.suites],
+            generated=[suite.name for suite in session.suites if suite.generated],
+            planned=self._planned,
+            uncollected=self._uncollected,
+        )
+
+    def _read_costs(self) -> dict[CellId, int]:
+        """Only what this run selects counts, of a record that may hold much else."""
+        if self._part.balance is None:
+            return {}
+        record, session = store.load(self._part.balance), self._session
+        if record.shard:
+            raise InputError(f"--balance {self._part.balance}: it is a shard; give a merged run")
+        selected = selector(session.options.select)
+        suites = {suite.name for suite in session.suites}
+        flows = session.flows
+        return costs_of(
+            r for r in record.results if r.suite in suites and r.flow in flows and selected(r.case)
+        )
+
+
+def _code(suite: Suite) -> list[object]:
+    """The suite, its shared code and its data. Its folder may also hold a shard's own reports."""
+    if isinstance(suite, RepoSuite):
+        return [suite.name, suite.tests]
+    shared = [
+        path
+        for path in files_below(suite.root, [Cache().root.resolve()])
+        if path.suffix == ".py"
+        and "_" in (initials := {part[0] for part in path.relative_to(suite.root).parts})
+        and "." not in initials
+    ]
+    data = [path for top in suite.data for path in files_below(top)]
+    return [suite.name, *map(files.file_key, filter(Path.is_file, [suite.path, *shared, *data]))]
+
+
+def _flow_code(flow: FlowSpec) -> object:
+    if not flow.inputs:
+        return flow.name
+    folder, *data = flow.inputs
+    return _code(Suite(Path(flow.request["flow_file"]), folder, data=tuple(data)))

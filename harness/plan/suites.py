@@ -1,0 +1,186 @@
+"""Find suite files, and learn what they need without running them."""
+
+import ast
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import harness
+from harness import files
+from harness.errors import InputError, unknown
+from harness.pins.file import parse_requirements
+from harness.pins.model import Project, RepoTests
+from harness.tables import Value
+
+CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
+TESTS = "tests:"
+_PACKAGE = Path(harness.__file__).parent
+# Inside the package in a wheel, beside it in a checkout.
+BUILTIN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
+
+# Hashing more than this would cost more than the cache saves.
+_MOST_FILES, _MOST_BYTES = 20_000, 2**30
+_NOT_INPUT = {".git", ".harness", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`root` is the folder that was named, or else the file's own. The rest is from `needs`."""
+
+    path: Path
+    root: Path
+    packages: tuple[str, ...] = ()
+    data: tuple[Path, ...] = ()
+    preload: tuple[str, ...] = ()
+    generated: bool = False
+    packed: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepoSuite(Suite):
+    """A `[tests.NAME]` table. `path` is the pins file."""
+
+    label: str
+    tests: RepoTests
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("[!_]*.py"))
+
+
+def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:
+    """Give the suites named by `--suite`, or else all of the pins file's, its tests included."""
+    entries = given or [*project.suites, *(TESTS + name for name in project.tests)]
+    names = [entry.removeprefix(TESTS).strip() for entry in entries if entry.startswith(TESTS)]
+    only_tests = bool(entries) and len(names) == len(entries)
+    suites = [] if only_tests else find_suites(entries, Path.cwd() if given else project.folder)
+    for name in dict.fromkeys(names):
+        if not project.tests:
+            raise InputError(f"suite {TESTS}{name}: {project.file.name} has no [tests.{name}]")
+        if name not in project.tests:
+            raise InputError(f"suite {TESTS}{name}: {unknown('name', name, project.tests)}")
+        if same := [suite.path for suite in suites if suite.name == name]:
+            raise InputError(
+                f"{same[0]} and [tests.{name}] would give their cases the same ids; rename one"
+            )
+        tests = project.tests[name]
+        suites.append(
+            RepoSuite(project.file, project.folder, tests.requirements, label=name, tests=tests)
+        )
+    return suites
+
+
+def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
+    """Each entry is `builtin:NAME`, `builtin:core`, or a file or folder relative to `folder`."""
+    found: dict[str, Suite] = {}
+    for entry in entries or ["builtin:core"]:
+        for path, root in [] if entry.startswith(TESTS) else _expand(entry, folder):
+            earlier = found.get(path.stem)
+            if earlier and earlier.path != path:
+                raise InputError(
+                    f"{earlier.path} and {path} would give their cases the same ids; rename one"
+                )
+            found[path.stem] = earlier or _read_needs(path, root)
+    return list(found.values())
+
+
+def content_key(paths: Sequence[Path], leave_out: Sequence[Path]) -> str | None:
+    """Hash every file below these paths, or give None where they are too many or too large."""
+    found, size = [], 0
+    for number, top in enumerate(paths):
+        for path in files_below(top, leave_out):
+            size += path.stat().st_size
+            found.append((number, path.relative_to(top), path))
+            if len(found) > _MOST_FILES or size > _MOST_BYTES:
+                return None
+    return files.key([(number, name, files.file_key(path)) for number, name, path in sorted(found)])
+
+
+def files_below(top: Path, leave_out: Sequence[Path] = ()) -> Iterator[Path]:
+    if top.is_file():
+        yield top
+    visited = set()
+    for parent, folders, names in os.walk(top, followlinks=True):
+        real = Path(parent).resolve()
+        if real in visited or real in leave_out or "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if name not in _NOT_INPUT)
+        paths = [Path(parent, name) for name in sorted(names) if real / name not in leave_out]
+        yield from filter(Path.is_file, paths)
+
+
+def _expand(entry: str, folder: Path) -> list[tuple[Path, Path]]:
+    if entry.startswith("builtin:"):
+        name, names = entry.removeprefix("builtin:").strip(), ["core", *builtin_names()]
+        if name not in names:
+            raise InputError(unknown("built-in suite", name, names))
+        return [(BUILTIN / f"{n}.py", BUILTIN) for n in (CORE if name == "core" else [name])]
+    path = Path(os.path.normpath(folder / os.path.expanduser(entry)))
+    if not path.exists() and Path(f"{path}.py").is_file():
+        path = Path(f"{path}.py")
+    if path.is_file():
+        if path.suffix != ".py":
+            raise InputError(f"suite {entry}: a suite is a .py file, or a folder of them")
+        return [(path, path.parent)]
+    if not path.is_dir():
+        hint = f'; did you mean "builtin:{entry}"?' if entry in builtin_names() else ""
+        raise InputError(f"suite {entry}: there is no file or folder {path}{hint}")
+    suites = [
+        (file, path)
+        for file in files_below(path)
+        if file.suffix == ".py"
+        and not any(part.startswith(("_", ".")) for part in file.relative_to(path).parts)
+    ]
+    if not suites:
+        raise InputError(f"suite {entry}: the folder {path} holds no suite (a .py file)")
+    return suites
+
+
+def _read_needs(path: Path, root: Path) -> Suite:
+    try:
+        statements = ast.parse(files.read_bytes(path)).body
+    except (SyntaxError, ValueError, RecursionError):
+        return Suite(path, root)  # The pin's own Python will say what is wrong with it.
+    calls = [
+        statement.value
+        for statement in statements
+        if isinstance(statement, ast.Expr)
+        and isinstance(statement.value, ast.Call)
+        and ast.unparse(statement.value.func) in ("needs", "harness.needs")
+    ]
+    if len(calls) > 1:
+        raise InputError(f"{path}:{calls[1].lineno}: call needs() once, with all that it needs")
+    declared = {}
+    for keyword in calls[0].keywords if calls else []:
+        try:
+            value = ast.literal_eval(keyword.value)
+        except (ValueError, TypeError):
+            raise InputError(f"{path}:{keyword.lineno}: needs() takes only literals") from None
+        declared[str(keyword.arg)] = list(value) if isinstance(value, tuple) else value
+    needs = Value(declared, path, "needs").table(
+        ["packages", "data", "preload", "generated", "packed"]
+    )
+    data = needs["data"].items() if "data" in needs else []
+    for item in data:
+        if not item.path().exists():
+            item.fail(f"is {item.shown}, but there is no {item.path()}")
+    return Suite(
+        path,
+        root,
+        packages=parse_requirements(needs["packages"]) if "packages" in needs else (),
+        data=tuple(item.path() for item in data),
+        preload=needs["preload"].texts() if "preload" in needs else (),
+        generated="generated" in needs and needs["generated"].flag(),
+        packed="packed" in needs and needs["packed"].flag(),
+    )

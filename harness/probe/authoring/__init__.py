@@ -1,0 +1,1 @@
+"""What suites are written with, and how they are loaded and called."""

@@ -1,0 +1,195 @@
+"""What a suite is written with."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
+from functools import partial
+from typing import Any, NoReturn, TypeVar, overload
+
+MOST_CASES = 500_000
+CHECKED_STAGES = ("export", "decompose", "edge", "program")
+_LAYOUTS = ("torch.contiguous_format", "torch.channels_last", "torch.channels_last_3d")
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one output tensor must be. None, there or as a size in `shape`, allows anything.
+
+    `layout` is a memory format, such as `torch.channels_last`.
+    """
+
+    dtype: Any = None
+    shape: Sequence[int | None] | None = None
+    _: KW_ONLY
+    rank: int | None = None
+    layout: Any = None
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None and type(self.dtype).__name__ != "dtype":
+            raise TypeError(f"Output: dtype is {self.dtype!r}; give one such as torch.float32")
+        if self.layout is not None and str(self.layout) not in _LAYOUTS:
+            raise TypeError(f"Output: layout is {self.layout!r}; use {', '.join(_LAYOUTS)}")
+        if self.rank is not None and not _is_count(self.rank):
+            raise TypeError(f"Output: rank is {self.rank!r}; give a number of dimensions")
+        if self.shape is None:
+            return
+        if not isinstance(self.shape, (tuple, list)) or not all(
+            size is None or _is_count(size) for size in self.shape
+        ):
+            raise TypeError(f"Output: shape is {self.shape!r}; give sizes, such as (None, 3)")
+        if self.rank not in (None, len(self.shape)):
+            raise ValueError(f"Output: shape {self.shape!r} does not have rank {self.rank}")
+
+
+@dataclass(frozen=True)
+class Example:
+    """A module with example inputs.
+
+    `more_args` are further argument tuples, run in order on the same loaded program and the same
+    eager module. `strict=None` takes the pin's own default. `checks` maps a stage to a function
+    that receives that stage's `ExportedProgram` and raises if it is wrong. `check_values=False`
+    compares only count, dtype and shape, for random or uninitialised outputs. `outputs`
+    declares the flattened outputs: an `Output` for each, or None for one that may be anything.
+    `alone=True` keeps a case that is about the whole program out of its suite's packs.
+    """
+
+    module: Any
+    args: tuple[Any, ...]
+    _: KW_ONLY
+    kwargs: Mapping[str, Any] | None = None
+    dynamic_shapes: Any = None
+    more_args: Sequence[tuple[Any, ...]] = ()
+    strict: bool | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    checks: Mapping[str, Callable[[Any], None]] = field(default_factory=dict)
+    check_values: bool = True
+    outputs: Sequence[Output | None] | None = None
+    alone: bool = False
+
+    def __post_init__(self) -> None:
+        for args in (self.args, *self.more_args):
+            if not isinstance(args, tuple):
+                raise TypeError(
+                    f"arguments must be a tuple, such as (x,), not {type(args).__name__}"
+                )
+        if self.outputs is not None and not (
+            isinstance(self.outputs, (tuple, list))
+            and all(output is None or isinstance(output, Output) for output in self.outputs)
+        ):
+            raise TypeError("outputs must be a list, such as [Output(torch.float32, (2, 3))]")
+        # A check on a misspelt stage would never run, and so never fail.
+        for stage in self.checks:
+            if stage not in CHECKED_STAGES:
+                raise ValueError(f"checks: no stage {stage!r}; use {', '.join(CHECKED_STAGES)}")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One registered case. `name` is its id without the suite."""
+
+    name: str
+    build: Callable[[], Example]
+
+
+class Skip(BaseException):
+    """Raised by `skip`. Not an `Exception`, so that no library between can swallow it."""
+
+
+registered: list[Case] = []
+
+Builder = TypeVar("Builder", bound=Callable[..., Example])
+
+
+@overload
+def case(builder: Builder, /) -> Builder: ...
+@overload
+def case(**parameters: Iterable[Any]) -> Callable[[Builder], Builder]: ...
+def case(builder: Any = None, /, **parameters: Iterable[Any]) -> Any:
+    """Register a function that returns an `Example`, once for each combination of parameters.
+
+    A parameter is a list of values, or a dict from the label in the case's id to the value.
+    """
+    axes = [_labelled(name, values) for name, values in parameters.items()]
+    if (count := math.prod(map(len, axes))) > MOST_CASES:
+        raise ValueError(f"@case would make {count:,} cases, and the limit is {MOST_CASES:,}")
+
+    def register(function: Builder) -> Builder:
+        for combination in itertools.product(*axes):
+            labels = "-".join(label for label, _ in combination)
+            values = dict(zip(parameters, (value for _, value in combination), strict=True))
+            name = function.__name__ + (f"[{labels}]" if combination else "")
+            registered.append(Case(name, partial(function, **values)))
+        return function
+
+    return register if builder is None else register(builder)
+
+
+def cases_from(names: Callable[[], Iterable[str]], build: Callable[[str], Example]) -> None:
+    """Register cases by the thousand: `names` lists them, and `build` makes one from its name.
+
+    Only a listing calls `names`, so an attempt costs no more than its own case.
+    """
+    registered.extend(Case(name, partial(build, name)) for name in names())
+
+
+def skip(reason: str) -> NoReturn:
+    """End this cell as `skipped`. A skip where the baseline passes is a regression."""
+    raise Skip(reason)
+
+
+def needs(
+    *,
+    packages: Sequence[str] = (),
+    data: Sequence[str] = (),
+    preload: Sequence[str] = (),
+    generated: bool = False,
+    packed: bool = False,
+) -> None:
+    """Declare what a suite or a flow needs. Call it at the top of the file, with literals only.
+
+    The controller reads the call from the source, before any pin exists; running it does nothing.
+    `packages` are installed into each pin. `data` are files or folders outside the suite's folder
+    that results depend on. `preload` are costly modules to import once, not once per attempt.
+    `generated` says that the cases come from the pin itself, so that one may come and go.
+    `packed` says that the cases are small and independent, so that many can share one program.
+    """
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _labelled(name: str, values: Iterable[Any]) -> list[tuple[str, Any]]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"@case({name}=...) takes a list of values; write {name}=[{values!r}]")
+    if isinstance(values, Mapping):
+        pairs = [(str(label), value) for label, value in values.items()]
+    else:
+        pairs = [(_label(name, value), value) for value in values]
+    if not pairs:
+        raise ValueError(f"@case({name}=...) has no values, so the case would never run")
+    return pairs
+
+
+def _label(name: str, value: Any) -> str:
+    """Spell a value in the same way on every pin and in every process."""
+    if isinstance(value, Enum):
+        return value.name
+    if value is None or isinstance(value, (str, int, float)):
+        return str(value)
+    if isinstance(value, (tuple, list)):
+        return "x".join(_label(name, item) for item in value) or "empty"
+    if type(value).__name__ in ("dtype", "memory_format", "layout", "device"):
+        return str(value).removeprefix("torch.")
+    label = getattr(value, "__name__", "")
+    if isinstance(label, str) and label.isidentifier():
+        return label
+    raise TypeError(
+        f"@case({name}=...): a {type(value).__name__} has no stable name for the case's id; "
+        f'pass a dict, such as {name}={{"label": value}}'
+    )

@@ -1,0 +1,137 @@
+"""What a flow is written with."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from harness.probe.authoring.calls import Call, Reference, Runner, call_all
+from harness.probe.authoring.cases import Example
+from harness.probe.channel import Channel
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A way through the stack: `lower` takes a trial through its stages and returns a `Runner`.
+
+    `tolerances` replace the default ones, by the name of a dtype. `since` gives, by package, the
+    first release that had this way at all. `tensors` says which the flow works on: a case on meta
+    tensors is skipped by a "real" flow, and every case is moved to them for a "meta" one.
+    `keeps_layout=False` is for a runtime whose outputs have no strides of their own.
+    """
+
+    lower: Callable[[Trial], Runner]
+    tolerances: Mapping[str, float] = field(default_factory=dict)
+    _: KW_ONLY
+    since: Mapping[str, str] = field(default_factory=dict)
+    tensors: Literal["real", "meta", "either"] = "real"
+    keeps_layout: bool = True
+
+    def __post_init__(self) -> None:
+        if self.tensors not in ("real", "meta", "either"):
+            raise ValueError(f'tensors is {self.tensors!r}; use "real", "meta" or "either"')
+        for name in self.tolerances:
+            if not re.fullmatch(r"(b?float|complex)\d\w*", str(name)):
+                raise ValueError(f'tolerances: no dtype {name!r}; name one such as "float32"')
+        for package, version in self.since.items():
+            if not (isinstance(version, str) and version[:1].isdigit()):
+                raise TypeError(f'since: write the version of {package} as a string, e.g. "2.10"')
+
+
+@contextlib.contextmanager
+def stage(channel: Channel, name: str) -> Iterator[None]:
+    """Whatever goes wrong from here until the next stage begins is put down to this one."""
+    channel.send(stage=name)
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        channel.send(times={name: round(time.perf_counter() - start, 4)})
+
+
+class Trial:
+    """One case on its way through one flow."""
+
+    def __init__(self, example: Example, channel: Channel, seed: int = 0) -> None:
+        self.example, self.seed = example, seed
+        self.eager: list[Call] = []
+        self.reference: Reference | None = None  # Eager, unless the flow names another.
+        self.current_stage = ""
+        self.programs: list[Any] = []
+        self.copies: list[Any] = []
+        self.channel = channel
+
+    def stage(self, name: str) -> contextlib.AbstractContextManager[None]:
+        self.current_stage = name
+        return stage(self.channel, name)
+
+    def begin(self, name: str) -> None:
+        """Start a stage that is not timed."""
+        self.current_stage = name
+        self.channel.send(stage=name)
+
+    def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        """Copy the module, args and kwargs. A program shares buffers with its module."""
+        example = self.example
+        fresh = copy.deepcopy((example.module, example.args, dict(example.kwargs or {})))
+        self.copies.append(fresh[0])
+        return fresh
+
+    def export(self, module: Any = None, stage: str = "export") -> Any:
+        """Export the case's module, as most flows begin, or another that takes the same inputs."""
+        import torch
+
+        strict: dict[str, Any] = (
+            {} if self.example.strict is None else {"strict": self.example.strict}
+        )
+        with self.stage(stage):
+            own, args, kwargs = self.fresh()
+            program = torch.export.export(
+                own if module is None else module,
+                args,
+                kwargs,
+                dynamic_shapes=self.example.dynamic_shapes,
+                **strict,
+            )
+            self.observe(stage, program)
+        return program
+
+    def call(self, runner: Runner) -> list[Call]:
+        """Give a runner each of the case's inputs in turn, as for calibration."""
+        return call_all(runner, self.example, self.seed)
+
+    def observe(self, name: str, program: Any) -> None:
+        """Record the `ExportedProgram` that stage `name` made, and run the case's checks on it."""
+        from harness.probe.checks import graphs, metadata
+
+        self.programs.append(program)
+        operators = graphs.operators(program)
+        self.channel.send(
+            ops={name: operators.total()},
+            asserts={name: operators[graphs.GUARD]},
+            operators={name: dict(sorted(operators.items()))},
+        )
+        if name in ("export", "edge"):
+            self.channel.send(graphs={name: graphs.render(program)})
+        if name == "edge":
+            self.channel.send(delegated=graphs.delegated(program).total())
+        metadata.check_program(self.example, program, self.eager)
+        if name in self.example.checks:
+            self.example.checks[name](program)
+
+    def observe_file(self, content: bytes) -> None:
+        """Record the size and hash of the finished program."""
+        digest = hashlib.sha256(content).hexdigest()[:16]
+        self.channel.send(program_size=len(content), digests={"program": digest})
+
+    def measure(self, name: str, value: float) -> None:
+        """Record a figure in the result's `metrics`. JSON cannot hold one that is not finite."""
+        if math.isfinite(value):
+            self.channel.send(metrics={name: float(value)})

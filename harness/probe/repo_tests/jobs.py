@@ -1,0 +1,170 @@
+"""Jobs on a repository's own pytest files: find them, list one, run one test.
+
+Each file is listed in a child of its own, as each test is run in one, so that a file which
+crashes, or which clashes with another, hides no other file's tests.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import pytest
+
+from harness.probe.authoring.cases import Skip
+from harness.probe.channel import Channel
+from harness.probe.failure import Mismatch
+from harness.probe.flows.trial import stage
+from harness.probe.repo_tests import pin_packages
+from harness.probe.repo_tests.pytest_run import Watcher, skip_reason
+
+_STAGES = {"setup": "build", "call": "run", "teardown": "teardown"}
+
+
+def find_files(job: dict[str, Any], channel: Channel) -> None:
+    """Say which files pytest would collect, and import none of them."""
+    finder = _Finder(job)
+    present = [path for path in job["paths"] if (finder.root / path).exists()]
+    if present:
+        finder.start(present)
+    # What is absent, or is a folder whose conftest.py fails, will say so when it is listed.
+    broken = [report.nodeid for report in finder.collected if report.failed]
+    absent = [path for path in job["paths"] if path not in present]
+    exclusions = finder.exclusions
+    reasons = {path: exclusions.why_ignored(path) for path in (*finder.files, *exclusions.ignored)}
+    channel.send(
+        files=list(dict.fromkeys([*map(finder.relative, finder.files), *broken, *absent])),
+        exclusions={finder.relative(path): why for path, why in reasons.items() if why},
+        config=finder.config_file and finder.relative(finder.config_file),
+    )
+
+
+def list_file(job: dict[str, Any], channel: Channel) -> None:
+    """Give a file's tests, and what a server could import for it."""
+    watcher, imports = Watcher(job), _Imports(job["root"])
+    sys.meta_path.insert(0, imports)
+    watcher.start([job["file"]])
+    deselected = watcher.exclusions.deselected
+    channel.send(
+        cases=[name for name, item in watcher.items.items() if item in watcher.selected],
+        exclusions={n: deselected[item] for n, item in watcher.items.items() if item in deselected},
+        imports=imports.seconds(),
+    )
+    watcher.raise_for_collection()
+
+
+def run_test(job: dict[str, Any], channel: Channel) -> None:
+    """Run one test. A case that is only a path passes if pytest can collect it."""
+    channel.send(stage="build", excluded=job["excluded"])
+    case, runner = job["case"], _Runner(job, channel)
+    runner.start([case.partition("::")[0]])
+    if "::" not in case:
+        runner.raise_for_collection()
+        if job["unlisted"]:
+            raise Mismatch("unlisted", "it collects now but did not before, so its tests never ran")
+    elif case not in runner.items:
+        runner.raise_for_collection(above=case)
+        raise Mismatch("absent", "the repository does not have this test on this pin")
+    else:
+        runner.conclude()
+
+
+class _Finder(Watcher):
+    def __init__(self, job: dict[str, Any]) -> None:
+        super().__init__(job)
+        self.files: list[Path] = []
+
+    def relative(self, path: Path) -> str:
+        return os.path.relpath(path, self.root)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: Any) -> pytest.CollectReport | None:
+        # Before pytest 8 a package is a kind of file.
+        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+            return None
+        self.files.append(collector.path)
+        return pytest.CollectReport(collector.nodeid, "passed", None, [])
+
+
+class _Runner(Watcher):
+    def __init__(self, job: dict[str, Any], channel: Channel) -> None:
+        super().__init__(job)
+        self._channel = channel
+        self._reports: list[pytest.TestReport] = []
+
+    def conclude(self) -> None:
+        """The first failure counts, be it a subtest's or one that a plugin went on to rerun."""
+        for report in self._reports:
+            if report.outcome not in ("passed", "skipped"):
+                self._channel.send(stage=_STAGES[report.when])
+                raise self.error_of(report)
+        own = [report for report in self._reports if not hasattr(report, "context")]  # No subtests.
+        for report in own:
+            if report.skipped:
+                self._channel.send(stage=_STAGES[report.when])
+                raise Skip(skip_reason(report))
+        if not any(report.when == "call" for report in own):
+            raise Mismatch("not run", "pytest ended before the test did")
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Take the test even if this pin deselects it: the baseline has it, so it is a cell."""
+        item = self.items.get(self.job["case"])
+        session.items = [item] if item else []
+        os.chdir(pin_packages.mirror(self.root, Path(self.job["workdir"], "repository")))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self) -> Iterator[None]:
+        with stage(self._channel, _STAGES["setup"]):
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Iterator[None]:
+        with stage(self._channel, _STAGES["call"]):
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_teardown(self) -> Iterator[None]:
+        with stage(self._channel, _STAGES["teardown"]):
+            yield
+
+
+class _Imports:
+    """A finder that finds nothing. It times each import that the checkout's code makes."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root + os.sep
+        self._path = list(sys.path)
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._current, self._since = "", time.process_time()
+
+    def find_spec(self, name: str, *_: object) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and "importlib" in frame.f_code.co_filename:
+            frame = frame.f_back
+        if frame and frame.f_code.co_filename.startswith(self._root):
+            self._begin(name)
+
+    def seconds(self) -> dict[str, float]:
+        """Only the pin's own modules: no server may import anything of the checkout's."""
+        self._begin("")
+        sites = tuple(path + os.sep for path in self._path if path.endswith("site-packages"))
+        return {
+            name: seconds
+            for name, seconds in self._seconds.items()
+            if str(getattr(sys.modules.get(name), "__file__", "")).startswith(sites)
+        }
+
+    def _begin(self, name: str) -> None:
+        """An import is charged with all that happens until the next; too much does no harm."""
+        now = time.process_time()
+        self._seconds[self._current] += now - self._since
+        self._current, self._since = name, now

@@ -1,1 +1,0 @@
-"""From pins and suites to a record: the plan, the workers, the result cache."""
