@@ -50,10 +50,12 @@ def _conclude(record: Record) -> tuple[int, str]:
     bump = record.command == "bump"
     statuses = Counter(status(record, result) for result in record.results)
     faults, doubts = _faults(record, statuses), _doubts(record)
+    native = record.bump.native_untested if record.bump else 0
+    gaps = [f"{plural(native, 'changed native file')} went untested"] if native else []
     if faults:
-        return 1, f"{'Cannot land' if bump else 'Failed'}: {'; '.join(faults + doubts)}"
+        return 1, f"{'Cannot land' if bump else 'Failed'}: {'; '.join(faults + doubts + gaps)}"
     if doubts:
-        return 3, f"Could not tell: {'; '.join(doubts)}"
+        return 3, f"Could not tell: {'; '.join(doubts + gaps)}"
     if bump:
         verdicts = Counter(result.verdict for result in record.results if result.verdict)
         extras = {
@@ -67,7 +69,8 @@ def _conclude(record: Record) -> tuple[int, str]:
         outcomes = Counter(result.outcome for result in record.results)
         extras = {"known to fail": statuses[Status.KNOWN], "skipped": outcomes[Outcome.SKIPPED]}
         start = f"Passed: {plural(outcomes[Outcome.PASSED], 'cell')}"
-    return 0, ", ".join([start, *(f"{n:,} {what}" for what, n in extras.items() if n)])
+    counts = ", ".join([start, *(f"{n:,} {what}" for what, n in extras.items() if n)])
+    return 0, "; ".join([counts, *gaps])
 
 
 def _faults(record: Record, statuses: Counter[Status | None]) -> list[str]:
@@ -90,6 +93,8 @@ def _faults(record: Record, statuses: Counter[Status | None]) -> list[str]:
 def _doubts(record: Record) -> list[str]:
     broken = [name for name, pin in record.pins.items() if pin.error]
     found = [f"pin {name} could not be set up" for name in broken]
+    if record.bump and record.bump.same_code:
+        found.append("the candidate runs the same code as the baseline")
     errors = [r for r in record.results if r.outcome is Outcome.ERROR and r.pin not in broken]
     if errors:
         found.append(f"{plural(len(errors), 'cell')} without a result")

@@ -213,6 +213,7 @@ class Cause(Struct, frozen=True, kw_only=True):
 
     signature: str
     cells: int
+    culprit: str | None = None  # The operator or kind of submodule that its cells share.
     blame: Blame | None = None
     status: Status
     regressed: int = 0
@@ -244,6 +245,8 @@ class Bump(Struct, frozen=True, kw_only=True):
     crossed: dict[str, PinRecord] = {}
     crossed_results: list[Result] = []
     written: bool = False
+    native_untested: int = 0  # Files of native code that changed, but did not run.
+    same_code: bool = False  # The candidate's overlay is the very code that the baseline ran.
 
 
 class Settings(Struct, frozen=True, kw_only=True):
