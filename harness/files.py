@@ -1,27 +1,46 @@
 """Reading and writing the files that users keep."""
 
+import codecs
+import contextlib
+import errno
 import hashlib
 import json
 import os
+import stat
 import tomllib
 import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError
+from filelock import FileLock
+
+from harness.errors import HarnessError, InputError, MachineError
 
 LARGEST_FILE = 8 * 2**20
+_CHUNK = 2**16
+
+ReadBack = Callable[[Path], object]
+"""Takes the path of a draft, and raises if the draft does not read as intended."""
 
 
 def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
+    too_large = f"{path}: the file is larger than the limit of {limit // 2**20} MiB"
+    chunks, size = [], 0
     try:
         with path.open("rb") as stream:
-            content = stream.read(limit + 1)
+            if (stated := os.fstat(stream.fileno()).st_size) > limit:
+                raise InputError(too_large)
+            # `read` allocates all that it is asked for, and a pipe states no size.
+            while chunk := stream.read(max(stated - size, _CHUNK)):
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    raise InputError(too_large)
+    except PermissionError as error:
+        raise explained(error, path) from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > limit:
-        raise InputError(f"{path}: the file is larger than the limit of {limit // 2**20} MiB")
-    return content
+    return b"".join(chunks)
 
 
 def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
@@ -47,28 +66,114 @@ def check_format(path: Path, found: object, supported: int) -> None:
         )
 
 
+def explained(error: OSError, path: Path | None = None) -> HarnessError:
+    """Name the path and the remedy. A permission is the user's to mend, so it is bad input."""
+    where = path or error.filename
+    said = f"{where}: {error.strerror}" if where and error.strerror else str(error)
+    if where and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return InputError(f"{said}; give this user access to it and to its folder")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return MachineError(f"{said}; free some space, e.g. with `harness cache prune`")
+    return MachineError(said)
+
+
+def own_folder(project_folder: Path) -> Path:
+    """Make the folder in which the harness keeps a project's state, out of git's sight."""
+    folder = project_folder / ".harness"
+    if not (folder / ".gitignore").exists():
+        write(folder / ".gitignore", "*\n")
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other commands from changing the files of the project in `folder`.
+
+    Hold it from reading a file until writing it back. A thread may take it again inside itself.
+    """
+    with FileLock(own_folder(folder.resolve()) / "files.lock", is_singleton=True):
+        yield
+
+
 def write(path: Path, content: str | bytes) -> None:
-    """Replace a file whole or not at all, so that a full disk or a kill loses nothing."""
+    """Write a file whole or not at all, so that a full disk or a kill loses nothing."""
     data = content.encode() if isinstance(content, str) else content
     # /dev/stdout may lead to a file that the shell is appending to.
     if str(path.parent) in ("/dev", "/dev/fd") or (path.exists() and not path.is_file()):
         with path.open("ab") as stream:
             stream.write(data)
         return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(data)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with _draft(path, data, sync=False) as draft:
+        os.replace(draft, path.resolve())
+
+
+def replace(path: Path, text: str, read_back: ReadBack) -> None:
+    """Write one of the user's files, and leave it as it is unless `read_back` takes the draft.
+
+    `text` has the line ends that `read_text` gives. The file keeps its own, and its BOM, mode
+    and owner. A symbolic link stays a link. The new content is on the disk when this returns.
+    """
+    replace_together((path, text, read_back))
+
+
+def replace_together(*changes: tuple[Path, str, ReadBack]) -> None:
+    """Like `replace`, but no file is touched until every draft is written and has read back."""
+    with contextlib.ExitStack() as stack:
+        drafts = {}
+        for path, text, read_back in changes:
+            draft = stack.enter_context(_draft(path, _encoded_like(path, text), sync=True))
+            try:
+                read_back(draft)
+            except InputError as error:
+                said = str(error).replace(str(draft), path.name).replace(draft.name, path.name)
+                raise InputError(
+                    f"{path} was left as it is, because its new text would not read back: {said}"
+                ) from None
+            drafts[path.resolve()] = draft
+        for target, draft in drafts.items():
+            os.replace(draft, target)
+    for folder in {target.parent for target in drafts}:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def rewrite(path: Path, text: str) -> None:
-    """Write back a file that `read_text` read, with the line ends that it had."""
-    windows = path.exists() and b"\r\n" in read_bytes(path)
-    write(path, text.replace("\n", "\r\n") if windows else text)
+    replace(path, text, read_toml)
+
+
+def _encoded_like(path: Path, text: str) -> bytes:
+    old = path.read_bytes() if path.exists() else b""
+    if 2 * old.count(b"\r\n") > old.count(b"\n"):
+        text = text.replace("\n", "\r\n")
+    return text.encode("utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8")
+
+
+@contextlib.contextmanager
+def _draft(path: Path, data: bytes, sync: bool) -> Iterator[Path]:
+    """Write `data` beside the file that `path` leads to, with that file's mode and owner."""
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("xb") as stream:
+            # Before the content, which may be private. Only root may give a file away.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                old = target.stat()
+                draft.chmod(stat.S_IMODE(old.st_mode))
+                os.chown(draft, old.st_uid, old.st_gid)
+            stream.write(data)
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
+        yield draft
+    except OSError as error:  # The draft's name would mean nothing to the user.
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def key(*parts: object) -> str:
