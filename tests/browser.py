@@ -101,6 +101,27 @@ class Browser:
             self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **event)
             self.call("Input.dispatchKeyEvent", type="keyUp", **event)
 
+    def click(self, selector):
+        """Click with the mouse, which only works on an element that a reader could reach."""
+        x, y = self.ask(f"""(() => {{
+            const element = document.querySelector({json.dumps(selector)});
+            element.scrollIntoView({{ block: "nearest" }});
+            const box = element.getClientRects()[0];
+            return [box.x + box.width / 2, box.y + box.height / 2];
+        }})()""")
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def choose(self, name, value):
+        self.ask(f"""(() => {{
+            const select = document.querySelector("select[name={name}]");
+            select.value = {json.dumps(value)};
+            select.dispatchEvent(new Event("input", {{ bubbles: true }}));
+        }})()""")
+
+    def back(self):
+        self.ask("new Promise((done) => { onpopstate = () => done(); history.back(); })")
+
     def tab_to(self, selector):
         for _ in range(200):
             self.press("Tab")

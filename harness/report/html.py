@@ -8,14 +8,17 @@ import jinja2
 from markupsafe import Markup
 
 from harness.history.trends import History
-from harness.report import overview, plots, text, trends
-from harness.report.commands import commands_for
-from harness.report.html_cells import cell_data
+from harness.report import html_causes, overview, plots, text, trends
+from harness.report.html_cells import cell_index, ranked
+from harness.report.html_details import cell_details
 from harness.results.assess import plural
 from harness.results.record import Record
 
 # Lists that the table of cells holds in full are cut to this.
 _MOST_ROWS = 200
+_STYLES = ("base", "causes", "pins", "cells", "trends")
+# The files share one scope, and each uses only those before it.
+_SCRIPTS = ("elements", "cells", "address", "detail", "list", "grid", "filters", "table", "main")
 
 
 def render(record: Record, history: History) -> str:
@@ -28,10 +31,11 @@ def render(record: Record, history: History) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = _asset("page.js")
+    script = '"use strict";\n' + _joined("script", _SCRIPTS, "js")
+    cards, cells = html_causes.cards(record), ranked(record)
     return environment.get_template("page.html").render(
         record=record,
-        results={result.id: result for result in record.results},
+        cause_groups=html_causes.groups(record, cards),
         history=history,
         first_seen={cause.signature: cause.first for cause in history.causes},
         most=_MOST_ROWS,
@@ -40,11 +44,11 @@ def render(record: Record, history: History) -> str:
         text=text,
         trends=trends,
         plural=plural,
-        commands_for=commands_for,
-        style=Markup(_asset("page.css")),
+        style=Markup(_joined("style", _STYLES, "css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=Markup(cell_data(record)),
+        index=Markup(cell_index(record, cells, cards)),
+        details=Markup(cell_details(record, cells, cards)),
     )
 
 
@@ -52,5 +56,6 @@ def _printable(value: object) -> object:
     return value if isinstance(value, Markup) else text.printable(str(value))
 
 
-def _asset(name: str) -> str:
-    return resources.files("harness.report").joinpath("page", name).read_text("utf-8")
+def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
+    root = resources.files("harness.report").joinpath("page", folder)
+    return "\n".join(root.joinpath(f"{name}.{suffix}").read_text("utf-8") for name in names)

@@ -1,18 +1,23 @@
 """The HTML page, in headless Chromium."""
 
 import os
+import re
+import shlex
+from collections import Counter
 
 import pytest
 from browser import Browser, find_browser
 from msgspec.structs import replace
 from report_records import AWKWARD, REAL, eventful, large, worded
-from support import Project
+from support import Project, record, result, wait_until
 
 from harness.history.store import Store, load
 from harness.history.trends import read_history
 from harness.report import html
 from harness.report.commands import commands_for
 from harness.report.text import printable
+from harness.results.assess import assess
+from harness.results.record import NumericError
 
 GUARD = "edge: SpecViolationError aten._assert_tensor_metadata"
 # The least ratio of any visible text's brightness to that of what lies behind it, as in WCAG 2.
@@ -33,6 +38,19 @@ CONTRAST = """(() => {
   }));
 })()"""
 
+# The elements that reach past the edge of the screen. Only a block of code may scroll sideways.
+OVERFLOWING = """[...document.body.querySelectorAll(":not(pre *, svg *, option)")]
+  .filter((e) => e.getBoundingClientRect().right > document.documentElement.clientWidth
+    || (!e.matches("pre, input, select") && e.scrollWidth > e.clientWidth + 1))
+  .map((e) => e.outerHTML.slice(0, 80))"""
+# All that makes up a view of the cells.
+VIEW = """({
+  form: Object.fromEntries(new FormData(document.getElementById("filters"))),
+  heads: document.getElementById("heads").textContent,
+  rows: [...document.querySelectorAll("#rows [data-cell]")].map((e) => e.dataset.cell),
+  open: [...document.querySelectorAll("#rows .cell")].map((e) => e.textContent),
+})"""
+
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
@@ -46,10 +64,11 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def show(browser, tmp_path):
-    def show(record, **options):
+    def show(made, **options):
         path = tmp_path / "page.html"
-        path.write_text(html.render(record, read_history(Store(tmp_path), up_to=record)), "utf-8")
+        path.write_text(html.render(made, read_history(Store(tmp_path), up_to=made)), "utf-8")
         browser.open(path, **options)
+        return path
 
     yield show
     assert browser.complaints() == []
@@ -62,19 +81,33 @@ def open_first_cell(browser):
     return dict(zip(browser.texts(".cell h3"), browser.texts(".cell pre"), strict=True))
 
 
+def facts(browser):
+    browser.wait("document.querySelector('.cell')")
+    return dict(zip(browser.texts(".cell dt"), browser.texts(".cell dd"), strict=True))
+
+
+def listed(browser):
+    return browser.ask(VIEW)["rows"]
+
+
+def in_sight(browser, selector):
+    top = browser.ask(f"document.querySelector('{selector}').getBoundingClientRect().top")
+    return -1 <= top < browser.ask("innerHeight")
+
+
 def test_a_real_run_offline_and_by_keyboard_alone(browser, tmp_path):
     Project(tmp_path).harness("report", REAL, "--html", "page.html", code=0)
-    record, page = load(REAL), tmp_path / "page.html"
-    (guard,) = (cause for cause in record.causes if cause.signature == GUARD)
+    made, page = load(REAL), tmp_path / "page.html"
+    (guard,) = (cause for cause in made.causes if cause.signature == GUARD)
     browser.open(page)
-    assert browser.texts("h1") == [record.headline]
-    assert len(browser.texts(".heat button")) == len({(r.pin, r.suite) for r in record.results})
-    assert set(commands_for(record, guard)) <= set(browser.texts(".command code"))
-    assert len(browser.texts("#rows > details")) == len(record.results)
+    assert browser.texts("h1") == [made.headline]
+    assert len(browser.texts(".heat button")) == len({(r.pin, r.suite) for r in made.results})
+    assert set(commands_for(made, guard)) <= set(browser.texts(".command code"))
+    assert len(browser.texts("#rows > details")) == len(made.results)
 
     browser.tab_to(f".heat [data-pin='{guard.example.pin}']")
     browser.press("Enter")
-    assert set(browser.texts("#rows summary > :nth-child(4)")) == {guard.example.pin}
+    assert set(browser.texts("#rows .pin")) == {guard.example.pin}
     browser.press("/", *"specviolation")
     assert browser.texts("#rows small") == [GUARD] * guard.cells
     assert "verifier.py" in open_first_cell(browser)["Traceback"]
@@ -89,13 +122,15 @@ def test_a_real_run_offline_and_by_keyboard_alone(browser, tmp_path):
 
 def test_a_cause_leads_to_its_cells_with_their_diff_and_error(browser, show):
     show(eventful("bump"))
-    browser.tab_to("[data-signature='compare: values']")
+    browser.tab_to("[data-cause^='compare: values']")
     browser.press("Enter")
     assert browser.texts("#matches") == ["1 of 14 cells match."]
     assert open_first_cell(browser)["Traceback"] == "Traceback: the last frame"
     assert "+new_op" in browser.texts(".cell ins")
     assert "-old_op" in browser.texts(".cell del")
-    assert "0.25 absolute (atol 0.0001), 0.5 relative (rtol 0.0001)" in browser.texts(".cell dd")
+    assert facts(browser)["Numeric error"] == (
+        "0.25 absolute (atol 0.0001), 0.5 relative where eager is not 0 (rtol 0.0001)"
+    )
     browser.tab_to("#clear")
     browser.press("Enter")
     assert browser.texts("#matches") == ["14 of 14 cells match."]
@@ -117,30 +152,244 @@ def test_both_themes_are_legible_and_need_no_colour(browser, show, scheme):
     assert is_dark() != (scheme == "dark")
 
 
-def test_a_phone_needs_no_sideways_scrolling(browser, show):
-    show(load(REAL), width=390)
-    open_first_cell(browser)
-    assert browser.ask("document.documentElement.scrollWidth") <= 390
+def test_any_cell_has_its_command_to_copy(browser, show):
+    made = load(REAL)
+    examples = {cause.example for cause in made.causes}
+    cell = next(r for r in made.results if r.failing and r.id not in examples)
+    show(made)
+    browser.click(f"[data-cell='{cell.id}'] summary")
+    facts(browser)
+    command = f"harness repro {shlex.quote(cell.case)} --pin {cell.pin} --flow {cell.flow}"
+    assert browser.texts(".cell .command code")[0] == command
+    browser.click(".cell [data-copy]")
+    browser.wait("document.querySelector('.cell [data-copy]').textContent === 'Copied'")
+    browser.press("/")
+    browser.call("Input.dispatchKeyEvent", type="keyDown", commands=["paste"])
+    assert browser.ask(VIEW)["form"]["search"] == command
+
+
+def test_the_address_restores_the_view_and_back_undoes_each_step(browser, show):
+    def open_a_late_cell():
+        browser.click("#rows > :nth-child(150) summary")
+        facts(browser)
+
+    path = show(large(400))
+    steps = [
+        lambda: browser.choose("pin", "b"),
+        lambda: browser.press("/", *"case"),
+        lambda: browser.click("[data-column=case]"),
+        lambda: browser.click("#more"),
+        open_a_late_cell,
+        lambda: browser.click("[data-layout=grid]"),
+    ]
+    views, addresses = [], []
+    for step in steps:
+        views.append(browser.ask(VIEW))
+        addresses.append(browser.ask("location.hash"))
+        step()
+        assert browser.ask(VIEW) != views[-1]
+    for view in reversed(views):
+        browser.back()
+        assert browser.ask(VIEW) == view
+
+    browser.open(path, addresses[-1])
+    facts(browser)
+    assert browser.ask(VIEW) == views[-1]
+    assert in_sight(browser, ".cell")
+
+
+def test_back_returns_to_the_cause_that_was_followed(browser, show):
+    show(large(400))
+    browser.click(".cause:nth-of-type(9) .link")
+    assert not in_sight(browser, ".cause:nth-of-type(9) .link")
+    browser.back()
+    assert len(listed(browser)) == 100
+    wait_until(lambda: in_sight(browser, ".cause:nth-of-type(9) .link"))
+
+
+def test_a_link_opens_a_cell_that_is_far_down_the_list(browser, show):
+    show(large(400), fragment="#cells?open=suite19::case399 (portable, b)")
+    facts(browser)
+    assert listed(browser)[100:] == ["suite19::case399 (portable, b)"]
+
+
+def test_section_links_keep_the_view(browser, show):
+    path = show(large(400), fragment="#cells?outcome=failed&sort=-case")
+    view = browser.ask(VIEW)
+    for section in ("trends", "map", "map", "cells"):
+        browser.click(f"nav [data-section={section}]")
+        browser.wait(f"document.activeElement.matches('#{section} h2')")
+        assert in_sight(browser, f"#{section} h2")
+        assert browser.ask(VIEW) == view
+    browser.click("nav [data-section=trends]")
+    browser.open(path, browser.ask("location.hash"))
+    assert browser.ask(VIEW) == view
+    assert in_sight(browser, "#trends h2")
+
+
+def test_an_address_that_does_not_fit_the_run_says_so(browser, show):
+    show(eventful(), fragment="#cells?verdict=regresed")
+    assert listed(browser) == []
+    assert browser.ask(VIEW)["form"]["verdict"] == "regresed"
+    assert browser.texts("#problems p") == ['No cell of this run has the verdict "regresed".']
+    browser.ask("location.hash = '#cells?verdit=new&layout=tree&sort=size&open=gone&shown=x%'")
+    browser.wait("document.querySelector('#rows summary')")
+    problems = browser.texts("#problems p")
+    for word, problem in zip(("verdit", "tree", "size", "gone"), problems, strict=True):
+        assert word in problem
+
+
+def test_slow_cells_come_first_and_every_column_sorts(browser, show):
+    def shown(name):
+        return browser.texts(f"#rows .{name}")
+
+    def error(size):
+        return NumericError(size, size, 1e-4, 1e-4)
+
+    made = record(
+        result(case="s::c10", seconds=9.5, error=error(2e-7)),
+        result(case="s::c9", seconds=100, flow="xnnpack"),
+        result("failed", "compare", case="s::c2", seconds=0.25, error=error(10)),
+        result("timeout", "run", pin="b", case="s::c10", seconds=30),
+        result(pin="b", case="s::c2", seconds=2, error=error(9)),
+    )
+    show(assess(made))
+    at_first = listed(browser)
+    orders = {
+        "time": ["100.00 s", "30.00 s", "9.50 s", "2.00 s", "0.25 s"],
+        "error": ["10", "9", "2.0e-7"],
+        "outcome": ["failed", "passed", "passed", "passed", "timeout"],
+        "case": ["s::c2", "s::c2", "s::c9", "s::c10", "s::c10"],
+        "flow": ["portable"] * 4 + ["xnnpack"],
+        "pin": [*"aaabb"],
+        "verdict": ["fixed", "regressed"],
+        "status": ["failing", "regressed"],
+    }
+    assert len(browser.texts("#heads button")) == len(orders)
+    for name, order in orders.items():
+        for expected in (order, order[::-1]):
+            browser.click(f"[data-column={name}]")
+            words = [re.sub("(compare|run): Error$", "", word) for word in shown(name)]
+            assert words == expected + [""] * (5 - len(order))
+    browser.press("Enter")  # The heading has kept the focus.
+    assert listed(browser) == at_first
+
+
+def test_the_grid_compares_a_case_across_pins(browser, show):
+    made = load(REAL)
+    cell = made.causes[0].example
+    path = show(made, fragment=f"#cells?open={cell}")
+    facts(browser)
+    browser.click(".cell [data-layout=grid]")
+    assert browser.texts("#heads button") == ["Case", "Flow", *made.pins]
+    assert set(browser.texts("#rows .case")) == {cell.case}
+
+    browser.click("#clear")
+    assert sorted(listed(browser)) == sorted(str(r.id) for r in made.results)
+    browser.choose("signature", GUARD)  # The pins that do not match stay, for comparison.
+    row = [r for r in made.results if (r.case, r.flow) == (cell.case, cell.flow)]
+    squares = browser.texts("#rows > :first-child .square")
+    assert len({r.outcome for r in row}) == 2
+    assert all(
+        text.startswith(f"{r.pin} {r.outcome}") for r, text in zip(row, squares, strict=True)
+    )
+    browser.click(f"[data-cell='{cell}']")
+    assert facts(browser)["Signature"] == GUARD
+    browser.open(path, browser.ask("location.hash"))
+    assert facts(browser)["Signature"] == GUARD
+    browser.click(f"[data-cell='{cell}']")
+    assert browser.texts(".cell") == []
+
+
+def test_a_cause_counts_its_regressed_and_already_failing_cells_apart(browser, show):
+    old = [result("failed", "edge", pin=p, case=f"s::old{n}") for p in "ab" for n in range(2)]
+    show(assess(record(result(), *old, result("failed", "edge", pin="b"), command="bump")))
+    assert browser.texts(".cause .tag") == ["partly regressed"]
+    assert browser.texts(".cause .link") == ["3 cells", "1 regressed", "2 already failing"]
+    for place, cells in enumerate((3, 1, 2), 1):
+        browser.click(f".cause .link:nth-of-type({place})")
+        assert len(listed(browser)) == cells
+
+
+@pytest.mark.parametrize("command", ["run", "bump"])
+def test_each_word_of_a_column_is_a_value_of_its_filter(browser, show, command):
+    show(eventful(command))
+    for name in ("pin", "flow", "outcome", "verdict", "status"):
+        words = Counter(filter(None, browser.texts(f"#rows .{name}")))
+        assert set(browser.texts(f"select[name={name}] option")) == {"all", *words}
+        for word, cells in words.items():
+            browser.choose(name, word)
+            assert browser.texts(f"#rows .{name}") == [word] * cells
+        browser.choose(name, "")
+
+
+def test_the_search_finds_operators_pins_and_culprits(browser, show):
+    made = record(
+        result(case="s::one", operators={"export": {"aten.gelu.default": 1}, "edge": {}}),
+        result(case="s::two", pin="nightly", flow="xnnpack"),
+        result("failed", "compare", case="s::three", culprit="layer.3"),
+    )
+    show(assess(made))
+    for words, number in {"ATEN.gelu": 0, "nightly": 1, "two xnnpack": 1, "layer.3": 2}.items():
+        browser.click("#clear")
+        browser.press("/", *words)
+        assert listed(browser) == [str(made.results[number].id)]
+
+
+@pytest.mark.parametrize(
+    ("error", "column", "said"),
+    [
+        (NumericError(0.5, 0, 1e-4, 1e-4), "0.5", "0.5 absolute (atol 0.0001)"),
+        (NumericError(0, 0, 1e-4, 1e-4, 3), "not finite", "NaN or infinity in 3 elements"),
+        (NumericError(0, 0, 1e-4, 1e-4), "", None),  # A NaN, in a record of the first release.
+    ],
+)
+def test_an_error_without_a_size_is_not_shown_as_zero(browser, show, error, column, said):
+    show(assess(record(result("failed", "compare", "values", error=error))))
+    browser.click("#rows summary")
+    assert facts(browser).get("Numeric error") == said
+    assert browser.texts("#rows .error") == [column]
+
+
+@pytest.mark.parametrize("width", [320, 780])
+@pytest.mark.parametrize(
+    "make", [lambda: load(REAL), lambda: worded("long_name" * 12)], ids=["real", "long names"]
+)
+def test_a_phone_needs_no_sideways_scrolling(browser, show, tmp_path, make, width):
+    Store(tmp_path).save(replace(make(), id="0", started=""))
+    show(replace(make(), started="2025-01-01T00:00:00+00:00"), width=width)
+    browser.ask("document.querySelectorAll('.fold').forEach((fold) => (fold.open = true))")
+    for layout in ("", "grid"):
+        browser.click(f"#layouts [data-layout='{layout}']")
+        browser.click("#rows [data-cell]")
+        facts(browser)
+        assert browser.ask(OVERFLOWING) == []
 
 
 def test_markup_stays_text(browser, show):
     made = worded(AWKWARD)
-    show(made)
+    path = show(made)
     assert open_first_cell(browser)["Traceback"] == printable(AWKWARD)
     assert browser.ask("document.querySelectorAll('img, b').length") == 0
     assert browser.ask("document.title").startswith("Failed")
-    browser.ask("document.querySelector('[data-signature]').click()")
-    assert browser.texts("#rows small") == [printable(made.causes[0].signature)]
+    assert not any("onerror" in command for command in browser.texts(".command code"))
+    address = browser.ask("location.hash")
+    browser.click("[data-cause]")
+    assert len(listed(browser)) == made.causes[0].cells
+    browser.open(path, address)
+    assert facts(browser)["Signature"] == printable(made.results[1].signature)
 
 
 def test_of_20000_cells_only_those_asked_for_become_elements(browser, show):
     show(large(10_000))
     assert browser.texts("#matches") == ["20,000 of 20,000 cells match; the first 100 are shown."]
-    assert set(browser.texts("#rows summary > :first-child")) == {"failed"}
+    assert set(browser.texts("#rows .outcome")) == {"failed"}
+    assert len(browser.texts(".cause")) == 20
+    assert browser.texts("#causes summary") == ["The rest 980 causes, 980 cells"]
     browser.ask("document.getElementById('more').click()")
     assert len(browser.texts("#rows > details")) == 200
     browser.press("/", *"case9999")
-    assert browser.texts("#rows summary > :nth-child(2)") == ["suite19::case9999"] * 2
+    assert browser.texts("#rows .case") == ["suite19::case9999"] * 2
 
 
 def test_trends_end_with_this_run(browser, show, tmp_path):
