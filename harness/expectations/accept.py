@@ -14,7 +14,9 @@ from harness.expectations.entries import edit
 from harness.expectations.known_file import FORMAT, known_path, read_known
 from harness.pins.file import pins_beside
 from harness.pins.model import Project
-from harness.results.known import KnownFailures, applies_to, find_stale, matches, signatures
+from harness.results.culprits import signatures
+from harness.results.known import KnownFailures, applies_to, find_stale
+from harness.results.patterns import matches
 from harness.results.record import WHOLE_SUITE, CellId, KnownFailure, Outcome, Record
 
 _START = f"# Listed cells still run, and must fail in this very way.\nformat = {FORMAT}\n"

@@ -7,6 +7,7 @@ from typing import Literal
 
 from harness.report.text import attempts, percent, raised_by
 from harness.results.assess import plural
+from harness.results.causes import blocks as blocks
 from harness.results.causes import status
 from harness.results.record import (
     Cause,
@@ -23,13 +24,6 @@ QUIET = (Status.KNOWN, Status.ALREADY_FAILING)
 ACCEPT = "If that is as it should be, `harness accept` stores it."
 Level = Literal["bad", "doubt", "quiet", "good"]
 LEVELS: tuple[Level, ...] = ("bad", "doubt", "quiet", "good")
-
-
-def blocks(record: Record, meaning: Status | None) -> bool:
-    """Say whether a cell or cause with this status makes the command exit 1."""
-    if record.command == "bump":
-        return meaning is Status.REGRESSED
-    return meaning in (Status.REGRESSED, Status.FAILING, Status.FLAKY)
 
 
 def level(record: Record, result: Result) -> Level:

@@ -1,8 +1,11 @@
-"""Group failures by signature, so that 200 cells broken by one operator read as one line."""
+"""Group failures into causes, so that 200 cells broken by one operator read as one line."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
-from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
+from harness.results.blame import blame_cell, crossed_in, joint_blame
+from harness.results.culprits import cause_signature, culprit_key, family, without_place
+from harness.results.record import Blame, Cause, CellId, Outcome, Record, Result, Status, Verdict
 
 _ORDER = list(Status)
 
@@ -13,16 +16,16 @@ def status(record: Record, result: Result) -> Status | None:
         return Status.ERROR
     regressed = result.verdict is Verdict.REGRESSED
     if record.command == "bump":
-        # Only a regression stands in a bump's way, and no list excuses one.
+        # Only a regression stands in a bump's way, and only a waiver excuses one.
         if regressed:
-            return Status.REGRESSED
+            return Status.REGRESSED if result.waived is None else Status.WAIVED
         if result.pin == record.baseline or not result.failing:
             return None
         if result.verdict is Verdict.FLAKY:
             return Status.FLAKY
         there_before = result.verdict in (Verdict.SAME, Verdict.CHANGED)
         return Status.ALREADY_FAILING if there_before else Status.FAILING
-    if not result.failing:
+    if not (result.failing or regressed):
         return None
     if result.known is not None:
         return Status.KNOWN
@@ -31,29 +34,100 @@ def status(record: Record, result: Result) -> Status | None:
     return Status.FLAKY if result.outcome is Outcome.FLAKY else Status.FAILING
 
 
+def blocks(record: Record, meaning: Status | None) -> bool:
+    """Say whether a cell or cause with this status makes the command exit 1."""
+    if record.command == "bump":
+        return meaning is Status.REGRESSED
+    return meaning in (Status.REGRESSED, Status.FAILING, Status.FLAKY)
+
+
 def find_causes(record: Record) -> list[Cause]:
     """The most pressing come first. A cause has the status of its most pressing cell."""
-    groups: dict[str, list[tuple[Status, Result]]] = defaultdict(list)
-    for result in record.results:
-        if found := status(record, result):
-            groups[result.signature or result.outcome].append((found, result))
-    blame = record.bump.blame if record.bump else {}
+    blamer = _Blamer(record)
     causes = []
-    for signature, members in groups.items():
-        worst, example = min(members, key=lambda member: _ORDER.index(member[0]))
+    for members in _groups(record):
+        statuses = [status(record, result) for result in members]
+        worst = min(filter(None, statuses), key=_ORDER.index)
+        pressing = [r for r, meaning in zip(members, statuses, strict=True) if meaning is worst]
+        example = next((result for result in pressing if result.culprit), pressing[0])
+        regressed = [result for result in members if result.verdict is Verdict.REGRESSED]
         causes.append(
             Cause(
-                signature=signature,
+                signature=cause_signature(example),
                 cells=len(members),
-                blame=blame.get(signature),
+                culprit=_shared_culprit(members),
+                blame=blamer.blame(regressed),
                 status=worst,
-                regressed=sum(result.verdict is Verdict.REGRESSED for _, result in members),
-                pins=list(dict.fromkeys(result.pin for _, result in members)),
+                regressed=len(regressed),
+                pins=list(dict.fromkeys(result.pin for result in members)),
                 stage=example.stage,
                 exception=example.exception,
                 origin=example.origin,
-                message=example.message,
+                message=example.message or example.regression,
                 example=example.id,
             )
         )
     return sorted(causes, key=lambda cause: (_ORDER.index(cause.status), -cause.cells))
+
+
+def cause_by_cell(record: Record) -> dict[CellId, Cause]:
+    """Give the cause, among the record's own, of each cell that has one."""
+    by_example = {cause.example: cause for cause in record.causes}
+    # The first release stored one cause for each signature.
+    by_signature = {cause.signature: cause for cause in record.causes}
+    found = {}
+    for members in _groups(record):
+        cells = [result.id for result in members]
+        own = (by_example[cell] for cell in cells if cell in by_example)
+        if cause := next(own, by_signature.get(cause_signature(members[0]))):
+            found |= dict.fromkeys(cells, cause)
+    return found
+
+
+def _groups(record: Record) -> Iterator[list[Result]]:
+    """Waived cells stay apart, so that they neither hide the others nor are hidden by them."""
+    alike: dict[tuple[str, bool], list[Result]] = defaultdict(list)
+    for result in record.results:
+        if meaning := status(record, result):
+            alike[cause_signature(result), meaning is Status.WAIVED].append(result)
+    for results in alike.values():
+        keys = [culprit_key(result) for result in results]
+        named = set(filter(None, keys))
+        groups: dict[str | None, list[Result]] = defaultdict(list)
+        for result, key in zip(results, keys, strict=True):
+            groups[key or _only_suspect(result, named)].append(result)
+        yield from groups.values()
+
+
+def _only_suspect(result: Result, culprits: set[str]) -> str | None:
+    """Place a cell that has no culprit with the one culprit of its signature that it may hold."""
+    held = {family(name) for graph in result.operators.values() for name in graph}
+    # Graphs rule out only operators, and only in a cell that got as far as a graph.
+    suspects = [name for name in culprits if name in held or not (held and "." in name)]
+    return suspects[0] if len(suspects) == 1 else None
+
+
+def _shared_culprit(members: list[Result]) -> str | None:
+    names = {without_place(result.culprit) for result in members if result.culprit}
+    if len(names) > 1:
+        names = set(map(family, names))
+    return names.pop() if len(names) == 1 else None
+
+
+class _Blamer:
+    def __init__(self, record: Record) -> None:
+        bump = record.bump
+        self._given = bump.blame if bump else {}
+        self._crossed = crossed_in(bump) if bump and bump.crossed_results else {}
+        self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
+
+    def blame(self, regressed: list[Result]) -> Blame | None:
+        """Causes that share a signature may be different packages' faults, so ask their cells."""
+        if not regressed:
+            return None
+        if not self._crossed:
+            first = regressed[0]
+            return self._given.get(cause_signature(first), self._given.get(str(first.signature)))
+        return joint_blame(
+            blame_cell(r, self._crossed, self._baseline.get((r.case, r.flow))) for r in regressed
+        )

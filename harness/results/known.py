@@ -8,7 +8,11 @@ from collections.abc import Iterator, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from harness.results import budgets
+from harness.results.culprits import cause_signature, signatures
+from harness.results.patterns import PatternIndex, as_written
 from harness.results.record import (
+    PACK,
     WHOLE_SUITE,
     CellId,
     KnownFailure,
@@ -17,50 +21,58 @@ from harness.results.record import (
     Record,
     Result,
     Stale,
+    Verdict,
 )
+from harness.results.severity import within
 
 
 class KnownFailures:
     def __init__(self, entries: Sequence[KnownFailure], pins: dict[str, PinRecord]) -> None:
         self._pins = pins
-        self._exact: dict[str, list[tuple[int, KnownFailure]]] = defaultdict(list)
-        self._patterns: list[tuple[int, KnownFailure]] = []
+        self._entries: dict[str, list[tuple[int, KnownFailure]]] = defaultdict(list)
         for number, entry in enumerate(entries, 1):
-            group = self._patterns if "*" in entry.case else self._exact[entry.case]
-            group.append((number, entry))
+            self._entries[entry.case].append((number, entry))
+        self._index = PatternIndex(self._entries)
+        self._excepted = {
+            (number, cell.pin, as_written(cell.case), cell.flow)
+            for number, entry in enumerate(entries, 1)
+            for cell in entry.excepted
+        }
+
+    def naming(self, case: str) -> dict[int, KnownFailure]:
+        """Give the entries whose pattern matches a case, by their number."""
+        patterns = self._index.matching(case)
+        return dict(sorted(pair for pattern in patterns for pair in self._entries[pattern]))
 
     def listing(self, cell: CellId) -> dict[int, KnownFailure]:
         """Give the entries that list a cell, whatever their signature, by their number."""
         return {
             number: entry
-            for number, entry in (*self._exact.get(cell.case, ()), *self._patterns)
-            if matches(entry.case, cell.case)
-            and entry.flow in (None, cell.flow)
-            and cell not in entry.excepted
+            for number, entry in self.naming(cell.case).items()
+            if entry.flow in (None, cell.flow)
+            and (number, cell.pin, as_written(cell.case), cell.flow) not in self._excepted
             and applies_to(entry, cell.pin, self._pins[cell.pin])
         }
 
-    def reason(self, result: Result) -> str | None:
-        """Say why a failure is known. Each way in which it failed must be listed."""
-        if not result.failing or result.case.endswith(WHOLE_SUITE):
-            return None
-        reasons = {
-            entry.signature: entry.reason
-            for entry in self.listing(result.id).values()
-            if entry.flaky or result.outcome is not Outcome.FLAKY
+    def excusing(self, result: Result, baseline: Result | None = None) -> dict[int, KnownFailure]:
+        """Give the entries that each excuse one of the ways in which a cell went wrong."""
+        if not (ways := signatures(result)):
+            return {}
+        return {
+            number: entry
+            for number, entry in self.listing(result.id).items()
+            if entry.signature in ways
+            and (entry.flaky or result.outcome is not Outcome.FLAKY)
+            and within(entry, result, baseline)
         }
+
+    def reason(self, result: Result, baseline: Result | None = None) -> str | None:
+        """Say why a failure is known. Each way in which it failed must be listed."""
+        if result.case.endswith(WHOLE_SUITE):
+            return None
+        reasons = {e.signature: e.reason for e in self.excusing(result, baseline).values()}
         listed = signatures(result) <= reasons.keys()
-        return reasons[str(result.signature)] if listed else None
-
-
-def signatures(result: Result) -> set[str]:
-    found = {result.signature, *(attempt.signature for attempt in result.attempts)}
-    return {signature for signature in found if signature}
-
-
-def matches(pattern: str, text: str) -> bool:
-    r"""Only `*` is special, since brackets are part of a case's id. `\*` is a plain star."""
-    return pattern == text or ("*" in pattern and bool(_compiled(pattern).fullmatch(text)))
+        return reasons.get(cause_signature(result)) if listed else None
 
 
 def applies_to(entry: KnownFailure, name: str, pin: PinRecord) -> bool:
@@ -72,54 +84,54 @@ def applies_to(entry: KnownFailure, name: str, pin: PinRecord) -> bool:
     )
 
 
+def now_passes(entry: KnownFailure, result: Result) -> bool:
+    """Say whether a cell that an entry lists shows the entry to be out of date."""
+    if result.outcome is not Outcome.PASSED or entry.flaky:
+        return False
+    if entry.signature.startswith(budgets.PREFIX):  # Only a pass on the baseline can tell.
+        compared = result.verdict in (Verdict.SAME, Verdict.REGRESSED)
+        return compared and entry.signature not in signatures(result)
+    return True
+
+
+def listed_suites(record: Record) -> set[str]:
+    """Name the suites whose every case this run knows. It can say nothing about any other."""
+    named = {case.partition("::")[0] for pin in record.pins.values() for case in pin.cases}
+    return named - set(record.settings.other_suites)
+
+
 def find_stale(record: Record) -> list[Stale]:
     known = KnownFailures(record.known_failures, record.pins)
     passing = defaultdict(list)
     for result in record.results:
-        if result.outcome is Outcome.PASSED:
-            for number, entry in known.listing(result.id).items():
-                if not entry.flaky:
-                    passing[number].append(result.id)
+        for number, entry in known.listing(result.id).items():
+            if now_passes(entry, result):
+                passing[number].append(result.id)
     stale = [
         Stale(number, record.known_failures[number - 1], "now passes", cells)
         for number, cells in passing.items()
     ]
-    return sorted([*stale, *_naming_nothing(record)], key=lambda found: found.number)
+    return sorted([*stale, *_naming_nothing(record, known)], key=lambda found: found.number)
 
 
-def _naming_nothing(record: Record) -> Iterator[Stale]:
-    cases = {name: set(pin.cases) for name, pin in record.pins.items() if not pin.error}
-    settings = record.settings
-    every_pin = cases.keys() >= set(settings.project_pins)
+def _naming_nothing(record: Record, known: KnownFailures) -> Iterator[Stale]:
+    settings, suites = record.settings, listed_suites(record)
+    pins = {name: pin for name, pin in record.pins.items() if not pin.error}
+    in_folder = {*settings.project_pins, *settings.other_pins}
+    cases = {case for pin in pins.values() for case in pin.cases}
+    naming = {number for case in cases for number in known.naming(case)}
     for number, entry in enumerate(record.known_failures, 1):
-        if entry.pin and entry.pin not in (
-            *settings.project_pins,
-            *settings.other_pins,
-            *record.pins,
-        ):
+        suite, _, name = entry.case.partition("::")
+        if entry.pin and entry.pin not in in_folder | record.pins.keys():
             yield Stale(number, entry, f"names no pin: there is no {entry.pin!r}")
-            continue
-        suite = entry.case.partition("::")[0]
-        listings = [cases[name] for name in cases if applies_to(entry, name, record.pins[name])]
-        unlisted = not (listings and (entry.pin or every_pin))
-        if unlisted or any(matches(suite, name) for name in settings.other_suites):
-            continue  # This run cannot tell.
-        if not any(
-            entry.case in listed
-            or ("*" in entry.case and any(matches(entry.case, c) for c in listed))
-            for listed in cases.values()
+        elif (
+            number not in naming
+            and suite in suites
+            and not name.startswith(PACK)
+            and (entry.pin or pins.keys() >= in_folder)
+            and any(applies_to(entry, *pin) for pin in pins.items())
         ):
             yield Stale(number, entry, "names no case")
-
-
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    pieces = [re.escape(piece.replace(r"\*", "*")) for piece in re.split(r"(?<!\\)\*", pattern)]
-    if len(pieces) == 1:
-        return re.compile(pieces[0])
-    first, *middle, last = pieces
-    # Atomic groups take each piece at its first place, so that many stars cannot backtrack.
-    return re.compile(first + "".join(f"(?>.*?{piece})" for piece in middle) + f".*{last}", re.S)
 
 
 @functools.cache

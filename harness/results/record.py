@@ -40,11 +40,13 @@ class Status(StrEnum):
     FAILING = "failing"
     FLAKY = "flaky"
     ERROR = "error"
+    WAIVED = "waived"
     ALREADY_FAILING = "already failing"
     KNOWN = "known"
 
 
-Blame = Literal["torch", "executorch", "both", "unknown"]
+Blame = str
+"""A package's name, "both" or "unknown"."""
 FAILURES = (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMEOUT, Outcome.FLAKY)
 
 
@@ -101,6 +103,9 @@ class Result(Struct, frozen=True, kw_only=True):
     message: str | None = None
     verdict: Verdict | None = None
     known: str | None = None  # The reason given in known-failures.toml.
+    waived: str | None = None  # The reason given by the waiver that lets this regression through.
+    regression: str | None = None  # Why it regressed, where its outcome alone does not say.
+    over_budget: list[str] = []  # The measures that moved too far, in a cell that passed.
     cached: bool = False
     packed: bool = False  # The pass came from a pack.
     expected_to_fail: bool = False  # A skip that stands for a failure, as pytest's xfail does.
@@ -196,7 +201,49 @@ class KnownFailure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     executorch: str | None = None
     link: str | None = None
     flaky: bool = False
+    max_error: float | None = None  # With the next two, how bad it was when it was accepted.
+    non_finite: int = 0
+    snr_db: float | None = None
     excepted: list[CellId] = field(default=[], name="except")
+
+
+class WaivedCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A cell that a waiver covers, and how bad it was when it was accepted."""
+
+    case: str
+    flow: str
+    max_error: float | None = None
+    non_finite: int = 0
+    snr_db: float | None = None
+
+
+class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Lets one cause through in `cells`, in a bump between these versions of the packages."""
+
+    signature: str
+    culprit: str | None = None
+    reason: str
+    link: str | None = None
+    before: dict[str, str] = field(name="from")
+    after: dict[str, str] = field(name="to")
+    cells: list[WaivedCell]
+
+
+class StaleWaiver(Struct, frozen=True):
+    """Waiver `number` (from 1) does not apply, in whole or in part. A `spent` one can go."""
+
+    number: int
+    signature: str
+    problem: str
+    spent: bool = False
+
+
+class Coverage(Struct, frozen=True):
+    """What one flow's verdict rests on: the `cells` that passed on every pin."""
+
+    cells: int
+    passed: list[str]  # The operators in the graphs of those cells.
+    unreached: list[str]  # The core ATen operators that are in no graph of any cell.
 
 
 class Stale(Struct, frozen=True):
@@ -209,7 +256,7 @@ class Stale(Struct, frozen=True):
 
 
 class Cause(Struct, frozen=True, kw_only=True):
-    """The failures that share one signature. The details are those of `example`."""
+    """The failures that share a signature and a culprit. The details are those of `example`."""
 
     signature: str
     cells: int
@@ -303,11 +350,15 @@ class Record(Struct, frozen=True, kw_only=True):
     results: list[Result]
     not_run: list[CellId] = []  # Planned, but left out when a bump stopped at --maxfail.
     known_failures: list[KnownFailure] = []
+    waivers: list[Waiver] = []
     bump: Bump | None = None
     shard: Shard | None = None  # Set in a part of a run, and not in the merged whole.
     notes: list[str] = []
     causes: list[Cause] = []
     changes: list[Change] = []
     stale: list[Stale] = []
+    stale_waivers: list[StaleWaiver] = []
+    coverage: dict[str, Coverage] = {}  # By flow.
+    rules: int = 1  # The edition of the verdict rules that assessed it.
     exit_code: int = 3
     headline: str = ""

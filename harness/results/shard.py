@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from harness.results.assess import assess, plural
+from harness.results.causes import blocks, status
 from harness.results.known import KnownFailures
 from harness.results.record import (
     WHOLE_SUITE,
@@ -59,8 +60,9 @@ def assess_shard(record: Record) -> Record:
 
     # Another pin may list a suite that does not import here, and its cases may be known to fail.
     cases = [result for result in results if not result.case.endswith(WHOLE_SUITE)]
+    red = sum(blocks(record, status(record, result)) for result in cases)
     faults = {
-        ("unlisted failure", None): sum(r.failing and r.known is None for r in cases),
+        ("regression" if record.command == "bump" else "unlisted failure", None): red,
         ("stale entry", "stale entries"): len(stale),
         ("changed snapshot", None): sum(bool(r.snapshot_diff) for r in results),
     }

@@ -30,6 +30,10 @@ def signature(
     return " ".join([f"{stage}:", kind, *filter(None, details)])
 
 
+def names_operator(signature: str) -> bool:
+    return any("." in word for word in signature.split()[2:3])
+
+
 def _operator(message: str) -> str | None:
     """Take the first line that names any. Several on a line may come from a set, so sort them."""
     for line in message.splitlines():

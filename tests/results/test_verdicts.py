@@ -55,7 +55,8 @@ NO_RUNTIME = result("failed", "load", "ImportError", message="undefined symbol: 
         (FLAKE, AT_EDGE, "regressed"),
         (SKIP, SKIP, "same"),
         (SKIP, AT_EDGE, "new"),
-        (replace(SKIP, message="expected to fail: known"), CRASH, "regressed"),
+        (replace(SKIP, expected_to_fail=True), CRASH, "regressed"),
+        (replace(SKIP, message="expected to fail: known"), CRASH, "new"),
         (AT_RUN, result("failed", "lower"), "regressed"),
         (None, PASS, "new"),
         (None, AT_EDGE, "new"),
@@ -215,13 +216,13 @@ def test_what_moved_while_passing_is_grouped():
     judged = assess(
         record(
             *(passing("a", case, 0, 3, 0, 1000, ["old"]) for case in ("s::x", "s::y")),
-            passing("b", "s::x", 1, 0, 5e-5, 2000, ["old", "FutureWarning: soon"]),
+            passing("b", "s::x", 1, 1, 5e-5, 2000, ["old", "FutureWarning: soon"]),
             passing("b", "s::y", 2, 3, 1e-7, 1004, []),
         )
     )
     assert [(change.description, change.cells) for change in judged.changes] == [
         ("more guard from export on", 2),
-        ("fewer nodes delegated (3 to 0)", 1),
+        ("fewer nodes delegated (3 to 1)", 1),
         ("larger numeric error (0 to 5e-05)", 1),
         ("larger program (1,000 to 2,000 bytes)", 1),
         ("new FutureWarning: soon", 1),

@@ -1,0 +1,68 @@
+"""What a cell's cause is called: its signature, and the part of its culprit that cases share."""
+
+import re
+
+from harness.results import budgets
+from harness.results.record import Outcome, Result, Verdict
+from harness.results.signature import names_operator
+
+CauseKey = tuple[str, str | None]
+"""A signature and a culprit."""
+
+_LINKER_ERRORS = ("undefined symbol", "Symbol not found", "cannot open shared object")
+_SUBMODULE = re.compile(r".* \((\w+)\)", re.S)
+_OPERATOR = re.compile(r"([\w.]+)(?: in .*)?", re.S)
+
+
+def cause_key(baseline: Result | None, candidate: Result) -> CauseKey:
+    """Give the cause that a regressed pair belongs to, as far as the pair alone can tell."""
+    if baseline and (over := budgets.over_budget(baseline, candidate)):
+        return budgets.PREFIX + next(iter(over)), None
+    return cause_signature(candidate), culprit_key(candidate)
+
+
+def cause_signature(result: Result) -> str:
+    if result.over_budget:
+        return budgets.PREFIX + result.over_budget[0]
+    return result.signature or result.outcome.value
+
+
+def signatures(result: Result) -> set[str]:
+    """Name each way in which a cell went wrong. An excuse has to cover them all."""
+    if result.outcome is Outcome.PASSED:
+        return {budgets.PREFIX + name for name in result.over_budget}
+    if not result.failing:
+        return {cause_signature(result)} if result.verdict is Verdict.REGRESSED else set()
+    found = {result.signature, *(attempt.signature for attempt in result.attempts)}
+    return {signature for signature in found if signature}
+
+
+def culprit_key(result: Result) -> str | None:
+    """Give what keeps a cell apart from others of its signature, or None where nothing does.
+
+    A signature that names an operator is exact already: the culprit may be any of the operators
+    that decompose into that one. A runtime that does not load is no operator's fault.
+    """
+    if not result.culprit or names_operator(result.signature or "") or native_code_fails(result):
+        return None
+    return family(result.culprit)
+
+
+def without_place(culprit: str) -> str:
+    """Reduce `aten.add.Tensor in 1.1 (Tanh)` to the operator, and `1.1 (Tanh)` to the class."""
+    found = _OPERATOR.fullmatch(culprit) or _SUBMODULE.fullmatch(culprit)
+    return found[1] if found else culprit
+
+
+def family(culprit: str) -> str:
+    """An operator's overloads and its in-place form mostly lower to one kernel."""
+    name = ".".join(without_place(culprit).split(".")[:2])
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def native_code_fails(result: Result) -> bool:
+    """The runtime itself did not load, as against a program that it refused."""
+    in_import = result.exception in ("ImportError", "ModuleNotFoundError", "OSError")
+    unresolved = any(text in (result.message or "") for text in _LINKER_ERRORS)
+    crashed = result.outcome is Outcome.CRASHED and "create_module" in result.stderr
+    return result.failing and (crashed or unresolved or (result.stage == "load" and in_import))

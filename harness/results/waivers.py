@@ -1,0 +1,123 @@
+"""Which regressions of a bump are waived, and which waivers no longer apply."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from harness.results.culprits import cause_signature, culprit_key, family, signatures
+from harness.results.patterns import as_written
+from harness.results.record import (
+    PinRecord,
+    Record,
+    Result,
+    StaleWaiver,
+    Verdict,
+    WaivedCell,
+    Waiver,
+)
+from harness.results.severity import within
+from harness.results.wording import plural
+
+# One release has a build for each accelerator, and CI often has another one than a laptop.
+_ACCELERATOR = re.compile(r"\+(cpu|xpu|cu\d+|rocm[\d.]+)\b")
+
+
+def version_of(pin: PinRecord, package: str) -> str:
+    """Say what a pin has of a package, as a waiver's `from` and `to` do."""
+    found = pin.describe(package) if package in pin.loaded else pin.packages.get(package, "absent")
+    return _ACCELERATOR.sub("", found)
+
+
+class Waivers:
+    """The waivers of the move from one pin to another."""
+
+    def __init__(self, waivers: Sequence[Waiver], before: PinRecord, after: PinRecord) -> None:
+        self.of_this_move = {
+            number: waiver
+            for number, waiver in enumerate(waivers, 1)
+            if _has(before, waiver.before) and _has(after, waiver.after)
+        }
+        self._cells: dict[tuple[str, str], list[tuple[int, WaivedCell]]] = defaultdict(list)
+        for number, waiver in self.of_this_move.items():
+            for cell in waiver.cells:
+                self._cells[cell.case, cell.flow].append((number, cell))
+
+    def covering(self, result: Result, baseline: Result | None) -> dict[int, Waiver]:
+        """Give the waivers that each cover one of the ways in which a cell regressed."""
+        if result.verdict is not Verdict.REGRESSED:
+            return {}
+        culprit = culprit_key(result)  # Not every attempt searches for one.
+        return {
+            number: waiver
+            for number, cell in self._cells.get((as_written(result.case), result.flow), ())
+            if (waiver := self.of_this_move[number]).signature in signatures(result)
+            and not (culprit and waiver.culprit and family(waiver.culprit) != culprit)
+            and within(cell, result, baseline)
+        }
+
+    def reason(self, result: Result, baseline: Result | None) -> str | None:
+        """Say why an assessed cell's regression is let through."""
+        reasons = {w.signature: w.reason for w in self.covering(result, baseline).values()}
+        covered = signatures(result) <= reasons.keys()
+        return reasons.get(cause_signature(result)) if covered else None
+
+
+def waivers_by_pin(record: Record) -> dict[str, Waivers]:
+    """Only a bump has a move to waive anything in."""
+    waivers = record.waivers if record.command == "bump" else []
+    before = record.pins[record.baseline]
+    return {
+        name: Waivers(waivers, before, pin)
+        for name, pin in record.pins.items()
+        if name != record.baseline
+    }
+
+
+def find_stale_waivers(record: Record) -> list[StaleWaiver]:
+    if not record.waivers or any(pin.error for pin in record.pins.values()):
+        return []
+    return list(_unused(record) if record.command == "bump" else _left_behind(record))
+
+
+def _unused(record: Record) -> Iterator[StaleWaiver]:
+    moves = waivers_by_pin(record)
+    baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
+    judged, used = set(), set()
+    for result in record.results:
+        if result.verdict not in (None, Verdict.UNKNOWN):
+            cell = as_written(result.case), result.flow
+            judged.add(cell)
+            covering = moves[result.pin].covering(result, baseline.get((result.case, result.flow)))
+            used |= {(number, cell) for number in covering}
+    for number, waiver in enumerate(record.waivers, 1):
+        cells = {(cell.case, cell.flow) for cell in waiver.cells}
+        if not any(number in move.of_this_move for move in moves.values()):
+            yield StaleWaiver(number, waiver.signature, f"is for another move: {_move(waiver)}")
+        elif idle := {cell for cell in cells & judged if (number, cell) not in used}:
+            example = "{} ({})".format(*min(idle))
+            problem = f"no longer applies to {plural(len(idle), 'cell')}, e.g. {example}"
+            yield StaleWaiver(number, waiver.signature, problem, spent=idle == cells)
+
+
+def _left_behind(record: Record) -> Iterator[StaleWaiver]:
+    """A run of all the folder's pins can tell that none of them can still make a move."""
+    if record.pins.keys() >= {*record.settings.project_pins, *record.settings.other_pins}:
+        for number, waiver in enumerate(record.waivers, 1):
+            if not any(_has(pin, waiver.before) for pin in record.pins.values()):
+                problem = f"is for a move that no pin can make any more: {_move(waiver)}"
+                yield StaleWaiver(number, waiver.signature, problem, spent=True)
+
+
+def _has(pin: PinRecord, versions: Mapping[str, str]) -> bool:
+    return all(
+        version_of(pin, package) == _ACCELERATOR.sub("", version)
+        for package, version in versions.items()
+    )
+
+
+def _move(waiver: Waiver) -> str:
+    moved = [p for p, version in waiver.after.items() if waiver.before.get(p) != version]
+    return ", ".join(
+        f"{package} {waiver.before.get(package)} to {waiver.after[package]}"
+        for package in moved or waiver.after
+    )
