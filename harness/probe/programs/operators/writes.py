@@ -1,0 +1,103 @@
+"""Writes in place: to intermediates, views, inputs and buffers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from harness.probe.programs.draft import MOST_MAGNITUDE, Draft, fixed, operator, require
+from harness.probe.programs.model import Shape, Value
+from harness.probe.programs.operators.pointwise import broadcastable
+from harness.probe.programs.operators.shapes import resized, subscript
+
+
+def _target(d: Draft) -> Value:
+    return d.take(lambda v: v.writable and v.floating)
+
+
+def _operand(d: Draft, target: Value, shape: Shape) -> Value:
+    """Torch refuses a write whose operand overlaps its target."""
+    return d.partner(shape, target.dtype, lambda v: v.storage != target.storage)
+
+
+def _write(d: Draft, code: str, target: Value, magnitude: float) -> None:
+    require(magnitude <= MOST_MAGNITUDE)
+    d.emit(code)
+    d.update(target.storage, exact=False, positive=False, magnitude=magnitude)
+
+
+def _positions(d: Draft, size: int) -> Value:
+    """Give one position, since the order of two writes to the same one is not defined."""
+    return d.leaf((1,), "int64", "input", ((0, size - 1),))
+
+
+@operator("write")
+def write_unary(d: Draft) -> None:
+    x = _target(d)
+    call = d.one_of("relu_()", "add_(1)", "mul_(-0.5)", "clamp_(-1, 1)", "tanh_()", "neg_()")
+    _write(d, f"{x}.{call}", x, x.magnitude + 1)
+
+
+@operator("write")
+def write_binary(d: Draft) -> None:
+    x, name = _target(d), d.one_of("add_", "sub_", "mul_")
+    y = _operand(d, x, broadcastable(d, x.shape))
+    magnitude = x.magnitude * y.magnitude if name == "mul_" else x.magnitude + y.magnitude
+    _write(d, f"{x}.{name}({y})", x, max(magnitude, x.magnitude))
+
+
+@operator("write")
+def write_part(d: Draft) -> None:
+    x = _target(d)
+    axis = d.axis(x)
+    size = fixed(x.shape[axis])
+    require(size > 1)
+    parts: list[tuple[object, Shape]] = [
+        (d.rng.randrange(-size, size), ()),
+        ("1:", (size - 1,)),
+        ("::2", (size - size // 2,)),
+    ]
+    index, left = d.rng.choice(parts)
+    y = _operand(d, x, resized(x.shape, axis, *left))
+    change = d.one_of(f"= {y}", f"= {y}", f"+= {y}", "= 0.5", "*= -1")
+    _write(d, f"{x}{subscript(axis, index)} {change}", x, x.magnitude + y.magnitude)
+
+
+@operator("write")
+def write_indexed(d: Draft) -> None:
+    x = _target(d)
+    axis = d.axis(x)
+    positions, y = _positions(d, fixed(x.shape[axis])), _operand(d, x, resized(x.shape, axis, 1))
+    code = d.one_of(
+        f"{x}{subscript(axis, positions)} = {y}",
+        f"{x}.{d.one_of('index_copy_', 'index_add_')}({axis}, {positions}, {y})",
+    )
+    _write(d, code, x, x.magnitude + y.magnitude)
+
+
+@operator("state")
+def state(d: Draft) -> None:
+    """Update a new buffer from a value, so that each call depends on the calls before it."""
+    x = d.take_float()
+    form = d.one_of("add", "average", "delay", "cache")
+    shape: Shape = tuple(map(fixed, x.shape))
+    buffer = d.leaf((3, *shape) if form == "cache" else shape, x.dtype, "buffer", ((-2, 2),))
+    magnitude = x.magnitude * 2 + 2
+    buffer = replace(buffer, exact=False, writable=True, magnitude=magnitude)
+    d.values.append(buffer)
+    if form == "delay" or d.chance(0.2):
+        d.operator = "sub"
+        d.compute(f"{x} - {buffer}", buffer, contiguous=x.contiguous and buffer.contiguous)
+        d.operator = "state"
+    code = {
+        "add": f"{buffer}.add_({x})",
+        "average": f"{buffer}.mul_(0.5).add_({x})",
+        "delay": f"{buffer}.copy_({x})",
+        "cache": f"{buffer}[{d.one_of(_positions(d, 3), 1)}] = {x}",
+    }[form]
+    _write(d, code, buffer, magnitude)
+    if form == "cache":
+        d.operator = "mean"
+        d.compute(f"{buffer}.mean(0)", buffer, shape=shape)
+    elif form != "delay":
+        d.operator = "add"
+        d.compute(f"{x} + {buffer}", buffer, contiguous=x.contiguous and buffer.contiguous)
