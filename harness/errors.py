@@ -22,6 +22,10 @@ class MachineError(HarnessError):
     exit_code = 3
 
 
+class NoSuchCommitError(MachineError):
+    """A repository could be read, and has no commit of that name."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """Name a misspelling, with its nearest match or else all the choices."""
     choices = list(choices)

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from harness.errors import HarnessError, InputError, MachineError
 
 LARGEST_FILE = 8 * 2**20
@@ -22,6 +20,8 @@ _CHUNK = 2**16
 
 ReadBack = Callable[[Path], object]
 """Takes the path of a draft, and raises if the draft does not read as intended."""
+Change = tuple[Path, str, ReadBack]
+"""The arguments of `replace`."""
 
 
 def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
@@ -91,16 +91,22 @@ def locked(folder: Path) -> Iterator[None]:
 
     Hold it from reading a file until writing it back. A thread may take it again inside itself.
     """
+    from filelock import FileLock  # Slow to import, and `--help` has no need of it.
+
     with FileLock(own_folder(folder.resolve()) / "files.lock", is_singleton=True):
         yield
+
+
+def is_stream(path: Path) -> bool:
+    """/dev/stdout counts, although it may lead to a file that the shell is appending to."""
+    return str(path.parent) in ("/dev", "/dev/fd") or (path.exists() and not path.is_file())
 
 
 def write(path: Path, content: str | bytes) -> None:
     """Write a file whole or not at all, so that a full disk or a kill loses nothing."""
     data = content.encode() if isinstance(content, str) else content
-    # /dev/stdout may lead to a file that the shell is appending to.
-    if str(path.parent) in ("/dev", "/dev/fd") or (path.exists() and not path.is_file()):
-        with path.open("ab") as stream:
+    if is_stream(path):
+        with contextlib.suppress(BrokenPipeError), path.open("ab") as stream:
             stream.write(data)
         return
     with _draft(path, data, sync=False) as draft:
@@ -116,7 +122,7 @@ def replace(path: Path, text: str, read_back: ReadBack) -> None:
     replace_together((path, text, read_back))
 
 
-def replace_together(*changes: tuple[Path, str, ReadBack]) -> None:
+def replace_together(*changes: Change) -> None:
     """Like `replace`, but no file is touched until every draft is written and has read back."""
     with contextlib.ExitStack() as stack:
         drafts = {}
@@ -182,5 +188,8 @@ def key(*parts: object) -> str:
 
 
 def file_key(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    try:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except PermissionError as error:
+        raise explained(error, path) from None

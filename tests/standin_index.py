@@ -48,25 +48,25 @@ def repository_files(package, **constants):
     }
 
 
-def write_wheel(folder, package, version, contents, requires=()):
+def write_wheel(folder, package, version, contents, requires=(), tag="py3-none-any"):
     info = f"{package}-{version}.dist-info"
     metadata = [f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"]
     contents = {
         **contents,
         f"{info}/METADATA": "".join(metadata + [f"Requires-Dist: {r}\n" for r in requires]),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     contents[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*contents, f"{info}/RECORD"])
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{package}-{version}-py3-none-any.whl"
+    path = folder / f"{package}-{version}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         for name, text in contents.items():
             wheel.writestr(name, text)
     return path
 
 
-def publish(index, package, version, contents, requires=()):
-    wheel = write_wheel(index / package, package, version, contents, requires)
+def publish(index, package, version, contents, requires=(), tag="py3-none-any"):
+    wheel = write_wheel(index / package, package, version, contents, requires, tag)
     links = [f'<a href="{path.name}">{path.name}</a>' for path in wheel.parent.glob("*.whl")]
     (wheel.parent / "index.html").write_text("\n".join(links))
     return wheel

@@ -1,14 +1,17 @@
 """The command line. Each command is a module, imported only when it is used."""
 
+import errno
 import importlib
 import io
 import signal
 import sys
 import traceback
+from typing import Any, TextIO
 
 import click
 
 import harness
+from harness import files
 from harness.credentials import redact
 from harness.errors import HarnessError, MachineError, unknown
 
@@ -50,11 +53,31 @@ def _harness() -> None:
     """Does this pair of torch and executorch work, what changed, and whose change was it?"""
 
 
+class _Output(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EIO):  # `head` has ended, or the terminal closed.
+                return len(data)
+            raise
+
+
+def _outliving_its_reader(stream: TextIO | None) -> TextIO:
+    """A command finishes its work and gives its own exit code, whether or not anyone listens."""
+    if stream is None:  # The shell closed it.
+        return io.StringIO()
+    raw = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    # A locale may lack a letter of a case's name.
+    return io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True)
+
+
 def main() -> None:
     """Every expected error becomes a message and an exit code here, and nowhere else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A locale may lack a letter of a case's name.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
     try:
         status = _harness(prog_name="harness", standalone_mode=False)
     except click.ClickException as error:
@@ -64,8 +87,9 @@ def main() -> None:
         click.echo("harness: interrupted; what has passed so far is cached", err=True)
         status = _INTERRUPTED
     except (HarnessError, OSError) as error:
-        click.echo(f"harness: {redact(str(error))}", err=True)
-        status = getattr(error, "exit_code", MachineError.exit_code)
+        known = files.explained(error) if isinstance(error, OSError) else error
+        click.echo(f"harness: {redact(str(known))}", err=True)
+        status = known.exit_code
     except Exception:
         # A bug of ours. Python's own status for it, 1, would read as a regression.
         click.echo(redact(traceback.format_exc()), err=True)

@@ -4,8 +4,10 @@ import click
 
 from harness.cli.outputs import Outputs, output_options
 from harness.cli.shared import open_session, pins_option, run_options
-from harness.diagnose.bump import bump
-from harness.diagnose.run import keep
+from harness.diagnose.bump.candidate import make_candidate
+from harness.diagnose.bump.main import bump
+from harness.diagnose.bump.write import pin_to_write, write_bump
+from harness.history.store import Store
 
 
 @click.command()
@@ -21,10 +23,17 @@ def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments:
     """Say whether a pin can move, and if not, whose change is in the way.
 
     SOURCE is a version, latest, a git revision (git:v1.0.0 for a tag), a wheel or a ./folder.
+    VERSION@URL takes a version from that index, as a nightly or a release candidate needs.
 
     Exits 0 if nothing regressed, 1 if something did, 2 on bad input, 3 if it could not tell.
     """
     outputs = Outputs(arguments)
     with open_session(**arguments) as session:
-        record = bump(session, moves, start, write)
-    return outputs.deliver(keep(session.project, record))
+        candidate = make_candidate(session, moves, start)
+        pin = pin_to_write(session, candidate) if write else None
+        record = bump(session, candidate)
+    try:
+        record = write_bump(session.project, pin, record) if pin else record
+    finally:  # The verdict stands, even if the pins file could not take it.
+        status = outputs.deliver(Store(session.project.folder).keep(record))
+    return status

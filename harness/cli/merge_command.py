@@ -22,5 +22,4 @@ def command(shards: tuple[Path, ...], pins_file: Path, **arguments: Any) -> int:
     """
     outputs = Outputs(arguments)
     record = merge([(str(path), load(path)) for path in shards])
-    Store(pins_file.absolute().parent).save(record)
-    return outputs.deliver(record)
+    return outputs.deliver(Store(pins_file.absolute().parent).keep(record))

@@ -49,12 +49,28 @@ class Outputs:
         self._paths: dict[str, Path | None] = {name: arguments.pop(name) for name in FORMATS}
 
     def deliver(self, record: Record) -> int:
-        """Show and write the record, and give its exit code."""
+        """Write and show the record, and give its exit code.
+
+        Files come first, since whoever reads the summary may stop us. A file that cannot be
+        written costs neither the other files nor the summary.
+        """
+        asked = {name: path for name, path in self._paths.items() if path}
+        streams = {name: path for name, path in asked.items() if files.is_stream(path)}
+        failures = _write_all(record, {n: p for n, p in asked.items() if n not in streams})
         show(summary(record, self._verbose))
-        for name, path in self._paths.items():
-            if path:
-                files.write(path, pkgutil.resolve_name(FORMATS[name][1])(record))
+        if failures := failures + _write_all(record, streams):
+            raise failures[0]
         return record.exit_code
+
+
+def _write_all(record: Record, paths: dict[str, Path]) -> list[OSError]:
+    failures = []
+    for name, path in paths.items():
+        try:
+            files.write(path, pkgutil.resolve_name(FORMATS[name][1])(record))
+        except OSError as error:
+            failures.append(error)
+    return failures
 
 
 def _page(record: Record) -> str:

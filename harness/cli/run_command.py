@@ -5,7 +5,8 @@ import click
 
 from harness.cli.outputs import Outputs, output_options
 from harness.cli.shared import open_session, pin_option, pins_option, run_options
-from harness.diagnose.run import keep, run
+from harness.diagnose.run import run
+from harness.history.store import Store
 from harness.plan.hosts import parse_hosts
 from harness.plan.shards import parse_part
 
@@ -44,4 +45,4 @@ def command(
     part, machines = parse_part(shard, balance), parse_hosts(hosts, arguments["workers"])
     with open_session(part=part, hosts=machines, **arguments) as session:
         record = run(session, names)
-    return outputs.deliver(keep(session.project, record))
+    return outputs.deliver(Store(session.project.folder).keep(record))

@@ -9,13 +9,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 import harness
-from harness import files
 from harness.engine.execute import differing, execute
 from harness.engine.prepare import survey
 from harness.engine.session import Session
 from harness.expectations.known_file import read_known
 from harness.expectations.snapshots import with_snapshot_diff
-from harness.history.store import Store, encode, new_id
+from harness.history.store import new_id
 from harness.machine import describe_machine
 from harness.pins.file import pins_beside
 from harness.pins.lock import Frozen, read_lock
@@ -47,21 +46,6 @@ def run(session: Session, names: Sequence[str] = ()) -> Record:
     with connected(session, pins) as fleet:
         record = run_pins(session, pins, frozen)
     return replace(record, hosts=fleet.machines, notes=record.notes + fleet.notes)
-
-
-def keep(project: Project, record: Record) -> Record:
-    """Store a record, and give it back. One that cannot be stored still has its verdict to give."""
-    store = Store(project.folder)
-    try:
-        if record.shard is None:
-            store.save(record)
-        else:  # Aside, so that `accept` and `history` see only whole runs.
-            name = f"{record.shard.number}-of-{record.shard.count}.json"
-            files.write(store.folder / "shards" / name, encode(record))
-            files.write(store.folder / ".gitignore", "*\n")
-    except OSError as error:
-        return replace(record, notes=[*record.notes, f"this run was not stored: {error}"])
-    return record
 
 
 def run_pins(

@@ -189,18 +189,19 @@ class Builder:
         name = other(package)
         binaries, commit = binaries_of(leader), commits.get(name)
         if isinstance(binaries, Build):  # Its wheel does not exist yet.
-            stated = read_text(self._tree(name, leader, commit), "version.txt")
+            stated = read_text(self.tree(name, leader, commit), "version.txt")
             version = as_version(stated or "") or "0"
         else:
             version = Version(binaries.version).public
         if not isinstance(leader, Commit | WorkTree):
             commit = self.clone(name).commit(f"v{version}")
-        read = partial(read_text, self._tree(name, leader, commit))
+        read = partial(read_text, self.tree(name, leader, commit))
         if package == "torch":
             return torch_pinned(read)
         return executorch_pinned(read, version, source.binaries)
 
-    def _tree(self, package: str, source: Source, commit: str | None) -> "Tree":
+    def tree(self, package: str, source: Source, commit: str | None) -> "Tree":
+        """Give a source's files: those of its folder, or of `commit` with its patches."""
         from harness.envs.trees import FolderTree, GitTree
 
         if isinstance(source, WorkTree):
@@ -223,7 +224,7 @@ class Builder:
         from harness.envs.overlay import plan_overlay, wheel_commit
         from harness.envs.trees import GitTree
 
-        tree = self._tree(package, source, commit)
+        tree = self.tree(package, source, commit)
         if isinstance(source, WorkTree):
             return plan_overlay(package, tree, base)
         clone = self.clone(package)

@@ -13,6 +13,7 @@ from harness import files
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
+from harness.envs.trees import list_entries
 from harness.errors import MachineError
 from harness.pins.model import Pin
 
@@ -55,7 +56,7 @@ def check_out(
     patches = getattr(pin.sources.get(package), "patches", ())
     tree = clone.patched(commit, patches) if patches else commit
     tree = clone.git("rev-parse", f"{tree}^{{tree}}").decode().strip()
-    entries = _entries(clone, tree)
+    entries = {p: e for p, e in list_entries(clone, tree).items() if e[0] != _SUBMODULE}
     if lacking := _lacking(clone, tree, entries):
         vital = [path for path in lacking if path.endswith((".py", ".ini", ".toml", ".cfg"))]
         said = f"{clone.name} lacks {len(lacking)} of the files of {commit[:10]}"
@@ -88,17 +89,6 @@ def _wheel_commit(package: str, loaded: Loaded, clone: Clone, notes: list[str]) 
         ) from None
     notes.append(f"the tests of {package} are those of the tag {tag}, for want of {built}")
     return commit
-
-
-def _entries(clone: Clone, tree: str) -> dict[str, tuple[str, str]]:
-    """Give each path's mode and object id."""
-    found = {}
-    for line in os.fsdecode(clone.git("ls-tree", "-r", "-z", tree)).split("\0")[:-1]:
-        about, _, path = line.partition("\t")
-        mode, _, object_id = about.split()
-        if mode != _SUBMODULE and {"", "..", ".git"}.isdisjoint(path.lower().split("/")):
-            found[path] = mode, object_id
-    return found
 
 
 def _lacking(clone: Clone, tree: str, entries: dict[str, tuple[str, str]]) -> list[str]:

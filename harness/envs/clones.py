@@ -13,7 +13,7 @@ from harness import files
 from harness.credentials import redact
 from harness.envs.cache import Cache
 from harness.envs.kill_with_parent import group_killed_with_parent
-from harness.errors import MachineError
+from harness.errors import MachineError, NoSuchCommitError
 from harness.progress import Progress
 
 # Under a git hook these point at the user's repository.
@@ -103,7 +103,7 @@ class Clone:
         found = self.find(revision) or self.find(f"origin/{revision}")
         if found is None:
             remedy = "; fetch it there" if self._theirs else ""
-            raise MachineError(f"{self.name} has no commit {revision!r}{remedy}")
+            raise NoSuchCommitError(f"{self.name} has no commit {revision!r}{remedy}")
         return found
 
     def find(self, revision: str) -> str | None:

@@ -2,11 +2,9 @@
 
 import sys
 import tempfile
-import tomllib
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from packaging.requirements import Requirement
@@ -106,44 +104,6 @@ def python_for(wanted: str | None) -> str:
     return wanted or _PYTHONS[0]
 
 
-def releases_between(
-    package: str, low: str, high: str, python: str | None, index: str | None = None
-) -> list[str]:
-    """Give the releases above `low` and below `high` that have a wheel for this machine.
-
-    uv has no command that lists versions, so it is asked for the lowest one again and again. That
-    way the answer obeys its settings for indexes, and leaves out what was yanked.
-    """
-    early = Version(low).is_prerelease or Version(high).is_prerelease
-    options = ["--no-deps", "--only-binary=:all:", "--resolution=lowest-direct"]
-    options += [f"--python-version={python_for(python)}"]
-    options += [f"--prerelease={'allow' if early else 'disallow'}"]
-    options += ["--index-strategy=first-index"] if index else []
-    found = [Version(low).public]
-    while True:
-        # Not `<`, which would leave out the nightlies that led up to `high`.
-        line = f"{package}>{found[-1]},<={Version(high).public}"
-        try:
-            with tempfile.TemporaryDirectory() as scratch:
-                (lowest,) = _compile(Path(scratch), [line], options, (index,) if index else ())
-        except MachineError as error:
-            if "No solution" not in str(error):
-                raise
-            return found[1:]
-        if (version := Version(lowest["version"]).public) == Version(high).public:
-            return found[1:]
-        found.append(version)
-
-
-def latest_version(package: str, python: str | None, index: str | None = None) -> str:
-    """Ask the index, past uv's own cache, for a package's newest release."""
-    options = ["--no-deps", f"--python-version={python_for(python)}", "--refresh"]
-    options += ["--prerelease=allow", "--index-strategy=first-index"] if index else []
-    with tempfile.TemporaryDirectory() as scratch:
-        (found,) = _compile(Path(scratch), [package], options, (index,) if index else ())
-    return Version(found["version"]).public
-
-
 def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
     python, released = _python_and_day(wanted, scratch)
     stated = wanted.as_of
@@ -156,18 +116,21 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
         options = [f"--python-version={python}", "--overrides", _overrides(wanted, scratch)]
         if wanted.frozen:
             locked = [f"{name}=={version}" for name, version in wanted.frozen.packages.items()]
-            options += ["--constraints", _listing(scratch / "locked.txt", locked)]
+            options += ["--constraints", uv.listing(scratch / "locked.txt", locked)]
         if as_of:
             options.append(f"--exclude-newer={as_of.isoformat()}T23:59:59Z")
             options += [f"--exclude-newer-package={name}=false" for name in _BY_VERSION]
         lines = [*map(wanted.line, PACKAGES), *_undeclared(wanted), *requirements]
-        return {p["name"]: p["version"] for p in _compile(scratch, lines, options, wanted.indexes)}
+        return {
+            p["name"]: p["version"]
+            for p in uv.compile_requirements(scratch, lines, options, wanted.indexes)
+        }
 
     try:
         packages = attempt(as_of, wanted.requirements)
         return Resolution(python, packages, as_of.isoformat() if as_of else None, [])
-    except MachineError as error:
-        if as_of is None or wanted.as_of or "No solution" not in str(error):
+    except uv.UnresolvableError:
+        if as_of is None or wanted.as_of:
             raise
     # The day was our own choice, and something asked for is newer or undated. uv prefers the
     # versions in its output file, so resolving the bare pin first moves only what must move.
@@ -188,12 +151,10 @@ def _python_and_day(wanted: Wanted, scratch: Path) -> tuple[str, date | None]:
     for python in dict.fromkeys([chosen] if chosen else _PYTHONS):
         options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}"]
         try:
-            found = _compile(scratch / python, lines, options, wanted.indexes)
-        except MachineError as error:
+            found = uv.compile_requirements(scratch / python, lines, options, wanted.indexes)
+        except uv.UnresolvableError as error:
             errors.append(error)
-            if "Python" in str(error):
-                continue
-            break
+            continue
         uploads = [[w.get("upload-time") for w in p.get("wheels", [])] for p in found]
         days = [min(times).date() for times in uploads if times and all(times)]
         # A build newer than any release, such as a nightly, belongs with today's packages.
@@ -218,26 +179,10 @@ def _overrides(wanted: Wanted, scratch: Path) -> str:
         ranges = [str(specifier) for specifier in asked if specifier]
         exact = any(text.startswith("==") for text in ranges)
         lines.append(name + ",".join(ranges if exact else [*ranges, f"<={highest}"]))
-    return _listing(scratch / "overrides.txt", lines)
+    return uv.listing(scratch / "overrides.txt", lines)
 
 
 def _undeclared(wanted: Wanted) -> list[str]:
     """Before 1.0 executorch imports pkg_resources without asking for it; setuptools dropped it."""
     version = Version(wanted.binaries["executorch"].version)
     return ["setuptools<81"] if version.major == 0 else []
-
-
-def _compile(
-    folder: Path, lines: list[str], options: list[str], indexes: tuple[str, ...]
-) -> list[dict[str, Any]]:
-    folder.mkdir(exist_ok=True)
-    output = folder / "pylock.toml"
-    wanted = _listing(folder / "wanted.txt", lines)
-    uv.run("pip", "compile", wanted, "-o", output, *options, folder=folder, indexes=indexes)
-    packages: list[dict[str, Any]] = tomllib.loads(output.read_text("utf-8"))["packages"]
-    return packages
-
-
-def _listing(path: Path, lines: list[str]) -> str:
-    path.write_text("\n".join(lines) + "\n", "utf-8")
-    return path.as_uri()  # uv splits these options at spaces.

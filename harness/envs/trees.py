@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from harness.envs.clones import Clone
+from harness.envs.clones import Clone, run_git
 
 _LINK, _SUBMODULE = "120000", "160000"
 
@@ -30,6 +30,9 @@ class Tree(Protocol):
     def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
         """Give contents by id."""
 
+    def ids(self) -> dict[str, str]:
+        """Give the id of every file, link and submodule, by its own path."""
+
 
 def read_text(tree: Tree, path: str) -> str | None:
     file = tree.file(path)
@@ -40,15 +43,25 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
+def list_ids(clone: Clone, tree: str) -> dict[str, str]:
+    return {path: object_id for path, (_, object_id) in list_entries(clone, tree).items()}
+
+
+def list_entries(clone: Clone, tree: str) -> dict[str, tuple[str, str]]:
+    """Give each path's mode and object id. A path that would leave the tree is left out."""
+    found = {}
+    for line in os.fsdecode(clone.git("ls-tree", "-r", "-z", tree)).split("\0")[:-1]:
+        about, _, path = line.partition("\t")
+        mode, _, object_id = about.split()
+        if {"", "..", ".git"}.isdisjoint(path.lower().split("/")):
+            found[path] = mode, object_id
+    return found
+
+
 class GitTree:
     def __init__(self, clone: Clone, tree: str) -> None:
         self._clone, self.id = clone, tree
-        self._entries: dict[str, tuple[str, str]] = {}
-        for line in os.fsdecode(clone.git("ls-tree", "-r", "-z", tree)).split("\0")[:-1]:
-            about, _, path = line.partition("\t")
-            mode, _, object_id = about.split()
-            if ".." not in path.split("/"):
-                self._entries[path] = mode, object_id
+        self._entries = list_entries(clone, tree)
         links = [object_id for mode, object_id in self._entries.values() if mode == _LINK]
         self._links = {key: os.fsdecode(to) for key, to in clone.blobs(links, tree).items()}
 
@@ -61,6 +74,9 @@ class GitTree:
 
     def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
         return self._clone.blobs((file.id for file in chosen), self.id)
+
+    def ids(self) -> dict[str, str]:
+        return {path: object_id for path, (_, object_id) in self._entries.items()}
 
     def _expand(self, top: str, followed: tuple[str, ...]) -> dict[str, File | None]:
         """Keys are what follows `top` in each path. A link out of the tree matches nothing."""
@@ -116,3 +132,31 @@ class FolderTree:
     def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
         contents = [(self._root / file.path).read_bytes() for file in chosen]
         return {blob_id(content): content for content in contents}
+
+    def ids(self) -> dict[str, str]:
+        """In a git work tree, ignored files are left out, and only edited ones are read."""
+        if (self._root / ".git").exists():
+            staged = (line.split(maxsplit=3) for line in self._listed("--stage"))
+            found = {path: object_id for _, object_id, _, path in staged}
+            edited = self._listed("--modified", "--others", "--exclude-standard")
+        else:
+            found = {}
+            edited = [
+                path.relative_to(self._root).as_posix()
+                for path in self._root.rglob("*")
+                if path.is_symlink() or path.is_file()
+            ]
+        for name in edited:
+            path = self._root / name
+            if path.is_symlink():
+                found[name] = blob_id(os.fsencode(os.readlink(path)))
+            elif path.is_file():
+                found[name] = blob_id(path.read_bytes())
+            elif path.exists():
+                found[name] = "a submodule at another commit"
+            else:
+                found.pop(name, None)
+        return found
+
+    def _listed(self, *options: str) -> list[str]:
+        return os.fsdecode(run_git("-C", self._root, "ls-files", "-z", *options)).split("\0")[:-1]

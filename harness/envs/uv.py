@@ -2,7 +2,9 @@
 
 import os
 import subprocess
+import tomllib
 from pathlib import Path
+from typing import Any
 
 import uv
 
@@ -26,6 +28,10 @@ _INDEX_SETTINGS = (
 )
 # These would put something else than the pin into its environment.
 _IGNORED = ("UV_CONSTRAINT", "UV_EXCLUDE", "UV_OVERRIDE", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+
+
+class UnresolvableError(MachineError):
+    """uv read the indexes, and no set of packages meets the requirements."""
 
 
 def index_settings() -> dict[str, str]:
@@ -55,5 +61,25 @@ def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> 
         raise MachineError(f"uv did not finish in {LONGEST_SECONDS} s") from None
     if done.returncode:
         said = done.stderr.strip()[-3000:] or f"exit status {done.returncode}"
-        raise MachineError(redact(f"uv failed: {said}"))
+        # uv has no exit status of its own for this.
+        kind = UnresolvableError if "No solution found" in done.stderr else MachineError
+        raise kind(redact(f"uv failed: {said}"))
     return done.stdout
+
+
+def compile_requirements(
+    folder: Path, lines: list[str], options: list[str], indexes: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    """Resolve, and give the packages as pylock.toml lists them."""
+    folder.mkdir(exist_ok=True)
+    output = folder / "pylock.toml"
+    wanted = listing(folder / "wanted.txt", lines)
+    run("pip", "compile", wanted, "-o", output, *options, folder=folder, indexes=indexes)
+    packages: list[dict[str, Any]] = tomllib.loads(output.read_text("utf-8"))["packages"]
+    return packages
+
+
+def listing(path: Path, lines: list[str]) -> str:
+    """Write a requirements file, and give the argument that names it."""
+    path.write_text("\n".join(lines) + "\n", "utf-8")
+    return path.as_uri()  # uv splits these options at spaces.

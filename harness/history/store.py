@@ -1,5 +1,6 @@
 """Records on disk: one file for each run in `.harness/runs/`, named so that they sort by time."""
 
+import contextlib
 import os
 import re
 import uuid
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from harness import files
 from harness.errors import InputError
@@ -80,7 +82,25 @@ class Store:
         self.folder = project_folder / ".harness"
 
     def save(self, record: Record) -> Path:
-        return self._write(record.id, encode(record))
+        path = self._write(record.id, encode(record))
+        self._mark("stored", instead_of="not-stored")
+        return path
+
+    def keep(self, record: Record) -> Record:
+        """Store a run and give it back. One that cannot be stored still has its verdict to give."""
+        try:
+            if record.shard is None:
+                self.save(record)
+            else:  # Aside, so that `accept` and `history` see only whole runs.
+                name = f"{record.shard.number}-of-{record.shard.count}.json"
+                files.write(files.own_folder(self.folder.parent) / "shards" / name, encode(record))
+        except OSError as error:
+            if record.shard is None:
+                with contextlib.suppress(OSError):  # Then `accept` cannot take its lock either.
+                    self._mark("not-stored", instead_of="stored")
+            note = f"this run was not stored: {files.explained(error)}"
+            return replace(record, notes=[*record.notes, note])
+        return record
 
     def take_in(self, paths: Sequence[Path]) -> int:
         """Import other machines' records, all or none, and count those that were new here."""
@@ -110,6 +130,11 @@ class Store:
 
     def last(self) -> Record:
         """The last run made here: `accept` must not take another machine's for it."""
+        if (self.folder / "not-stored").exists():
+            raise InputError(
+                f"the last run could not be stored in {self.folder}, and the one before it may "
+                "be out of date; run again"
+            )
         if not (paths := self._own()):
             raise InputError(f"{self.folder} holds no run yet; start with `harness run`")
         return load(paths[-1])
@@ -127,6 +152,13 @@ class Store:
             raise InputError(f"{name}: {problem}; `harness history` lists the runs")
         return load(found[0])
 
+    def _mark(self, name: str, instead_of: str) -> None:
+        """An empty file's name says how the last run ended. A full disk still allows a rename."""
+        try:
+            (self.folder / instead_of).replace(self.folder / name)
+        except FileNotFoundError:
+            (self.folder / name).touch()
+
     def _own(self) -> list[Path]:
         return [p for p in self.paths() if not (self.folder / "imported" / p.stem).exists()]
 
@@ -135,6 +167,5 @@ class Store:
 
     def _write(self, id: str, content: bytes) -> Path:
         files.write(self._path(id), content)
-        if not (self.folder / ".gitignore").exists():
-            files.write(self.folder / ".gitignore", "*\n")
+        files.own_folder(self.folder.parent)
         return self._path(id)

@@ -1,4 +1,4 @@
-"""Read pins.toml, and move a pin in it."""
+"""Read pins.toml."""
 
 import contextlib
 import posixpath
@@ -16,6 +16,7 @@ from harness.pins.sources import parse_source, source_to_toml
 from harness.tables import Value
 
 MOST_PINS = 200
+DEFAULT_BUMP_SUITES = ("builtin:wide",)
 # A pin's name is also a folder's name under snapshots/.
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
 _REMOTE = re.compile(r"(https?|ssh|git|file)://\w*[^-\s]\S*|\w[\w.-]*@\w[\w.-]*:\S+")
@@ -24,8 +25,11 @@ _REMOTE = re.compile(r"(https?|ssh|git|file)://\w*[^-\s]\S*|\w[\w.-]*@\w[\w.-]*:
 def load_project(path: Path) -> Project:
     if not path.exists():
         raise InputError(f"{path}: no such file; start one with `harness init`, or pass --pins")
-    document = Value(files.read_toml(path), path.absolute())
-    top = document.table(["baseline", "suites", "flows", "repos", "pins", "tests"])
+    return parse_project(Value(files.read_toml(path), path.absolute()))
+
+
+def parse_project(document: Value) -> Project:
+    top = document.table(["baseline", "suites", "flows", "repos", "pins", "tests", "bump"])
     entries = top["pins"].table() if "pins" in top else {}
     if not entries:
         document.fail(
@@ -38,16 +42,20 @@ def load_project(path: Path) -> Project:
     baseline = top["baseline"].text() if "baseline" in top else next(iter(pins))
     if baseline not in pins:
         top["baseline"].fail(f": {unknown('pin', baseline, pins)}")
-    for key in ("suites", "flows"):
-        if key in top and not top[key].items():
-            top[key].fail("is empty, so nothing would run; leave it out to get the default")
     repos = top["repos"].table(PACKAGES) if "repos" in top else {}
     tests = top["tests"].table() if "tests" in top else {}
+    bump = top["bump"].table(["suites"]) if "bump" in top else {}
+    for value in (top.get("flows"), None if tests else top.get("suites")):
+        if value and not value.items():
+            value.fail("is empty, so nothing would run; leave it out to get the default")
+    # An empty list is how a file that names no suites turns the default off.
+    default = () if "suites" in top or tests else DEFAULT_BUMP_SUITES
     return Project(
         file=document.file,
         pins=pins,
         baseline=baseline,
         suites=top["suites"].texts() if "suites" in top else (),
+        bump_suites=bump["suites"].texts() if "suites" in bump else default,
         flows=top["flows"].texts() if "flows" in top else (),
         tests={name: _tests(name, value) for name, value in tests.items()},
         repos={**OFFICIAL_REPOS, **{name: _repo(value) for name, value in repos.items()}},
@@ -112,33 +120,6 @@ def parse_requirements(value: Value) -> tuple[str, ...]:
             item.fail("is a URL, which a lock cannot hold; publish it on an index")
         found.append(str(requirement))
     return tuple(found)
-
-
-def write_pin(project: Project, pin: Pin) -> None:
-    """Store what differs in `pin`, and keep the rest of the file as it is, comments included."""
-    import tomlkit  # Slow to import, and only needed here.
-
-    document = tomlkit.parse(files.read_text(project.file))
-    table: Any = document["pins"]
-    before = pin_to_toml(project.pins[pin.name], project.folder)
-    after = pin_to_toml(pin, project.folder)
-    for key in before.keys() - after.keys():
-        del table[pin.name][key]
-    for key, value in after.items():
-        if value == before.get(key):
-            continue
-        current = table[pin.name].get(key)
-        if isinstance(value, dict) and isinstance(current, dict):
-            for gone in current.keys() - value.keys():
-                del current[gone]
-            current.update({k: v for k, v in value.items() if current.get(k) != v})
-        elif isinstance(value, dict):
-            inline = tomlkit.inline_table()
-            inline.update(value)
-            table[pin.name][key] = inline
-        else:
-            table[pin.name][key] = value
-    files.rewrite(project.file, tomlkit.dumps(document))
 
 
 def _tests(name: str, value: Value) -> RepoTests:

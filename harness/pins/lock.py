@@ -60,7 +60,8 @@ def still_locked(project: Project) -> dict[str, Frozen]:
     }
 
 
-def write_lock(project: Project, frozen: dict[str, Frozen]) -> None:
+def locking(project: Project, frozen: dict[str, Frozen]) -> files.Change:
+    """Give the change that makes the lock hold these entries."""
     import tomlkit  # Slow to import, and only needed here.
 
     pins = {
@@ -68,7 +69,12 @@ def write_lock(project: Project, frozen: dict[str, Frozen]) -> None:
         for name, pin in project.pins.items()
         if name in frozen
     }
-    files.write(lock_path(project), _HEADER + tomlkit.dumps({"format": FORMAT, "pins": pins}))
+
+    def read_back(draft: Path) -> None:
+        if msgspec.to_builtins(_read(draft)) != pins:
+            raise InputError("its entries are not the intended ones")
+
+    return lock_path(project), _HEADER + tomlkit.dumps({"format": FORMAT, "pins": pins}), read_back
 
 
 def _read(path: Path) -> dict[str, _Entry]:

@@ -94,6 +94,7 @@ class Project:
     pins: dict[str, Pin]
     baseline: str
     suites: tuple[str, ...] = ()
+    bump_suites: tuple[str, ...] = ()  # What `bump` runs besides, with the default filled in.
     flows: tuple[str, ...] = ()
     tests: dict[str, RepoTests] = field(default_factory=dict)
     repos: dict[str, str | Path] = field(default_factory=lambda: dict(OFFICIAL_REPOS))

@@ -3,8 +3,12 @@
 import shutil
 import tomllib
 
+import pytest
 from standin_index import package_files, publish, repository_files
 from support import Repository
+
+from harness.diagnose.bump.candidate import parse_target
+from harness.pins.model import Release
 
 GUARD = "edge: SpecViolationError aten._assert_tensor_metadata"
 MUL = "program: RuntimeError aten.mul"
@@ -147,3 +151,16 @@ def test_a_pin_follows_the_other_repositorys_pin_files(project):
     assert done.record["pins"]["down"]["loaded"]["torch"] == "10.1.0"
     assert "moving branch release/10.1" in done.out
     assert done.record["pins"]["up"]["overlays"]["executorch"]["commit"] == commit
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2.17.0", Release("2.17.0")),
+        ("2.17.0.dev20270101", Release("2.17.0.dev20270101", "file:///own")),
+        ("2.17.0rc1", Release("2.17.0rc1", "file:///own")),
+        ("2.17.0@https://me@example.invalid/t", Release("2.17.0", "https://me@example.invalid/t")),
+    ],
+)
+def test_which_index_a_version_comes_from(text, expected):
+    assert parse_target("torch", text, Release("2.16.0", "file:///own")) == expected

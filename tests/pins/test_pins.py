@@ -13,6 +13,7 @@ from harness.errors import InputError
 from harness.pins.file import load_project, parse_pin, pin_to_toml
 from harness.pins.model import Commit, Pin, Release, Wheel, WorkTree
 from harness.pins.upstream import NIGHTLY_INDEX, executorch_pinned, torch_pinned
+from harness.plan.suites import choose_suites
 from harness.tables import Value
 
 PIN = '[pins.a]\ntorch = {}\nexecutorch = "1.6.0"\n'
@@ -170,3 +171,26 @@ def test_credentials_in_urls_are_hidden():
     assert redact("https://me:ab/cd@host:80/a") == "https://***@host:80/a"
     text = "see https://me:p@ss@host/simple and https://host/a.whl?token=abc, mail me@host"
     assert redact(text) == "see https://***@host/simple and https://host/a.whl?*** mail me@host"
+
+
+TESTS = '[tests.exir]\nrepo = "executorch"\npaths = ["exir"]\n'
+
+
+@pytest.mark.parametrize(
+    ("top", "bottom", "expected"),
+    [
+        ("", "", ("builtin:wide",)),
+        ("", "[bump]\nsuites = []", ()),
+        ('suites = ["ours"]', "", ()),
+        ('suites = ["ours"]', '[bump]\nsuites = ["more"]', ("more",)),
+        ("suites = []", TESTS, ()),
+    ],
+)
+def test_the_suites_that_only_a_bump_runs(tmp_path, top, bottom, expected):
+    (tmp_path / "pins.toml").write_text(f"{top}\n{GOOD}\n{bottom}")
+    assert load_project(tmp_path / "pins.toml").bump_suites == expected
+
+
+def test_an_empty_list_of_suites_leaves_the_tests_to_run(tmp_path):
+    (tmp_path / "pins.toml").write_text(f"suites = []\n{GOOD}\n{TESTS}")
+    assert [suite.name for suite in choose_suites(load_project(tmp_path / "pins.toml"))] == ["exir"]

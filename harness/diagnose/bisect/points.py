@@ -7,8 +7,8 @@ from harness.credentials import redact
 from harness.diagnose.bisect.attempts import Attempts, Point
 from harness.engine.session import Session
 from harness.envs.cache import COMPLETE, Cache
-from harness.envs.resolve import latest_version, releases_between
-from harness.errors import InputError, MachineError
+from harness.envs.releases import latest_version, releases_between
+from harness.errors import InputError, NoSuchCommitError
 from harness.pins.model import Build, Commit, Project, Release, binaries_of
 from harness.pins.sources import as_version, is_revision
 
@@ -47,10 +47,8 @@ def to_points(
             commit = (
                 clone.commit(end) if isinstance(end, str) else commit_of(session, attempts, end)
             )
-        except MachineError as error:
-            if "has no commit" in str(error):
-                raise InputError(str(error)) from None
-            raise
+        except NoSuchCommitError as error:
+            raise InputError(str(error)) from None
         patches = source.patches if isinstance(source, Commit) else ()
         points.append(Commit(commit, Build() if build else binaries_of(source), patches))
     return points[0], points[1]

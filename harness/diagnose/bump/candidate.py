@@ -1,0 +1,141 @@
+"""Read the moves on the command line, and make the candidate pin."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness.engine.session import Session
+from harness.envs.builder import Settled
+from harness.envs.releases import latest_anywhere, latest_version
+from harness.errors import InputError, MachineError, unknown
+from harness.pins.lock import Frozen, read_lock
+from harness.pins.model import (
+    PACKAGES,
+    Build,
+    Commit,
+    Pin,
+    PinnedBy,
+    Release,
+    Source,
+    WorkTree,
+    binaries_of,
+)
+from harness.pins.sources import as_version, is_revision, parse_source
+from harness.tables import Value
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`new` is `old` with the `moved` sources. `frozen` is the lock's entry for `old`, by name."""
+
+    old: Pin
+    new: Pin
+    moved: dict[str, Source]
+    frozen: dict[str, Frozen]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def held(self) -> Pin:
+        """The pin to run. What does not move stays at its locked commit, wherever its branch is."""
+        locked = self.frozen.get(self.old.name)
+        held: dict[str, Source] = {
+            package: replace(source, revision=locked.commits[package])
+            for package, source in self.new.sources.items()
+            if locked and package not in self.moved and isinstance(source, Commit)
+        }
+        return self.new.moved(self.new.name, held)
+
+
+def make_candidate(session: Session, moves: Sequence[str], start: str | None = None) -> Candidate:
+    """`moves` are `PACKAGE=SOURCE`, and `start` names the pin that they move."""
+    project = session.project
+    old = project.pin(start or project.baseline)
+    if old.interpreter:
+        raise InputError(f"pin {old.name} is an existing interpreter, which cannot be bumped")
+    frozen = read_lock(project, [old])
+    moved: dict[str, Source] = {}
+    notes: list[str] = []
+    for package, text in _split(moves).items():
+        current = old.sources[package]
+        if text == "latest" or isinstance(current, PinnedBy):
+            settled = session.builder.settle(old, session.packages, frozen.get(old.name))
+            current = settled.sources[package]
+        moved[package] = (
+            _latest(package, old, settled, notes)
+            if text == "latest"
+            else parse_target(package, text, current)
+        )
+    name = next(n for n in ("candidate", f"{old.name}-candidate") if n != old.name)
+    new = replace(old.moved(name, moved), as_of=_as_of_for(old, moved))
+    return Candidate(old, new, moved, frozen, tuple(notes))
+
+
+def parse_target(package: str, text: str, current: Source) -> Source:
+    """Read what follows `PACKAGE=`: a version, VERSION@INDEX, a wheel, a folder or a revision."""
+    binaries = binaries_of(current)
+    index = binaries.index if isinstance(binaries, Release) else None
+    # A hash may be all digits, or look like 1234567b0; a version has a dot.
+    if (version := as_version(text)) and "." in text:
+        unreleased = Version(version).is_prerelease or Version(version).local
+        return Release(version, index if unreleased else None)
+    number, _, url = text.partition("@")
+    if as_version(number) and "://" in url:
+        table = {"version": number, "index": url}
+        return parse_source(package, Value(table, Path.cwd() / "bump", package))
+    if text.endswith(".whl") or "://" in text:
+        return parse_source(package, Value({"wheel": text}, Path.cwd() / "bump", package))
+    if text.startswith((".", "/", "~")):
+        if isinstance(binaries, Build):
+            raise InputError(f"{package}={text}: a folder runs over a wheel, and this pin has none")
+        return WorkTree(Path(os.path.abspath(os.path.expanduser(text))), binaries)
+    revision = text.removeprefix("git:")
+    if not is_revision(revision):
+        raise InputError(
+            f"{package}={text}: give a version, latest, a git revision, a wheel or a ./folder"
+        )
+    return Commit(revision, binaries, current.patches if isinstance(current, Commit) else ())
+
+
+def _split(moves: Sequence[str]) -> dict[str, str]:
+    targets = {}
+    for move in moves:
+        package, _, text = move.partition("=")
+        if package not in PACKAGES:
+            raise InputError(f"{unknown('package', package, PACKAGES)} Write PACKAGE=SOURCE")
+        if package in targets:
+            raise InputError(f"{package} is named twice")
+        targets[package] = text.lstrip("= ")
+    return targets
+
+
+def _latest(package: str, old: Pin, settled: Settled, notes: list[str]) -> Release:
+    """Give the newest release that the pin can install, and say so where a newer one exists."""
+    binaries, python = binaries_of(settled.sources[package]), settled.resolution.python
+    index = binaries.index if isinstance(binaries, Release) else None
+    usable, newest = latest_version(package, python, index), latest_anywhere(package, index)
+    if Version(newest) <= Version(usable):
+        return Release(usable, index)
+    why = f"{package} {newest} has no wheel for Python {python} on this platform"
+    if Version(usable) <= Version(settled.frozen.packages[package]):
+        remedy = (
+            f"change python in [pins.{old.name}]"
+            if old.python
+            else f"write {package}={newest} to let the pin choose another Python"
+        )
+        raise MachineError(f"{package}=latest has nothing newer to test: {why}; {remedy}")
+    notes.append(f"{package}=latest took {usable}, because {why}")
+    return Release(usable, index)
+
+
+def _as_of_for(old: Pin, sources: dict[str, Source]) -> date | None:
+    """A day that suited the old wheels may be before the new ones' dependencies existed."""
+    same_wheels = all(
+        not isinstance(current := old.sources[package], PinnedBy)
+        and binaries_of(current) == binaries_of(source)
+        for package, source in sources.items()
+    )
+    return old.as_of if same_wheels else None

@@ -1,0 +1,31 @@
+"""Run the baseline and the candidate, and give the verdict."""
+
+import time
+
+from msgspec.structs import replace
+
+from harness.diagnose.bump.candidate import Candidate
+from harness.diagnose.bump.crossed import blame
+from harness.diagnose.bump.native import with_untested_code
+from harness.diagnose.run import run_pins
+from harness.engine.session import Session
+from harness.pins.model import PACKAGES
+from harness.results.assess import assess
+from harness.results.record import Bump, Record
+
+
+def bump(session: Session, candidate: Candidate) -> Record:
+    """Nothing is edited here; `write.write_bump` moves the pin once the verdict is known."""
+    clock, old, new = time.monotonic(), candidate.old, candidate.new
+    record = run_pins(session, [old, candidate.held], candidate.frozen, "bump")
+
+    before, after = record.pins[old.name], record.pins[new.name]
+    changed = {
+        package: (before.describe(package), after.describe(package))
+        for package in PACKAGES
+        if package in candidate.moved or before.describe(package) != after.describe(package)
+    }
+    findings = blame(session, record, old, new, Bump(candidate=new.name, moves=changed))
+    record = replace(record, bump=findings, notes=[*candidate.notes, *record.notes])
+    record = with_untested_code(session, candidate, record)
+    return assess(replace(record, seconds=round(time.monotonic() - clock, 2)))
