@@ -21,6 +21,22 @@ def flaky(**fields):
     return fold([result(**fields), result("failed", "run", "Flake", **fields)])
 
 
+def wrong(max_abs=0.5, non_finite=0, **fields):
+    error = NumericError(max_abs, 0.0, 1e-4, 1e-4, non_finite)
+    return result("failed", "compare", "values", error=error, **fields)
+
+
+def bumped(*pairs, torch="2.16.0+cpu", **fields):
+    """A bump of torch with a case for each pair of the baseline's result and the candidate's."""
+    results = [
+        replace(side, pin=pin, case=f"s::{number}")
+        for number, pair in enumerate(pairs)
+        for pin, side in zip("ab", pair, strict=True)
+    ]
+    made = record(*results, command="bump", **fields)
+    return assess(with_pin(made, "b", loaded={"torch": torch, "executorch": "1.6.0"}))
+
+
 def with_pin(made, name, **fields):
     return replace(made, pins={**made.pins, name: replace(made.pins[name], **fields)})
 

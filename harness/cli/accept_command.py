@@ -3,8 +3,11 @@ from pathlib import Path
 
 import click
 
+from harness import files
 from harness.cli.shared import pins_option
-from harness.expectations.accept import Excuse, accept_failures, accept_snapshots, check_acceptable
+from harness.errors import InputError
+from harness.expectations.accept import Excuse, accept_failures, accept_waivers, check_acceptable
+from harness.expectations.accept_graphs import accept_snapshots
 from harness.history.store import Store
 from harness.pins.file import load_project
 
@@ -12,7 +15,9 @@ from harness.pins.file import load_project
 @click.command()
 @pins_option
 @click.option(
-    "--reason", metavar="TEXT", help="Why the new entries fail.  [default: their message]"
+    "--reason",
+    metavar="TEXT",
+    help="Why the new entries fail, or why a bump may land.  [default: their message]",
 )
 @click.option("--link", metavar="URL", help="The upstream issue of the new entries.")
 @click.option("--failures/--no-failures", default=True, help="Update known-failures.toml.")
@@ -28,16 +33,31 @@ def command(
 ) -> int:
     """Store the last run's failures as known, and its graphs as snapshots.
 
-    What that run did not select stays as it is.
+    After a bump, store its regressions as waivers for that move, which takes a --reason.
+
+    What the run did not cover stays as it is.
     """
-    project = load_project(pins_file)
-    record = Store(project.folder).last()
-    check_acceptable(record)
-    if failures:
-        _tell("Known failures", accept_failures(project, record, Excuse(reason, link)))
-    if snapshots != "none":
-        new, changed = snapshots in ("all", "new"), snapshots in ("all", "changed")
-        _tell("Snapshots", accept_snapshots(project, record, new, changed))
+    if reason is not None and not reason.strip():
+        raise InputError("--reason is empty; say why, or leave the option out")
+    for option, text in (("--reason", reason), ("--link", link)):
+        if text and text.encode(errors="replace").decode() != text:
+            raise InputError(f"{option} is not valid UTF-8")
+    project, excuse = load_project(pins_file), Excuse(reason, link)
+    with files.locked(project.folder):
+        record = Store(project.folder).last()
+        check_acceptable(record)
+        if record.command == "bump":
+            if not failures:
+                raise InputError("the last run was a bump, so --no-failures leaves nothing to do")
+            _tell("Waivers", accept_waivers(project, record, excuse))
+            return 0
+        if failures:
+            _tell("Known failures", accept_failures(project, record, excuse))
+            if (spent := accept_waivers(project, record, excuse)).total():
+                _tell("Waivers", spent)
+        if snapshots != "none":
+            new, changed = snapshots in ("all", "new"), snapshots in ("all", "changed")
+            _tell("Snapshots", accept_snapshots(project, record, new, changed))
     return 0
 
 

@@ -12,7 +12,7 @@ import harness
 from harness.engine.execute import differing, execute
 from harness.engine.prepare import survey
 from harness.engine.session import Session
-from harness.expectations.known_file import read_known
+from harness.expectations.known_file import read_known, read_waivers
 from harness.expectations.snapshots import with_snapshot_diff
 from harness.history.store import new_id
 from harness.machine import describe_machine
@@ -102,6 +102,7 @@ def run_pins(
         pins=records,
         results=results,
         known_failures=entries,
+        waivers=read_waivers(session.project),
         shard=share.describe(frozen, entries) if share else None,
         notes=notes + needless_exclusions(surveyed, results),
     )

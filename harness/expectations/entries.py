@@ -1,67 +1,115 @@
-"""Edit the `[[failure]]` entries of a TOML text, and leave every comment with its own entry.
+"""Edit the entries of known-failures.toml as text, and leave every comment with its own entry.
 
-tomlkit counts the comment above an entry as the end of the entry before, so it cannot remove or
-extend one by itself. Here it finds the lines, and the text is edited.
+tomlkit counts the comment above an entry as the end of the entry before, and moves entries of two
+kinds apart. So the entries' lines are found here, and tomlkit sees one entry at a time.
 """
 
+import re
+import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import tomlkit
 from tomlkit.items import AoT
 
-from harness.errors import InputError
-
-_MARK = "\N{PUSHPIN} an entry starts here"
 Table = dict[str, Any]
+_HEADER = re.compile(r"""\s*\[\[\s*["']?(\w+)["']?\s*\]\]""")
 
 
 def edit(
     text: str,
+    kind: str,
     remove: Collection[int],
-    excepted: Mapping[int, Sequence[Table]],
     add: Sequence[Table],
+    excepted: Mapping[int, Sequence[Table]],
 ) -> str:
-    """Entries are numbered from 1. `excepted` are items for their `except` lists."""
-    document = tomlkit.parse(text.rstrip("\n") + "\n")
-    tables: Any = document.get("failure", AoT([]))
-    if not isinstance(tables, AoT):
-        raise InputError("known-failures.toml: accept needs each entry written as [[failure]]")
-    new_lists = {}
-    for number, items in excepted.items():
-        listed = tables[number - 1].get("except")
-        if listed is None:
-            listed = new_lists[number] = tomlkit.array().multiline(True)
-        for item in items:
-            if isinstance(listed, AoT):
-                raise InputError("known-failures.toml: accept needs except written as [{ ... }]")
-            inline = tomlkit.inline_table()
-            inline.update(item)
-            listed.append(inline)
+    """Edit the `[[kind]]` entries, numbered from 1. `excepted` are items for their `except`."""
+    lines = (text.rstrip("\n") + "\n").split("\n")
+    spans = _spans(lines)
+    top = spans[0][1] if spans else len(lines)
+    document = tomlkit.parse("\n".join(lines[:top]) + "\n")
+    if kind in document:  # The entries are written inline, in one list.
+        listed: Any = document[kind]
+        for number, items in excepted.items():
+            _extend_except(listed[number - 1], items)
+        for number in sorted(remove, reverse=True):
+            del listed[number - 1]
+        listed.extend(tomlkit.value(_value(entry)) for entry in add)
+        return (tomlkit.dumps(document) + "\n".join(lines[top:])).rstrip("\n") + "\n"
 
-    lines = tomlkit.dumps(document).split("\n")
-    for number, (header, end) in reversed(list(enumerate(_spans(document), 1))):
+    own = [(header, end) for found, header, end in spans if found == kind]
+    for number, (header, end) in reversed(list(enumerate(own, 1))):
         if number in remove:
             del lines[_start(lines, header, end) : end]
-        elif number in new_lists:
-            lines.insert(end, f"except = {new_lists[number].as_string()}")
+        elif number in excepted:
+            lines[header:end] = _with_excepted(lines[header:end], kind, excepted[number])
     kept = "\n".join(lines).rstrip("\n") + "\n"
-    return kept + "".join("\n" + tomlkit.dumps({"failure": [entry]}) for entry in add)
+    return kept + "".join(f"\n[[{kind}]]\n{_keys(entry)}" for entry in add)
 
 
-def _spans(document: tomlkit.TOMLDocument) -> list[tuple[int, int]]:
-    """Give each entry's header line and the line after its last key. Spoils the document."""
-    tables: Any = document.get("failure", [])
-    for table in tables:
-        table.comment(_MARK)
-    lines = tomlkit.dumps(document).split("\n")
-    headers = [number for number, line in enumerate(lines) if _MARK in line]
+def _with_excepted(lines: list[str], kind: str, items: Sequence[Table]) -> list[str]:
+    text = "\n".join(lines) + "\n"
+    document: Any = tomlkit.parse(text)
+    entry = document[kind][0]
+    if "except" not in entry:
+        text += _keys({"except": items})
+    elif isinstance(entry["except"], AoT):
+        text += "".join(f"[[{kind}.except]]\n{_keys(item)}" for item in items)
+    else:
+        _extend_except(entry, items)
+        text = tomlkit.dumps(document)
+    return text.rstrip("\n").split("\n")
+
+
+def _extend_except(entry: Any, items: Sequence[Table]) -> None:
+    if "except" not in entry:
+        entry["except"] = tomlkit.array()
+    entry["except"].extend(tomlkit.value(_value(item)) for item in items)
+
+
+def _keys(table: Table) -> str:
+    """Write a key on each line, and give each item of a list a line of its own."""
+    lines = []
+    for key, value in table.items():
+        if isinstance(value, list):
+            lines += [f"{key} = [", *(f"    {_value(item)}," for item in value), "]"]
+        else:
+            lines.append(f"{key} = {_value(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{tomlkit.key(key).as_string()} = {_value(v)}" for key, v in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return str(tomlkit.item(value).as_string())
+
+
+def _spans(lines: list[str]) -> list[tuple[str, int, int]]:
+    """Give each entry's kind, its header's line, and the line after its last key."""
+    headers: list[tuple[str, int]] = []
+    for number, line in enumerate(lines):
+        last = headers[-1][1] if headers else 0
+        # What looks like a header may stand inside a string, which is then unfinished above it.
+        if (found := _HEADER.match(line)) and _is_whole(lines[last:number]):
+            headers.append((found[1], number))
     spans = []
-    for header, end in zip(headers, [*headers[1:], len(lines)], strict=False):
+    ends = [*(header for _, header in headers[1:]), len(lines)]
+    for (kind, header), end in zip(headers, ends, strict=False):
         while _is_comment(lines[end - 1]) or not lines[end - 1].strip():
             end -= 1
-        spans.append((header, end))
+        spans.append((kind, header, end))
     return spans
+
+
+def _is_whole(lines: list[str]) -> bool:
+    try:
+        tomllib.loads("\n".join(lines))
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
 
 
 def _start(lines: list[str], header: int, end: int) -> int:

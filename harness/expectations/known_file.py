@@ -1,20 +1,27 @@
-"""Read known-failures.toml."""
+"""Read and update known-failures.toml, which holds known failures and waivers."""
 
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from harness import files
-from harness.errors import unknown
+from harness.errors import InputError, unknown
+from harness.expectations.entries import edit
+from harness.expectations.neighbours import neighbours
 from harness.pins.model import PACKAGES, Project
 from harness.pins.sources import as_version
 from harness.plan.flows import available_flows
-from harness.results.record import CellId, KnownFailure
+from harness.results.record import CellId, KnownFailure, WaivedCell, Waiver
 from harness.tables import Value
 
 FORMAT = 1
-_REQUIRED = ("case", "signature", "reason")
-_TEXTS = (*_REQUIRED, "flow", "pin", "link")
+_START = f"# Listed cells still run, and must fail in this very way.\nformat = {FORMAT}\n"
+_SIZES = ("max_error", "non_finite", "snr_db")
 
 
 def known_path(project: Project) -> Path:
@@ -22,33 +29,127 @@ def known_path(project: Project) -> Path:
 
 
 def read_known(project: Project) -> list[KnownFailure]:
-    path = known_path(project)
-    if not path.exists():
-        return []
-    document = files.read_toml(path)
-    files.check_format(path, document.get("format", FORMAT), FORMAT)
-    top = Value(document, path).table(["format", "failure"])
-    flows = [*available_flows(project), "pytest"]
-    if "failure" in top and not isinstance(top["failure"].raw, list):
-        top["failure"].fail("must be written [[failure]], with two brackets")
-    return [_entry(value, flows) for value in top["failure"].items()] if "failure" in top else []
+    return _Reader(project).read(known_path(project))["failure"]
 
 
-def _entry(value: Value, flows: list[str]) -> KnownFailure:
-    table = value.table([*_TEXTS, *PACKAGES, "flaky", "except"])
-    for key in _REQUIRED:
+def read_waivers(project: Project) -> list[Waiver]:
+    return _Reader(project).read(known_path(project))["waiver"]
+
+
+def update(
+    project: Project,
+    kind: str,
+    remove: Collection[int],
+    add: Sequence[KnownFailure | Waiver],
+    excepted: Mapping[int, list[CellId]],
+) -> None:
+    """Edit the `[[kind]]` entries. The old file stays unless the new one reads as intended."""
+    if not (remove or add or excepted):
+        return
+    path, reader = known_path(project), _Reader(project)
+    intended = reader.read(path)
+    entries = intended[kind]
+    for number, cells in excepted.items():
+        entry = entries[number - 1]
+        entries[number - 1] = msgspec.structs.replace(entry, excepted=entry.excepted + cells)
+    intended[kind] = [*(e for number, e in enumerate(entries, 1) if number not in remove), *add]
+
+    def check(draft: Path) -> None:
+        if reader.read(draft) != intended:
+            raise InputError("it does not hold the intended entries")
+
+    text = files.read_text(path) if path.exists() else _START
+    items = {number: msgspec.to_builtins(cells) for number, cells in excepted.items()}
+    files.replace(path, edit(text, kind, remove, msgspec.to_builtins(add), items), check)
+
+
+class _Reader:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._own_flows = [*available_flows(project), "pytest", "shipped"]
+
+    def read(self, path: Path) -> dict[str, list[Any]]:
+        """Give the entries by their kind. A fault in either kind is reported at once."""
+        document = files.read_toml(path) if path.exists() else {}
+        files.check_format(path, document.get("format", FORMAT), FORMAT)
+        top = Value(document, path).table(["format", "failure", "waiver"])
+        return {
+            "failure": [self._failure(value) for value in _entries(top, "failure")],
+            "waiver": [self._waiver(value) for value in _entries(top, "waiver")],
+        }
+
+    def _failure(self, value: Value) -> KnownFailure:
+        optional = ["flow", "pin", "link", *PACKAGES, "flaky", "except", *_SIZES]
+        table = _table(value, ["case", "signature", "reason"], optional)
+        return KnownFailure(
+            **_texts(table, ["case", "signature", "reason", "pin", "link"]),
+            **{package: _versions(table[package]) for package in PACKAGES if package in table},
+            **_sizes(table),
+            flow=self._flow(table["flow"]) if "flow" in table else None,
+            flaky="flaky" in table and table["flaky"].flag(),
+            excepted=[_cell(item) for item in table["except"].items()] if "except" in table else [],
+        )
+
+    def _waiver(self, value: Value) -> Waiver:
+        table = _table(value, ["signature", "reason", "from", "to", "cells"], ["culprit", "link"])
+        before, after = (
+            {package: version.text() for package, version in table[side].table().items()}
+            for side in ("from", "to")
+        )
+        if before.keys() != after.keys() or not before.keys() >= set(PACKAGES):
+            value.fail(": from and to must name the same packages, torch and executorch among them")
+        cells = [_table(item, ["case", "flow"], _SIZES) for item in table["cells"].items()]
+        return Waiver(
+            **_texts(table, ["signature", "culprit", "reason", "link"]),
+            before=before,
+            after=after,
+            cells=[
+                WaivedCell(case=cell["case"].text(), flow=self._flow(cell["flow"]), **_sizes(cell))
+                for cell in cells
+            ],
+        )
+
+    def _flow(self, value: Value) -> str:
+        name = value.text().partition("@")[0]  # A replayed flow is FLOW@BASELINE.
+        if name not in self._own_flows and name not in self._other_flows:
+            value.fail(f": {unknown('flow', name, self._own_flows)}")
+        return value.text()
+
+    @functools.cached_property
+    def _other_flows(self) -> set[str]:
+        projects = neighbours(self._project).projects
+        return {Path(entry).stem for project in projects for entry in project.flows}
+
+
+def _entries(top: dict[str, Value], kind: str) -> list[Value]:
+    if kind in top and not isinstance(top[kind].raw, list):
+        top[kind].fail(f"must be written [[{kind}]], with two brackets")
+    return top[kind].items() if kind in top else []
+
+
+def _table(value: Value, required: Sequence[str], optional: Sequence[str]) -> dict[str, Value]:
+    table = value.table([*required, *optional])
+    for key in required:
         if key not in table:
-            value.fail(f'has no {key}; add {key} = "..."')
-    texts = {key: table[key].text() for key in _TEXTS if key in table}
-    texts["signature"] = " ".join(texts["signature"].split())  # As pasted from a page.
-    if "flow" in texts and texts["flow"] not in flows:
-        table["flow"].fail(f": {unknown('flow', texts['flow'], flows)}")
-    return KnownFailure(
-        **texts,
-        **{package: _versions(table[package]) for package in PACKAGES if package in table},
-        flaky="flaky" in table and table["flaky"].flag(),
-        excepted=[_cell(item) for item in table["except"].items()] if "except" in table else [],
-    )
+            shape = {"from": "{ ... }", "to": "{ ... }", "cells": "[ ... ]"}.get(key, '"..."')
+            value.fail(f"has no {key}; add {key} = {shape}")
+    return table
+
+
+def _texts(table: dict[str, Value], keys: Sequence[str]) -> dict[str, Any]:
+    texts = {key: table[key].text() for key in keys if key in table}
+    return texts | {"signature": " ".join(texts["signature"].split())}  # As pasted from a page.
+
+
+def _sizes(table: dict[str, Value]) -> dict[str, Any]:
+    sizes = {key: table[key] for key in _SIZES if key in table}
+    for key, value in sizes.items():
+        whole = key == "non_finite"
+        if type(value.raw) not in (int, int if whole else float) or not abs(value.raw) < math.inf:
+            value.fail(f"is {value.shown}; it must be a {'whole ' * whole}number, without quotes")
+        if value.raw < 0 and key != "snr_db":
+            value.fail(f"is {value.shown}; it cannot be negative")
+    return {key: value.raw for key, value in sizes.items()}
 
 
 def _versions(value: Value) -> str:

@@ -1,0 +1,54 @@
+"""Store a run's graphs as snapshots."""
+
+import contextlib
+from collections import Counter
+
+from harness.errors import InputError
+from harness.expectations import snapshots
+from harness.expectations.neighbours import neighbours
+from harness.pins.model import Project
+from harness.plan.suites import find_suites
+from harness.results.known import listed_suites
+from harness.results.record import PACK, Record
+
+
+def accept_snapshots(project: Project, record: Record, new: bool, changed: bool) -> Counter[str]:
+    """Add and overwrite as asked, and prune those whose pin or case is known to be gone."""
+    done: Counter[str] = Counter(added=0, overwritten=0, pruned=0)
+    others = neighbours(project)
+    pins = {name for each in (project, *others.projects) for name in each.pins}
+    cases = {name: set(pin.cases) for name, pin in record.pins.items()}
+    suites, packed = listed_suites(record), _packed_suites(project, record)
+    gone = []
+    for path in snapshots.stored_snapshots(project.folder):
+        cell = snapshots.read_snapshot(path).cell
+        listed = cell.pin in cases and cell.case.partition("::")[0] in suites
+        no_pin = others.complete and cell.pin not in pins
+        if no_pin or (listed and cell.case not in cases[cell.pin]):
+            gone.append(path)
+    fresh = []
+    for result in record.results:
+        # A graph that differs from run to run would only make the next run red.
+        if not result.graphs or "graph" in result.varies or result.pin not in pins:
+            continue
+        path = snapshots.snapshot_path(project.folder, result.id)
+        stored = snapshots.read_snapshot(path).graphs if path.exists() else {}
+        graphs = {**(result.graphs if new and result.suite not in packed else {}), **stored}
+        graphs |= {s: graph for s, graph in result.graphs.items() if changed and s in stored}
+        if graphs != stored:
+            fresh.append(snapshots.Snapshot(result.id, graphs))
+            done["overwritten" if stored else "added"] += 1
+    snapshots.write_snapshots(project.folder, fresh)
+    for path in gone:
+        path.unlink()
+        done["pruned"] += 1
+    return done
+
+
+def _packed_suites(project: Project, record: Record) -> set[str]:
+    """These have thousands of cases, and graphs only of those that happened to run alone."""
+    names = {r.suite for r in record.results if r.packed or f"::{PACK}" in r.case}
+    for entry in record.settings.suites:  # With --no-pack or -k, no result need be packed.
+        with contextlib.suppress(InputError):  # The suite has moved since.
+            names |= {suite.name for suite in find_suites([entry], project.folder) if suite.packed}
+    return names

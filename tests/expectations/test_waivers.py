@@ -1,0 +1,98 @@
+"""Waivers: what `accept` writes after a bump, and all that it does not cover."""
+
+import pytest
+from msgspec.structs import replace
+from report_records import bumped, wrong
+from support import record, result
+
+from harness.errors import InputError
+from harness.expectations.accept import Excuse, accept_waivers, check_acceptable
+from harness.expectations.known_file import read_known, read_waivers
+from harness.pins.file import load_project
+from harness.results.assess import assess
+from harness.results.attempts import fold
+from harness.results.record import CellId
+
+PASS = result()
+MUL = wrong(0.01, culprit="aten.mul.Tensor in a (B)")
+BASELINE = [PASS, PASS, result(metrics={"snr_db": 40})]
+WAIVED = [PASS, MUL, result(metrics={"snr_db": 30})]
+
+
+@pytest.fixture
+def loaded(project):
+    return load_project(project.folder / "pins.toml")
+
+
+def bump(loaded, changes=None, **fields):
+    candidate = {**dict(enumerate(WAIVED)), **(changes or {})}.values()
+    return bumped(*zip(BASELINE, candidate, strict=True), waivers=read_waivers(loaded), **fields)
+
+
+@pytest.mark.parametrize(
+    ("changes", "torch", "exit_code", "stale"),
+    [
+        ({}, "2.16.0+cu128", 0, []),
+        ({1: wrong(0.05)}, "2.16.0", 0, []),
+        ({1: PASS}, "2.16.0", 0, [1]),
+        ({}, "2.17.0", 1, [1, 2]),
+        ({0: MUL}, "2.16.0", 1, []),
+        ({1: wrong(0.01, culprit="aten.add.Tensor")}, "2.16.0", 1, [1]),
+        ({1: wrong(0.2)}, "2.16.0", 1, [1]),
+        ({1: wrong(0.01, non_finite=1)}, "2.16.0", 1, [1]),
+        ({1: fold([MUL, result("crashed", "run", "SIGSEGV")])}, "2.16.0", 1, []),
+        ({2: result(metrics={"snr_db": 23})}, "2.16.0", 1, [2]),
+    ],
+)
+def test_a_waiver_covers_its_cause_cells_and_move_only(loaded, changes, torch, exit_code, stale):
+    assert accept_waivers(loaded, bump(loaded), Excuse("agreed"))["added"] == 2
+    made = bump(loaded, changes, torch=torch)
+    assert (made.exit_code, [found.number for found in made.stale_waivers]) == (exit_code, stale)
+    accept_waivers(loaded, made, Excuse("agreed again"))
+    assert bump(loaded, changes, torch=torch).exit_code == 0
+
+
+def test_a_waiver_stays_until_its_cells_mend_or_its_move_is_past(loaded):
+    accept_waivers(loaded, bump(loaded), Excuse("agreed"))
+    assert "2 regressions waived" in bump(loaded).headline
+    for elsewhere in (bumped((PASS, PASS)), bumped((PASS, PASS), torch="3.0"), record(PASS)):
+        assert accept_waivers(loaded, elsewhere, Excuse()).total() == 0
+    assert accept_waivers(loaded, bump(loaded, {1: PASS}), Excuse())["removed"] == 1
+    run = replace(bump(loaded), command="run")
+    assert assess(run).exit_code == 1, "a waiver excuses nothing in a run"
+    moved = replace(run, baseline="b", pins={"b": run.pins["b"]}, results=run.results[1::2])
+    assert "1 stale waiver" in assess(moved).headline
+    assert accept_waivers(loaded, moved, Excuse())["removed"] == 1
+
+
+def test_a_bump_needs_a_reason_and_all_its_cells(loaded):
+    with pytest.raises(InputError, match="--reason"):
+        accept_waivers(loaded, bump(loaded), Excuse())
+    with pytest.raises(InputError, match="--maxfail 0"):
+        check_acceptable(bump(loaded, not_run=[CellId("b", "s::x", "portable")]))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("reason", "# reason", r"waiver\[1\] has no reason"),
+        ('to = {torch = "2.16.0", ', "to = {", "the same packages"),
+        ('"2.16.0"', "2.16", "must be a string"),
+        ("max_error = 0.01", "max_error = nan", "must be a number"),
+        ("max_error = 0.01", "max_error = -1", "cannot be negative"),
+    ],
+)
+def test_a_bad_waiver_is_named_before_anything_runs(project, loaded, old, new, words):
+    accept_waivers(loaded, bump(loaded), Excuse("agreed"))
+    project.write("known-failures.toml", project.read("known-failures.toml").replace(old, new))
+    with pytest.raises(InputError, match=words):
+        read_known(loaded)
+
+
+def test_from_refused_to_waived_to_written(project):
+    project.harness("bump", "torch=10.2.0", code=1)
+    assert "--reason is empty" in project.harness("accept", "--reason", " ", code=2).err
+    assert "1 added" in project.harness("accept", "--reason=Fix is due.", "--link=", code=0).out
+    done = project.harness("bump", "torch=10.2.0", "--write", code=0)
+    assert "1 regression waived" in done.out and "Fix is due." in done.out
+    assert '"10.2.0"' in project.read("pins.toml")
