@@ -3,6 +3,7 @@
 import os
 import shlex
 
+from harness.results import budgets
 from harness.results.record import WHOLE_SUITE, Cause, PinRecord, Record, Settings, Status
 
 _PACKAGES = ("torch", "executorch")
@@ -28,8 +29,10 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
 
     old, new = record.pins[record.baseline], record.pins[cell.pin]
     moved = [package for package in _PACKAGES if _end(old, package) != _end(new, package)]
-    guilty = [cause.blame] if cause.blame in _PACKAGES else moved
+    guilty = moved if cause.blame in (None, "both", "unknown") else [cause.blame]
     searchable = "interpreter" not in old.definition and not cell.case.endswith(WHOLE_SUITE)
+    # A cell that went over a budget passes at both ends.
+    searchable &= not cause.signature.startswith(budgets.PREFIX)
     if cause.regressed and len(guilty) == 1 and searchable:
         package = str(guilty[0])
         if (start := _end(old, package)) and (stop := _end(new, package)) and start != stop:
@@ -51,4 +54,4 @@ def _end(pin: PinRecord, package: str) -> str | None:
     """A version or a commit to search from. A work tree has neither."""
     if package in pin.overlays:
         return pin.overlays[package].commit
-    return pin.loaded.get(package, "").partition("+")[0] or None
+    return pin.loaded.get(package, pin.packages.get(package, "")).partition("+")[0] or None

@@ -7,8 +7,9 @@ from harness.report import overview
 from harness.report.commands import commands_for
 from harness.report.terminal import plain_summary
 from harness.report.text import attempts, clipped, first_line, printable
-from harness.results.causes import status
-from harness.results.record import Outcome, Record, Result, Status
+from harness.results.causes import cause_by_cell, status
+from harness.results.culprits import cause_signature
+from harness.results.record import Cause, Outcome, Record, Result, Status
 
 # libxml2 refuses a text node of 10 MB.
 _LONGEST_TEXT = 2**20
@@ -18,13 +19,7 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render(record: Record) -> bytes:
     root = Element("testsuites", name=f"harness {record.command}", time=f"{record.seconds:.3f}")
     _conclusion(_suite(root, record, "harness", {"run": record.id}), record)
-    advice = {
-        cause.signature: [
-            *([f"blame: {cause.blame}"] if cause.blame else []),
-            *(f"$ {command}" for command in commands_for(record, cause)),
-        ]
-        for cause in record.causes
-    }
+    causes = cause_by_cell(record)
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in record.results:
         groups[result.pin, result.suite].append(result)
@@ -33,7 +28,7 @@ def render(record: Record) -> bytes:
         versions = {package: pin.describe(package) for package in pin.loaded}
         suite = _suite(root, record, f"{name}.{suite_name}", {"pin": name, **versions})
         for result in results:
-            _cell(suite, record, result, advice.get(result.signature or "", []))
+            _cell(suite, record, result, causes.get(result.id))
     for suite in root:
         suite.set("time", f"{sum(float(case.get('time', 0)) for case in suite):.3f}")
     for element in (root, *root):
@@ -72,7 +67,7 @@ def _conclusion(suite: Element, record: Record) -> None:
         _add(case, tag, plain_summary(record), message=record.headline, type="verdict")
 
 
-def _cell(suite: Element, record: Record, result: Result, advice: list[str]) -> None:
+def _cell(suite: Element, record: Record, result: Result, cause: Cause | None) -> None:
     case = _add(
         suite,
         "testcase",
@@ -81,21 +76,32 @@ def _cell(suite: Element, record: Record, result: Result, advice: list[str]) -> 
         time=f"{0 if result.cached else sum(a.seconds for a in result.attempts):.3f}",
     )
     meaning = status(record, result)
-    signature = result.signature or result.outcome
-    message = f"{meaning or result.outcome}: {signature}: {first_line(result.message)}"
-    culprit = result.culprit and f"first wrong at {result.culprit}"
-    details = [result.traceback or result.message, culprit, attempts(result), *advice]
+    signature = cause_signature(result)
+    told = first_line(result.message or result.regression)
+    message = f"{meaning or result.outcome}: {signature}: {told}"
+    red = meaning is Status.ERROR or overview.blocks(record, meaning)
+    # Thousands of cells may share a failure that is no news, so only its example is given in full.
+    brief = result.failing and not red and not (cause and cause.example == result.id)
+    details = [] if brief else _details(record, result, cause)
     text = "\n".join(filter(None, [*details, result.snapshot_diff]))
-    if meaning is Status.ERROR:
-        _add(case, "error", text, message=message, type=signature)
-    elif overview.blocks(record, meaning):
-        _add(case, "failure", text, message=message, type=signature)
+    if red:
+        tag = "error" if meaning is Status.ERROR else "failure"
+        _add(case, tag, text, message=message, type=signature)
     elif result.snapshot_diff:
         _add(case, "failure", text, message="changed snapshot", type="snapshot")
-    elif result.outcome is not Outcome.PASSED:
+    elif meaning or result.outcome is not Outcome.PASSED:
         # JUnit has no expected failure; pytest writes one as a skip too.
-        reason = f" ({result.known})" if result.known else ""
-        _add(case, "skipped", text, message=message + reason)
+        reason = result.waived or result.known
+        _add(case, "skipped", text, message=message + (f" ({reason})" if reason else ""))
     for tag, output in (("system-out", result.stdout), ("system-err", result.stderr)):
-        if output:
+        if output and not brief:
             _add(case, tag, output)
+
+
+def _details(record: Record, result: Result, cause: Cause | None) -> list[str | None]:
+    culprit = result.culprit and f"first wrong at {result.culprit}"
+    details = [result.traceback or result.message, result.regression, culprit, attempts(result)]
+    if cause:
+        details.append(cause.blame and f"blame: {cause.blame}")
+        details += [f"$ {command}" for command in commands_for(record, cause)]
+    return details

@@ -7,15 +7,18 @@ from harness.report import overview
 from harness.report.commands import commands_for
 from harness.report.gfm import block, code, folded, prose, table
 from harness.report.text import excerpt, landing_order, percent
-from harness.results.assess import plural
 from harness.results.record import Cause, Record, Result, Status
+from harness.results.wording import plural
 
 T = TypeVar("T")
 LIMIT = 60_000
 """In bytes. A comment may have 65,536 characters, and a workflow adds a few of its own."""
 
 # How many of the news, and of everything else, to show. The first pair that fits is taken.
-_ALLOWANCES = ((50, 50), (50, 20), (30, 10), (20, 5), (10, 3), (5, 2), (2, 1), (1, 0), (0, 0))
+_ALLOWANCES = ((20, 20), (20, 10), (20, 5), (10, 3), (5, 2), (2, 1), (1, 0), (0, 0))
+# What is not folded has to fit a screen: this many causes in full, or else this many lines a list.
+_OPEN_CAUSES, _OPEN_LINES = 2, 5
+_MOST_QUIET_CAUSES = 5
 _MOST_COLUMNS = 8
 _LONGEST_COMMAND = 2000
 _MARKS = {0: "✅", 1: "❌"}
@@ -72,28 +75,60 @@ class _Page:
         for cause in overview.shown_causes(record):
             groups[cause.status].append(cause)
         news = groups[Status.REGRESSED] + groups[Status.FAILING] + groups[Status.ERROR]
-        yield from _some(news, self.news, "new causes", self.cause)
+        yield from self.new_causes(news)
+        waived = [self.waived(cause) for cause in groups[Status.WAIVED]]
+        yield from _bullets(waived, self.lines, "waived causes")
         yield from self.upkeep()
-        yield "### Pins and suites"
-        yield from self.pins()
-        yield from self.suites()
-        for meaning in (Status.FLAKY, *overview.QUIET):
+        tables = [*self.pins(), *self.suites()]
+        if news or record.command == "bump" or len(self.tallies) + len(record.pins) > 12:
+            yield folded("Pins and suites", tables)
+        else:
+            yield from ("### Pins and suites", *tables)
+        for meaning in (Status.WAIVED, Status.FLAKY, *overview.QUIET):
             if causes := groups[meaning]:
-                cells = plural(sum(cause.cells for cause in causes), "cell")
-                title = f"{meaning.capitalize()}: {plural(len(causes), 'cause')}, {cells}"
-                yield folded(title, _some(causes, self.others, f"{meaning} causes", self.cause))
+                most = min(self.others, _MOST_QUIET_CAUSES if meaning in overview.QUIET else 20)
+                title = f"{meaning.capitalize()}: {overview.totals(causes)}"
+                yield folded(title, _some(causes, most, f"{meaning} causes", self.cause))
         yield from self.differences()
         yield (
             f"Run {code(record.id)} ({overview.cost(record)}). "
             "`harness report --html FILE` shows every cell."
         )
 
+    @property
+    def lines(self) -> int:
+        return min(self.news, _OPEN_LINES)
+
+    def new_causes(self, causes: list[Cause]) -> Iterator[str]:
+        in_full = _some(causes, self.news, "new causes", self.cause)
+        if len(causes) <= _OPEN_CAUSES:
+            yield from in_full
+        else:
+            rows = [
+                [
+                    cause.status.capitalize(),
+                    code(overview.cause_name(cause), 100),
+                    overview.cause_cells(cause),
+                    prose(cause.blame or ""),
+                    code(cause.example.case, 60),
+                ]
+                for cause in causes[: self.lines]
+            ]
+            yield table(["Status", "Cause", "Cells", "Blame", "Example"], rows)
+            yield folded(f"Details and commands: {overview.totals(causes)}", in_full)
+        if overview.can_waive(self.record):
+            yield overview.WAIVE
+
+    def waived(self, cause: Cause) -> str:
+        name, reason = overview.cause_name(cause), self.results[cause.example].waived or ""
+        return f"Waived: {code(name, 100)} in {plural(cause.cells, 'cell')}: {prose(reason, 200)}"
+
     def context(self) -> Iterator[str]:
         record = self.record
         if record.bump:
             moves = [
                 f"{prose(package)} {code(old)} → {code(new)}"
-                for package, (old, new) in list(record.bump.moves.items())[:2]
+                for package, (old, new) in list(record.bump.moves.items())[:_OPEN_LINES]
             ]
             yield f"Bump of {code(record.baseline)}: {', '.join(moves)}."
         for sentence in (landing_order(record), overview.written(record)):
@@ -112,17 +147,17 @@ class _Page:
             for note in pin.notes
         ]
         notes += [f"Note: {prose(note)}" for note in record.notes]
-        yield from _bullets(notes, self.others, "notes")
+        yield from _bullets(notes, min(self.others, _OPEN_LINES), "notes")
 
     def cause(self, cause: Cause) -> str:
         pins = ", ".join(code(pin, 60) for pin in cause.pins[:_MOST_COLUMNS])
         if more := cause.pins[_MOST_COLUMNS:]:
             pins += f" and {len(more)} more"
-        blame = f", blame: **{cause.blame}**" if cause.blame else ""
+        blame = f", blame: **{prose(cause.blame)}**" if cause.blame else ""
         details = overview.cause_details(cause, self.results[cause.example])
         parts = [
-            f"### {cause.status.capitalize()}: {code(cause.signature)}",
-            f"{plural(cause.cells, 'cell')} on {pins}{blame}",
+            f"### {cause.status.capitalize()}: {code(overview.cause_name(cause))}",
+            f"{overview.cause_cells(cause)} on {pins}{blame}",
             block("\n".join([excerpt(cause.message, 6), "", *(excerpt(d, 1) for d in details)])),
             *_commands(self.record, cause),
         ]
@@ -136,10 +171,12 @@ class _Page:
 
         if stale := [code(overview.stale_entry(entry), 500) for entry in self.record.stale]:
             yield "### Stale entries"
-            yield from _bullets(stale, self.news, "stale entries")
+            yield from _bullets(stale, self.lines, "stale entries")
+        waivers = [f"Stale: {code(line, 500)}" for line in overview.stale_waivers(self.record)]
+        yield from _bullets(waivers, self.lines, "stale waivers")
         if changed := [result for result in self.record.results if result.snapshot_diff]:
-            yield "### Changed snapshots"
-            yield from _some(changed, min(self.news, 5), "changed snapshots", snapshot)
+            diffs = _some(changed, self.lines, "changed snapshots", snapshot)
+            yield folded(f"Changed snapshots: {len(changed):,}", diffs)
         if stale or changed:
             yield overview.ACCEPT
 
@@ -197,3 +234,6 @@ class _Page:
         for title, (lines, what) in sections.items():
             if lines:
                 yield folded(f"{title}: {len(lines):,}", _bullets(lines, self.others, what))
+        if covered := overview.coverage(record, self.others):
+            lines = [f"{code(flow, 60)}: {prose(line, 1000)}" for flow, line in covered.items()]
+            yield folded("Coverage", _bullets(lines, self.others, "flows"))

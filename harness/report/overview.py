@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.report.text import attempts, percent, raised_by
-from harness.results.assess import plural
 from harness.results.causes import blocks as blocks
 from harness.results.causes import status
+from harness.results.coverage import core_operators
 from harness.results.record import (
     Cause,
     Outcome,
@@ -19,9 +19,12 @@ from harness.results.record import (
     Status,
     Verdict,
 )
+from harness.results.signature import names_operator
+from harness.results.wording import plural
 
 QUIET = (Status.KNOWN, Status.ALREADY_FAILING)
 ACCEPT = "If that is as it should be, `harness accept` stores it."
+WAIVE = "To let these regressions land, waive them with `harness accept --reason TEXT`."
 Level = Literal["bad", "doubt", "quiet", "good"]
 LEVELS: tuple[Level, ...] = ("bad", "doubt", "quiet", "good")
 
@@ -74,12 +77,32 @@ def shown_causes(record: Record) -> list[Cause]:
     return [cause for cause in record.causes if not record.pins[cause.example.pin].error]
 
 
+def cause_name(cause: Cause) -> str:
+    """Causes may share a signature, and then the culprit tells them apart."""
+    telling = cause.culprit and not names_operator(cause.signature)
+    return f"{cause.signature} at {cause.culprit}" if telling else cause.signature
+
+
+def cause_cells(cause: Cause) -> str:
+    """A cause may hold cells that were failing before beside those that regressed."""
+    cells = plural(cause.cells, "cell")
+    return (
+        f"{cause.regressed:,} regressed of {cells}" if 0 < cause.regressed < cause.cells else cells
+    )
+
+
+def totals(causes: Sequence[Cause]) -> str:
+    return f"{plural(len(causes), 'cause')}, {plural(sum(cause.cells for cause in causes), 'cell')}"
+
+
 def cause_details(cause: Cause, example: Result) -> list[str]:
     flake = f", {counts}" if (counts := attempts(example)) else ""
     details = [
         raised_by(cause),
         example.culprit and f"first wrong at {example.culprit}",
+        example.regression != cause.message and example.regression,
         example.known and f"known: {example.known}",
+        example.waived and f"waived: {example.waived}",
         f"e.g. {cause.example}{flake}",
     ]
     return [detail for detail in details if detail]
@@ -103,6 +126,32 @@ def stale_entry(stale: Stale) -> str:
     return f"{entry} {stale.problem}{where}"
 
 
+def can_waive(record: Record) -> bool:
+    whole = record.command == "bump" and not (record.not_run or record.shard)
+    statuses = {cause.status for cause in record.causes}
+    return whole and Status.REGRESSED in statuses and Status.ERROR not in statuses
+
+
+def stale_waivers(record: Record) -> list[str]:
+    return [
+        f"waiver {stale.number} of known-failures.toml ({stale.signature}) {stale.problem}"
+        for stale in record.stale_waivers
+    ]
+
+
+def coverage(record: Record, most: int) -> dict[str, str]:
+    """Say by flow what a bump's passes covered, and name up to `most` operators that it missed."""
+    core = core_operators(record) if record.command == "bump" else set()
+    lines = {}
+    for flow, each in record.coverage.items():
+        if core and len(each.unreached) < len(core):  # A repository's tests record no graphs.
+            passed = f"{len(core.intersection(each.passed)):,} of {len(core):,} core operators"
+            names = [*each.unreached[:most], *(["..."] if each.unreached[most:] else [])]
+            missed = f"; {len(each.unreached):,} not reached: {', '.join(names)}" if names else ""
+            lines[flow] = f"{passed} passed on both pins{missed}"
+    return lines
+
+
 def movement(record: Record) -> dict[str, list[Result]]:
     """The cells that differ from the baseline in ways that no cause tells."""
     results = record.results
@@ -110,7 +159,9 @@ def movement(record: Record) -> dict[str, list[Result]]:
         "fixed": [r for r in results if r.verdict is Verdict.FIXED],
         "new": [r for r in results if r.verdict is Verdict.NEW],
         "fails in another way": [r for r in results if r.verdict is Verdict.CHANGED],
-        "no longer run": [r for r in results if r.verdict is Verdict.REGRESSED and not r.failing],
+        "no longer run": [
+            r for r in results if r.verdict is Verdict.REGRESSED and r.outcome is Outcome.SKIPPED
+        ],
         "not deterministic": [r for r in results if set(r.varies) - {"outcome"}],
     }
     return {what: found for what, found in lists.items() if found}
@@ -124,7 +175,7 @@ def changes(record: Record) -> list[str]:
 
 
 def package_moves(pin: PinRecord) -> list[str]:
-    """How the packages other than torch and executorch differ from the baseline's."""
+    """How the packages other than torch and executorch differ, the likeliest suspects first."""
     return [
         f"{package} {old or 'absent'} to {new or 'absent'}"
         for package, (old, new) in pin.package_changes.items()

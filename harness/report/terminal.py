@@ -1,6 +1,7 @@
 """The summary that ends a run. It fits a screen, and counts what it leaves out."""
 
 import io
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -11,17 +12,21 @@ from rich.text import Text
 from harness.report import overview
 from harness.report.commands import commands_for
 from harness.report.text import first_line, landing_order, percent, printable
-from harness.results.assess import plural
 from harness.results.record import Cause, Record, Status
+from harness.results.wording import plural
 
 T = TypeVar("T")
 _LEVELS = {"bad": "red", "doubt": "yellow", "quiet": "yellow", "good": "green"}
 _COLOURS = {Status.REGRESSED: "red", Status.FAILING: "red", Status.FLAKY: "yellow"}
 _DIFF_LINES = 14
+_MOST_IN_A_FILE = 50
 
 
 def summary(record: Record, everything: bool = False) -> RenderableType:
-    view = _View(record, everything)
+    return _summary(_View(record, sys.maxsize if everything else 0))
+
+
+def _summary(view: "_View") -> RenderableType:
     sections: list[list[RenderableType]] = [
         [view.suites()],
         list(view.pins()),
@@ -34,10 +39,10 @@ def summary(record: Record, everything: bool = False) -> RenderableType:
 
 
 def plain_summary(record: Record) -> str:
-    """The whole summary as text, for the formats that have no place of their own for all of it."""
+    """A longer summary as text, for the formats that have no place of their own for all of it."""
     text = io.StringIO()
     console = Console(file=text, width=200, color_system=None)
-    console.print(summary(record, everything=True), soft_wrap=True)
+    console.print(_summary(_View(record, _MOST_IN_A_FILE)), soft_wrap=True)
     return text.getvalue().lstrip("\n")
 
 
@@ -46,17 +51,23 @@ def _line(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 
 
+def _in_brief(cause: Cause) -> str:
+    cells = f"{plural(cause.cells, 'cell')}, e.g. {cause.example.case}"
+    return f"{cause.status}: {overview.cause_name(cause)} ({cells})"
+
+
 class _View:
-    def __init__(self, record: Record, everything: bool) -> None:
-        self.record, self.everything = record, everything
+    def __init__(self, record: Record, room: int) -> None:
+        """Each list may have `room` items, where that is more than a screen has room for."""
+        self.record, self.room = record, room
         self.results = {result.id: result for result in record.results}
 
     def some(self, items: Sequence[T], most: int) -> Sequence[T]:
-        return items if self.everything else items[:most]
+        return items[: max(most, self.room)]
 
     def rest(self, items: Sequence[object], most: int, what: str) -> Iterator[Text]:
-        if len(items) > most and not self.everything:
-            yield _line(f"  and {len(items) - most:,} more {what} (--verbose shows all)", "dim")
+        if left := len(items) - len(self.some(items, most)):
+            yield _line(f"  and {left:,} more {what} (--verbose shows all)", "dim")
 
     def suites(self) -> Table:
         groups = overview.suite_tallies(self.record)
@@ -90,30 +101,38 @@ class _View:
             if repeats := overview.repeats(record, name):
                 yield _line(f"  {repeats}")
             yield from (_line(f"  warning: {note}", "yellow") for note in pin.notes)
-        yield from (_line(f"note: {first_line(note, 400)}", "yellow") for note in record.notes)
+        for note in self.some(record.notes, 8):
+            yield _line(f"note: {first_line(note, 400)}", "yellow")
+        yield from self.rest(record.notes, 8, "notes")
 
     def causes(self) -> Iterator[Text]:
         causes = overview.shown_causes(self.record)
-        loud = [cause for cause in causes if cause.status not in overview.QUIET]
+        waived = [cause for cause in causes if cause.status is Status.WAIVED]
         quiet = [cause for cause in causes if cause.status in overview.QUIET]
+        loud = [cause for cause in causes if cause.status not in (Status.WAIVED, *overview.QUIET)]
         for cause in self.some(loud, 5):
             yield from self.cause(cause)
-        yield from self.rest(loud, 5, "causes")
-        for cause in self.some(quiet, 3):
-            cells = plural(cause.cells, "cell")
-            yield _line(
-                f"{cause.status}: {cause.signature} ({cells}, e.g. {cause.example.case})", "dim"
-            )
-        yield from self.rest(quiet, 3, "causes that are no news")
+        yield from self.other_causes(loud, 5, "more")
+        for cause in self.some(waived, 5):
+            reason = first_line(self.results[cause.example].waived)
+            yield _line(f"{_in_brief(cause)}: {reason}", "yellow")
+        yield from self.other_causes(waived, 5, "more waived")
+        yield from (_line(_in_brief(cause), "dim") for cause in self.some(quiet, 3))
+        yield from self.other_causes(quiet, 3, "more that are no news")
+
+    def other_causes(self, causes: list[Cause], most: int, what: str) -> Iterator[Text]:
+        if left := causes[len(self.some(causes, most)) :]:
+            yield _line(f"  and {what}: {overview.totals(left)} (--verbose shows all)", "dim")
 
     def cause(self, cause: Cause) -> Iterator[Text]:
         example = self.results[cause.example]
         blame = f", blame: {cause.blame}" if cause.blame else ""
+        colour = _COLOURS.get(cause.status, "")
         yield Text.assemble(
-            _line(f"{cause.status}: {cause.signature}", f"bold {_COLOURS.get(cause.status, '')}"),
-            _line(f" ({plural(cause.cells, 'cell')} on {', '.join(cause.pins)}{blame})"),
+            _line(f"{cause.status}: {overview.cause_name(cause)}", f"bold {colour}"),
+            _line(f" ({overview.cause_cells(cause)} on {', '.join(cause.pins)}{blame})"),
         )
-        message = printable(cause.message or "") if self.everything else first_line(cause.message)
+        message = printable(cause.message or "") if self.room else first_line(cause.message)
         for detail in (message, *overview.cause_details(cause, example)):
             if detail:
                 yield _line(f"  {detail}")
@@ -123,6 +142,9 @@ class _View:
         for stale in self.some(self.record.stale, 5):
             yield _line(f"stale: {overview.stale_entry(stale)}", "red")
         yield from self.rest(self.record.stale, 5, "stale entries")
+        waivers = overview.stale_waivers(self.record)
+        yield from (_line(f"stale: {line}", "yellow") for line in self.some(waivers, 3))
+        yield from self.rest(waivers, 3, "stale waivers")
         changed = [result for result in self.record.results if result.snapshot_diff]
         for result in self.some(changed, 1):
             yield _line(f"changed snapshot: {result.id}", "red")
@@ -146,13 +168,17 @@ class _View:
         yield from self.rest(record.changes, 4, "changes in passing cells")
         for name, pin in record.pins.items():
             moves = overview.package_moves(pin)
-            if moves and (self.everything or len(record.pins) <= 3):
+            if moves and (self.room or len(record.pins) <= 3):
                 shown_moves = self.some(moves, 3)
                 more = f" and {len(moves) - len(shown_moves)} more" if shown_moves != moves else ""
                 yield _line(f"other packages on {name}: {', '.join(shown_moves)}{more}", "dim")
 
     def conclusion(self) -> Iterator[Text]:
         record = self.record
+        for flow, line in overview.coverage(record, max(3, self.room)).items():
+            yield _line(f"{flow}: {line}", "dim")
+        if overview.can_waive(record):
+            yield _line(overview.WAIVE, "dim")
         if order := landing_order(record):
             yield _line(order)
         cost = overview.cost(record)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from harness.results.blame import by_signature
 from harness.results.budgets import over_budget
 from harness.results.causes import find_causes
-from harness.results.changes import find_changes, package_changes
+from harness.results.changes import find_changes, package_changes, suspect_packages
 from harness.results.conclusion import conclude
 from harness.results.coverage import find_coverage
 from harness.results.known import KnownFailures, find_stale
@@ -36,13 +36,15 @@ def assess(record: Record) -> Record:
             result = replace(result, waived=waivers[result.pin].reason(result, before))
             pairs += [(before, result)] if before else []
         results.append(replace(result, known=known.reason(result, before)))
-        by_pin[result.pin].append(result)
+        by_pin[result.pin].append(results[-1])
 
-    packages = record.pins[record.baseline].packages
+    packages, needed = record.pins[record.baseline].packages, record.settings.needed_packages
     pins = {
         name: replace(
             with_stability(pin, by_pin[name], record.settings.repeat),
-            package_changes=package_changes(packages, pin.packages),
+            package_changes=package_changes(
+                packages, pin.packages, suspect_packages(by_pin[name], needed)
+            ),
         )
         for name, pin in record.pins.items()
     }

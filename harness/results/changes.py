@@ -1,14 +1,19 @@
 """What moved against the baseline although it still passes."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from harness.results.record import CellId, Change, Outcome, Result
+from packaging.utils import canonicalize_name
+
+from harness.results.record import CellId, Change, Outcome, Result, Verdict
 
 # Smaller moves are noise: alignment padding, and the order of a sum.
 _SIZE_SHARE = 0.02
 _ERROR_FACTOR = 4
 _ERROR_FLOOR = 1e-6
+_INSTALLED = re.compile(r"-packages/(\w+)")
+_REQUIRED = re.compile(r"^[\w.-]+", re.MULTILINE)
 
 
 def find_changes(pairs: Iterable[tuple[Result, Result]]) -> list[Change]:
@@ -26,10 +31,23 @@ def find_changes(pairs: Iterable[tuple[Result, Result]]) -> list[Change]:
 
 
 def package_changes(
-    old: dict[str, str], new: dict[str, str]
+    old: dict[str, str], new: dict[str, str], first: Sequence[str] = ()
 ) -> dict[str, tuple[str | None, str | None]]:
+    """Give the packages that differ: those in `first`, in its order, and then the rest by name."""
+    rank = {name: number for number, name in enumerate(dict.fromkeys(first))}
     names = sorted(old.keys() | new.keys()) if old and new else []
+    names.sort(key=lambda name: rank.get(canonicalize_name(name), len(rank)))
     return {n: (old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)}
+
+
+def suspect_packages(results: Iterable[Result], needed: Sequence[str]) -> list[str]:
+    """Name the packages that raised a new failure, then those in its traceback, then the needed."""
+    news = [result for result in results if result.failing and result.verdict is not Verdict.SAME]
+    news.sort(key=lambda result: result.verdict is not Verdict.REGRESSED)
+    names = [result.origin.package for result in news if result.origin]
+    names += [name for result in news for name in _INSTALLED.findall(result.traceback or "")]
+    names += _REQUIRED.findall("\n".join(needed))
+    return [canonicalize_name(name) for name in dict.fromkeys(names)]
 
 
 def _moves(old: Result, new: Result) -> Iterator[tuple[str, str, str]]:

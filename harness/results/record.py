@@ -313,6 +313,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     project_pins: list[str] = []
     other_pins: list[str] = []  # Of other pins files in the folder, which share its stored files.
     project_flows: list[str] = []
+    needed_packages: list[str] = []  # The requirements of the suites and flows.
     other_suites: list[str] = []  # These exist, but their cases were not listed.
 
 

@@ -1,6 +1,7 @@
 """Markdown, JUnit, the trace, the schema, the compatibility table, and `harness report`."""
 
 import html
+import io
 import itertools
 import json
 import re
@@ -13,17 +14,18 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
-from report_records import AWKWARD, REAL, eventful, flaky, large, with_pin, worded
+from report_records import AWKWARD, REAL, bumped, eventful, flaky, large, with_pin, worded, wrong
+from rich.console import Console
 from support import ROOT, Project, record, result
 
 from harness.history.store import Store, encode, load
 from harness.history.trends import build_history
-from harness.report import compatibility, junit, markdown, trace
+from harness.report import compatibility, junit, markdown, terminal, trace
 from harness.report import html as page
 from harness.report.commands import commands_for
 from harness.report.schema import schema
 from harness.results.assess import assess
-from harness.results.record import Attempt, KnownFailure, Outcome
+from harness.results.record import Attempt, KnownFailure, Outcome, WaivedCell, Waiver
 
 PUBLISHED = json.loads((ROOT / "docs" / "record.schema.json").read_text("utf-8"))
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -247,3 +249,38 @@ def test_report_finds_a_run_by_file_or_by_part_of_its_id(tmp_path):
     assert project.harness("report", REAL, code=0).record["id"] == load(REAL).id
     assert "2 stored runs match" in project.harness("report", "night", code=2).err
     assert "no such file or stored run" in project.harness("report", "day", code=2).err
+
+
+@pytest.mark.parametrize("form", ["markdown", "junit", "trace"])
+def test_waivers_and_budgets_show_in_a_report(form):
+    versions = [{"torch": version, "executorch": "1.6.0"} for version in ("2.15.0", "2.16.0", "3")]
+    cells = [WaivedCell(case="s::0", flow="portable")]
+    waivers = [
+        Waiver(signature="budget: delegated", reason="it is agreed", before=a, after=b, cells=cells)
+        for a, b in itertools.pairwise(versions)
+    ]
+    made = bumped(*[(result(delegated=2), result(delegated=0))] * 2, waivers=waivers)
+    wanted = ["1 regression waived", "it is agreed", "the delegate takes no operator"]
+    wanted += ["waiver 2 of known-failures.toml (budget: delegated) is for another move"]
+    text = AS_TEXT[form](made)
+    assert [words for words in wanted if words not in text] == []
+    assert junit_cells(made) == {
+        "harness verdict": "failure",
+        "b.s 0": "skipped",
+        "b.s 1": "failure",
+    }
+
+
+def test_reports_stay_short_with_many_causes_and_shared_failures():
+    long = {"traceback": "a frame\n" * 500, "stderr": "noise\n" * 500}
+    shared = [[result("failed", "edge", f"Old{n % 200}", **long)] * 2 for n in range(1000)]
+    broken = [(result(), wrong(culprit=f"aten.op{n}.default")) for n in range(60)]
+    made = bumped(*shared, *broken, (result(), result()))
+    comment = markdown.render(made)
+    assert len(re.sub("<details>.*?</details>", "fold", comment, flags=re.S).splitlines()) < 30
+    assert "`compare: values at aten.op0.default`" in comment.partition("<details>")[0]
+    assert "Already failing: 200 causes, 1,000 cells" in comment
+    screen = Console(file=io.StringIO(), width=200)
+    screen.print(terminal.summary(made))
+    assert len(screen.file.getvalue().splitlines()) < 50
+    assert junit.render(made).count(b"<system-err>") == 200
