@@ -176,7 +176,7 @@ class Builder:
                 if not isinstance(source, Commit):  # A bump of a built pin to a folder.
                     raise InputError(f"{package}: a folder needs a pin with a wheel to run over")
                 against = Wanted(dict(found), python=python)
-                recipe = Recipe(package, commits[package], source.patches, against)
+                recipe = Recipe(package, commits[package], source.patches, against, binaries)
                 binaries = build_wheel(recipe, self.clone(package), self._cache, self._progress)
             found[package] = binaries
         return found

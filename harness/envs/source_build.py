@@ -1,28 +1,31 @@
-"""Compile a commit into a wheel, once."""
+"""Compile a commit into a wheel, once, in a tree that is kept for the next commit."""
 
+import contextlib
 import os
 import platform
-import subprocess
+import shutil
 import tempfile
 import tomllib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 from zipfile import is_zipfile
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from uv import find_uv_bin
 
 from harness import files
 from harness.credentials import redact
 from harness.envs import install, uv
+from harness.envs.build_log import first_error, is_compile_error
+from harness.envs.build_process import run_build
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
-from harness.envs.kill_with_parent import group_killed_with_parent
 from harness.envs.resolve import Wanted, python_for
-from harness.envs.whole_checkout import check_out_whole
+from harness.envs.whole_checkout import OpenClone, WholeCheckout
 from harness.errors import MachineError
-from harness.pins.model import Wheel
+from harness.pins.model import Build, Wheel
 from harness.progress import Progress
 
 # Variables that change what a build makes. MAX_JOBS and its like change only how fast.
@@ -30,7 +33,10 @@ _STEERING = ("BUILD_", "CMAKE_", "EXECUTORCH_", "PYTORCH_BUILD_", "TORCH_CUDA_",
 _COMPILER = ("CC", "CFLAGS", "CPPFLAGS", "CXX", "CXXFLAGS", "DEBUG", "LDFLAGS", "REL_WITH_DEB_INFO")
 # CI services set some of these to a new value for each job.
 _NOT_STEERING = ("BUILD_ID", "BUILD_NUMBER", "BUILD_TAG", "BUILD_URL", "CMAKE_BUILD_PARALLEL_LEVEL")
-_LINES_SHOWN = 15
+_CMAKE_FILES = ("CMakeLists.txt", ".cmake", "CMakePresets.json", "setup.py", "pyproject.toml")
+# Where setuptools gathers a wheel's files. It never removes one, and it overlooks changed headers.
+_STAGING = ("*/lib.*-*-*", "*/bdist.*-*")
+_LEFT_OUT = "left-out.txt"
 
 
 @dataclass(frozen=True)
@@ -41,31 +47,38 @@ class Recipe:
     commit: str
     patches: tuple[Path, ...]
     against: Wanted
+    build: Build
 
 
 def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) -> Wheel:
     """The log is an entry of its own, so that it outlives a build that fails."""
     tree = clone.patched(recipe.commit, recipe.patches) if recipe.patches else recipe.commit
     against = recipe.against
-    key = files.key(
-        (recipe.package, recipe.commit, tree),
-        (python_for(against.python), platform.system(), platform.machine()),
+    setup = files.key(
+        (recipe.package, python_for(against.python), platform.system(), platform.machine()),
         ({name: wheel.version for name, wheel in against.binaries.items()}, against.origins()),
-        _settings(),
+        (_settings(), recipe.build.env, recipe.build.submodules, recipe.build.command),
     )
-    what = f"{recipe.package} {recipe.commit[:10]}"
+    key, what = files.key(recipe.commit, tree, setup), f"{recipe.package} {recipe.commit[:10]}"
 
-    def build(folder: Path) -> None:
+    def build(output: Path) -> None:
         path = cache.entry("build-logs", key) / "build.log"
+        kept = cache.entry("build-trees", files.key(clone.folder, setup))
         progress.say(f"{what}: the build's log is {path}")
-        try:
-            with progress.task(f"{what}: building"), path.open("w", 1, "utf-8") as log:
-                _build(recipe, clone, tree, folder, log)
-        except MachineError:
-            end = "\n".join(path.read_text("utf-8").splitlines()[-_LINES_SHOWN:])
-            raise MachineError(f"{what} did not build; the log is {path}\n{end}") from None
+        open_clone = partial(Clone, cache=cache, progress=progress)
+        with (
+            progress.task(f"{what}: building"),
+            cache.lock(kept),
+            path.open("w", 1, "utf-8") as log,
+        ):
+            error = _KeptTree(recipe, kept, output, log).build(clone, tree, open_clone)
+        if error:
+            raise MachineError(f"{what} did not build; the log is {path}\n{error}")
 
     folder = cache.entry("builds", key, build, lambda f: any(map(is_zipfile, f.glob("*.whl"))))
+    if (folder / _LEFT_OUT).exists():
+        for line in files.read_text(folder / _LEFT_OUT).splitlines():
+            progress.say(f"{what} was built without {line}")
     wheel = next(folder.glob("*.whl"))
     return Wheel(wheel, str(parse_wheel_filename(wheel.name)[1]))
 
@@ -78,68 +91,115 @@ def _settings() -> dict[str, str]:
     }
 
 
-def _build(recipe: Recipe, clone: Clone, tree: str, output: Path, log: TextIO) -> None:
-    with tempfile.TemporaryDirectory(prefix="harness-build-", ignore_cleanup_errors=True) as top:
+class _KeptTree:
+    """The sources and the tools stay at one path, which build folders and ccache depend on."""
+
+    def __init__(self, recipe: Recipe, folder: Path, output: Path, log: TextIO) -> None:
+        self._recipe, self._output, self._log = recipe, output, log
         # executorch builds only in a folder of its own name.
-        source, tools = Path(top, recipe.package), Path(top, "tools")
+        self._source, self._tools = folder / recipe.package, folder / "tools"
+
+    def build(self, clone: Clone, tree: str, open_clone: OpenClone) -> str | None:
+        """Give the first error, if the build fails."""
+        reused = self._source.exists()
+        checkout = WholeCheckout(self._source, self._recipe.build.submodules, open_clone)
+        self._say(f"Checking out {self._recipe.commit} of {clone.name} in {self._source}")
         try:
-            log.write(redact(f"Checking out {recipe.commit} of {clone.name}; {_settings()}\n"))
-            check_out_whole(clone, recipe.commit, tree, source)
-            _install_tools(recipe.against, source, tools, log)
-            _compile(source, tools, output, log)
-            made = [wheel.name for wheel in output.glob("*.whl")]
-            if [parse_wheel_filename(name)[0] for name in made] != [recipe.package]:
-                raise MachineError(f"the build made {made}, not one wheel of {recipe.package}")
-        except MachineError as error:
-            log.write(f"{error}\n")
-            raise
+            checkout.move_to(clone, self._recipe.commit, tree)
+            self._install_tools()
+        except MachineError as problem:
+            self._say(str(problem))
+            return str(problem)
+        self._forget_stale(checkout.changed)
+        left_out = [f"The tree is without {line}" for line in checkout.left_out]
+        self._say("\n".join([*left_out, f"Building with {_settings()}"]))
+        start = self._log.tell()
+        if (ending := self._compile()) is None:
+            files.write(self._output / _LEFT_OUT, "\n".join(checkout.left_out))
+            return None
+        self._say(ending)
+        error = first_error(Path(self._log.name), start)
+        # A commit that does not compile would not do so from scratch either, hours later.
+        if reused and not is_compile_error(error):
+            self._say("An earlier build may have left something in the way, so starting afresh")
+            shutil.rmtree(self._source)
+            return self.build(clone, tree, open_clone)
+        return "\n".join([error, *left_out])
 
+    def _say(self, text: str) -> None:
+        self._log.write(redact(text.removesuffix("\n") + "\n"))
 
-def _install_tools(against: Wanted, source: Path, tools: Path, log: TextIO) -> None:
-    """executorch's build imports torch without asking for it, so uv's isolation will not do."""
-    try:
-        requires = tomllib.loads((source / "pyproject.toml").read_text("utf-8-sig"))
-        lines = [str(line) for line in requires["build-system"]["requires"]]
-    except (FileNotFoundError, KeyError):
-        lines = ["setuptools", "wheel"]
-    except (ValueError, TypeError) as error:
-        raise MachineError(f"pyproject.toml cannot be read: {error}") from None
-    if any(line.lstrip().startswith("-") or "\n" in line for line in lines):
-        raise MachineError("pyproject.toml: build-system.requires holds more than requirements")
-    pinned = [against.line(package) for package in against.binaries]
-    log.write(redact(f"Installing {', '.join(lines + pinned)}\n"))
-    tools.mkdir()
-    install.create_venv(tools, python_for(against.python))
-    wanted, overrides = tools / "wanted.txt", tools / "overrides.txt"
-    wanted.write_text("\n".join(lines + pinned), "utf-8")
-    overrides.write_text("\n".join(pinned), "utf-8")
-    options = [f"--python={install.python_of(tools)}", f"--overrides={overrides.as_uri()}"]
-    uv.run("pip", "install", *options, "-r", wanted, folder=tools, indexes=against.indexes)
+    def _forget_stale(self, changed: list[str]) -> None:
+        """Remove what the build would take over from another commit without checking it."""
+        for folder in (path for pattern in _STAGING for path in self._source.glob(pattern)):
+            shutil.rmtree(folder, ignore_errors=True)
+        # CMake keeps an option's value when its default changes. The object files stay.
+        if any(path.endswith(_CMAKE_FILES) for path in changed):
+            for path in self._source.rglob("CMakeCache.txt"):
+                if path.with_name("CMakeFiles").is_dir():
+                    path.unlink()
 
+    def _install_tools(self) -> None:
+        """executorch's build imports torch without asking for it, so uv's isolation will not do."""
+        against, tools = self._recipe.against, self._tools
+        pinned = [against.line(package) for package in against.binaries]
+        lines = self._requirements() + pinned
+        self._say(f"Installing {', '.join(lines)}")
+        if not install.python_of(tools).exists():
+            shutil.rmtree(tools, ignore_errors=True)
+            tools.mkdir()
+            install.create_venv(tools, python_for(against.python))
+        with tempfile.TemporaryDirectory() as scratch:  # A wheel's URL may hold a password.
+            wanted, overrides = Path(scratch, "wanted.txt"), Path(scratch, "overrides.txt")
+            wanted.write_text("\n".join(lines), "utf-8")
+            overrides.write_text("\n".join(pinned), "utf-8")
+            options = [f"--python={install.python_of(tools)}", f"--overrides={overrides.as_uri()}"]
+            uv.run("pip", "install", *options, "-r", wanted, folder=tools, indexes=against.indexes)
 
-def _compile(source: Path, tools: Path, output: Path, log: TextIO) -> None:
-    """It may take hours, so there is no time limit, and the log can be read as it grows."""
-    options = ["--wheel", "--no-build-isolation", "--no-config", "--color=never"]
-    options += [f"--python={install.python_of(tools)}", f"--out-dir={output}"]
-    environment = {name: v for name, v in os.environ.items() if not name.startswith("PYTHON")}
-    environment["PATH"] = f"{tools / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    environment["VIRTUAL_ENV"] = str(tools)
-    process = subprocess.Popen(
-        [find_uv_bin(), "build", *options],
-        cwd=source,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        process_group=group_killed_with_parent(),
-    )
-    with process:
+    def _requirements(self) -> list[str]:
         try:
-            log.writelines(map(redact, process.stdout or ()))
-        except BaseException:
-            process.kill()
-            raise
-    if process.returncode:
-        raise MachineError(f"the build ended with status {process.returncode}")
+            project = tomllib.loads((self._source / "pyproject.toml").read_text("utf-8-sig"))
+            lines = [str(line) for line in project["build-system"]["requires"]]
+        except (FileNotFoundError, KeyError):
+            own_way = self._recipe.build.command and not (self._source / "setup.py").exists()
+            return [] if own_way else ["setuptools", "wheel"]
+        except (ValueError, TypeError) as error:
+            raise MachineError(f"pyproject.toml cannot be read: {error}") from None
+        if any(line.lstrip().startswith("-") or "\n" in line for line in lines):
+            raise MachineError("pyproject.toml: build-system.requires holds more than requirements")
+        return lines
+
+    def _compile(self) -> str | None:
+        """Say what went wrong, if anything did."""
+        for earlier in self._output.glob("*.whl"):
+            earlier.unlink()
+        if status := run_build(self._command(), self._source, self._variables(), self._say):
+            return f"The build ended with status {status}"
+        made, package = [wheel.name for wheel in self._output.glob("*.whl")], self._recipe.package
+        with contextlib.suppress(InvalidWheelFilename):
+            names = [parse_wheel_filename(name)[0] for name in made]
+            if names == [package] and is_zipfile(self._output / made[0]):
+                return None
+        found = ", ".join(made) or "no wheel"
+        return f"error: the build left {found} in $HARNESS_WHEEL_DIR, not one wheel of {package}"
+
+    def _command(self) -> list[str]:
+        if command := self._recipe.build.command:
+            return ["/bin/sh", "-ec", command] if isinstance(command, str) else list(command)
+        options = ["--wheel", "--no-build-isolation", "--no-config", "--color=never"]
+        options += [f"--python={install.python_of(self._tools)}", f"--out-dir={self._output}"]
+        return [find_uv_bin(), "build", *options]
+
+    def _variables(self) -> dict[str, str]:
+        found = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        found = {
+            "CCACHE_BASEDIR": str(self._source.parent),
+            **found,
+            **dict(self._recipe.build.env),
+        }
+        return found | {
+            "PATH": f"{self._tools / 'bin'}{os.pathsep}{found.get('PATH', os.defpath)}",
+            "VIRTUAL_ENV": str(self._tools),
+            "UV": find_uv_bin(),
+            "HARNESS_WHEEL_DIR": str(self._output),
+        }

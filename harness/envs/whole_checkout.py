@@ -1,36 +1,159 @@
-"""A whole commit in a folder, submodules included, for a build to work in."""
+"""Move a kept folder to a commit, submodules included, for a build to work in.
+
+Only the files that differ are written, so that a build tool sees the others as unchanged.
+"""
 
 import contextlib
+import os
+import re
 import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import files
+from harness.envs import objects
 from harness.envs.clones import Clone, run_git
 from harness.errors import MachineError
 
+# A wheel that was built without one of these would not be that commit's.
+_SOURCES = (
+    *(".py", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".yaml", ".fbs", ".toml"),
+    *(".cmake", "CMakeLists.txt", ".gitmodules"),
+)
+_REMOTE = re.compile(r"(?!file:)[^/]+:")
 
-def check_out_whole(clone: Clone, commit: str, tree: str, folder: Path) -> None:
-    """`tree` is the commit's, or what patches made of it.
+OpenClone = Callable[[str | Path], Clone]
 
-    The folder is a repository of its own, because a build asks git for its commit. It borrows
-    the clone's objects, and leaves nothing behind in the clone.
-    """
-    run_git("init", "--quiet", "--template=", folder)
-    files.write(folder / ".git/objects/info/alternates", f"{clone.folder / 'objects'}\n")
+
+@dataclass
+class WholeCheckout:
+    """`chosen` are the paths of the submodules to take, or None for all that can be had."""
+
+    root: Path
+    chosen: Sequence[str] | None
+    open_clone: OpenClone
+    changed: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    def move_to(self, clone: Clone, commit: str, tree: str) -> None:
+        """`tree` is the commit's, or what patches made of it."""
+        submodules = self._check_out(clone, commit, tree, "")
+        for path in self.chosen or ():
+            if not any(_within(submodule, path) for submodule in submodules):
+                self.left_out.append(f"{path}, which is not a submodule of this commit")
+
+    def _check_out(self, clone: Clone, commit: str, tree: str, prefix: str) -> list[str]:
+        """Give the paths of the submodules that were met, at any depth."""
+        folder, entries = self.root / prefix, objects.entries(clone, tree)
+        _borrow(clone, commit, folder)
+        before = _index(folder)
+        for path, (mode, _) in before.items():
+            if mode == objects.SUBMODULE and entries.get(path, ("",))[0] != mode:
+                shutil.rmtree(folder / path, ignore_errors=True)
+        tree = self._without_lacking(clone, tree, entries, prefix)
+        index = {"GIT_INDEX_FILE": str(folder / ".git/index")}
+        update = ["read-tree", "--reset", "-u", "--no-recurse-submodules", tree]
+        clone.git(f"--work-tree={folder}", *update, env=index)
+        self.changed += {prefix + path for path, _ in before.items() ^ entries.items()}
+
+        met = []
+        for path, (mode, object_id) in entries.items():
+            if mode == objects.SUBMODULE and self._wanted(prefix + path):
+                met += [prefix + path, *self._submodule(clone, prefix, path, object_id)]
+        return met
+
+    def _wanted(self, path: str) -> bool:
+        return self.chosen is None or any(_within(path, c) or _within(c, path) for c in self.chosen)
+
+    def _submodule(self, parent: Clone, prefix: str, path: str, commit: str) -> list[str]:
+        try:
+            clone = self._clone_of(parent, self.root / prefix, path, commit)
+            return self._check_out(clone, clone.commit(commit), commit, f"{prefix}{path}/")
+        except MachineError as error:
+            # What is there is another commit's, and must not be built as this one's.
+            shutil.rmtree(self.root / prefix / path, ignore_errors=True)
+            (self.root / prefix / path).mkdir(parents=True, exist_ok=True)
+            if any(_within(chosen, prefix + path) for chosen in self.chosen or ()):
+                raise MachineError(f"the submodule {prefix}{path} cannot be had: {error}") from None
+            self.left_out.append(f"the submodule {prefix}{path}: {str(error).splitlines()[0]}")
+            return []
+
+    def _clone_of(self, parent: Clone, folder: Path, path: str, commit: str) -> Clone:
+        """Prefer the copy that a user's own repository has checked out."""
+        if isinstance(parent.location, Path) and (parent.location / path / ".git").exists():
+            own = self.open_clone(parent.location / path)
+            if own.find(commit):
+                return own
+        url = _absolute(_url_of(folder, path), _origin(parent))
+        if _REMOTE.match(url):
+            return self.open_clone(url)
+        if isinstance(parent.location, str) and _REMOTE.match(parent.location):
+            raise MachineError(f"a remote repository may not name the local folder {url}")
+        return self.open_clone(url if url.startswith("file:") else Path(url))
+
+    def _without_lacking(
+        self, clone: Clone, tree: str, entries: dict[str, tuple[str, str]], prefix: str
+    ) -> str:
+        """A partial clone may lack large files, which a build seldom reads."""
+        missing = objects.fetch(clone, tree)
+        if not (lacking := [path for path, (_, id_) in entries.items() if id_ in missing]):
+            return tree
+        if vital := [path for path in lacking if path.endswith(_SOURCES)]:
+            raise MachineError(f"{clone.name} lacks {vital[0]} and cannot fetch it; fetch it there")
+        more = f" and {len(lacking) - 1:,} more files" if len(lacking) > 1 else ""
+        self.left_out.append(f"{prefix}{lacking[0]}{more}, which {clone.name} lacks")
+        removals = b"".join(b"0 %s\t%s\0" % (b"0" * 40, os.fsencode(path)) for path in lacking)
+        with tempfile.TemporaryDirectory() as scratch:
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            clone.git("read-tree", tree, env=index)
+            clone.git("update-index", "-z", "--index-info", stdin=removals, env=index)
+            return clone.git("write-tree", "--missing-ok", env=index).decode().strip()
+
+
+def _borrow(clone: Clone, commit: str, folder: Path) -> None:
+    """Make the folder a repository with the clone's objects, as a build asks git for its commit."""
+    git = folder / ".git"
+    if not (git / "HEAD").exists():
+        run_git("init", "--quiet", "--template=", folder)
+    files.write(git / "objects/info/alternates", f"{clone.folder / 'objects'}\n")
+    files.write(git / "HEAD", f"{commit}\n")
+    for stale in ("shallow", "index.lock"):
+        (git / stale).unlink(missing_ok=True)
     if (clone.folder / "shallow").exists():
-        shutil.copy(clone.folder / "shallow", folder / ".git")
-    # Through the clone, which knows where to fetch the contents that it lacks.
-    index = {"GIT_INDEX_FILE": str(folder / ".git/index")}
-    clone.git(f"--work-tree={folder}", "read-tree", "--reset", "-u", tree, env=index)
-    run_git("-C", folder, "update-ref", "--no-deref", "HEAD", commit)
+        shutil.copy(clone.folder / "shallow", git)
 
-    # A submodule's relative URL starts from here.
-    run_git("-C", folder, "config", "remote.origin.url", _origin(clone))
-    # git keeps a remote repository from naming local submodules; a local one may.
-    local = isinstance(clone.location, Path) or clone.location.startswith("file://")
-    allowed = ["-c", "protocol.file.allow=always"] if local else []
-    update = ["submodule", "update", "--init", "--recursive", "--depth=1", "--jobs=4"]
-    run_git("-C", folder, *allowed, *update)
+
+def _index(folder: Path) -> dict[str, tuple[str, str]]:
+    lines = os.fsdecode(run_git("-C", folder, "ls-files", "--stage", "-z")).split("\0")[:-1]
+    rows = [line.partition("\t") for line in lines]
+    return {path: (about.split()[0], about.split()[1]) for about, _, path in rows}
+
+
+def _within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def _url_of(folder: Path, path: str) -> str:
+    listing = os.fsdecode(run_git("config", "--file", folder / ".gitmodules", "-z", "--list"))
+    settings = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
+    for key, value in settings.items():
+        if value == path and (url := settings.get(f"{key.removesuffix('.path')}.url")):
+            return url
+    raise MachineError(".gitmodules gives no URL for it")
+
+
+def _absolute(url: str, origin: str) -> str:
+    """A relative URL starts from the repository's own, as if that were a folder."""
+    if not url.startswith(("./", "../")):
+        return url
+    base = origin.rstrip("/")
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        if step == "..":
+            base = re.sub(r"/?[^/:]*$", "", base, count=1)
+    return base + url if base.endswith(":") else f"{base}/{url}"
 
 
 def _origin(clone: Clone) -> str:
@@ -38,4 +161,5 @@ def _origin(clone: Clone) -> str:
         with contextlib.suppress(MachineError):
             url = run_git("-C", clone.location, "config", "--get", "remote.origin.url")
             return url.decode().strip()
-    return str(clone.location)
+        return str(clone.location.resolve())
+    return clone.location

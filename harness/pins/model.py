@@ -30,7 +30,15 @@ Binaries = Release | Wheel
 
 @dataclass(frozen=True)
 class Build:
-    """In place of a wheel: the native code is compiled from the commit itself."""
+    """In place of a wheel: the native code is compiled from the commit itself.
+
+    `submodules` is None for all of them. A `command` is a line for the shell, or else a program
+    and its arguments.
+    """
+
+    env: tuple[tuple[str, str], ...] = ()
+    submodules: tuple[str, ...] | None = None
+    command: str | tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Read a package's source from TOML, and write it back."""
 
 import os
+import posixpath
 import re
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ _FORMS = {
 }
 _KEYS = {*_FORMS, *(key for keys in _FORMS.values() for key in keys)}
 _URL = re.compile(r"(https?|file)://\S+")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _REVISION = re.compile(r"\w[\w./+@{}^~-]*")
 
 
@@ -56,9 +58,9 @@ def parse_source(package: str, value: Value) -> Source:
         if table[form].text() != other(package):
             table[form].fail(f'must be "{other(package)}"')
         return PinnedBy(binaries)
-    build = "build" in table and table["build"].flag()
+    build = _build(table["build"]) if "build" in table else None
     if build and binaries:
-        table["binaries"].fail("does not go with build = true, which compiles its own")
+        table["binaries"].fail("does not go with build, which compiles its own")
     if not (build or binaries):
         instead = ", or else build = true" if form == "git" else ""
         value.fail(f'needs binaries = "VERSION": the wheel whose native code it runs on{instead}')
@@ -70,7 +72,9 @@ def parse_source(package: str, value: Value) -> Source:
             f"is {table[form].shown}; it must be a commit, tag or branch. "
             "The repository goes under [repos]"
         )
-    return Commit(table[form].text(), binaries or Build(), tuple(patch.path() for patch in patches))
+    return Commit(
+        table[form].text(), binaries or build or Build(), tuple(p.path() for p in patches)
+    )
 
 
 def as_version(text: str) -> str | None:
@@ -105,7 +109,7 @@ def source_to_toml(package: str, source: Source, folder: Path) -> Any:
         case PinnedBy():
             table = {"pinned_by": other(package)}
     if isinstance(source.binaries, Build):
-        table["build"] = True
+        table["build"] = _build_to_toml(source.binaries)
     elif source.binaries:
         table["binaries"] = source_to_toml(package, source.binaries, folder)
     return table
@@ -117,6 +121,53 @@ def without_credentials(toml: Any) -> Any:
     if isinstance(toml, list):
         return [without_credentials(value) for value in toml]
     return redact_urls(toml) if isinstance(toml, str) else toml
+
+
+def _build(value: Value) -> Build | None:
+    if isinstance(value.raw, bool):
+        return Build() if value.raw else None
+    if not isinstance(value.raw, dict):
+        value.fail(f"is {value.shown}; it must be true or false, or a table of settings")
+    table = value.table(["env", "submodules", "command"])
+    variables = table["env"].table() if "env" in table else {}
+    env = tuple(sorted((name, _variable(name, setting)) for name, setting in variables.items()))
+    chosen = tuple(map(_submodule, table["submodules"].items())) if "submodules" in table else None
+    return Build(env, chosen, _command(table["command"]) if "command" in table else None)
+
+
+def _variable(name: str, value: Value) -> str:
+    if not _VARIABLE.fullmatch(name):
+        value.fail("is not the name of a variable")
+    if name in ("HARNESS_WHEEL_DIR", "VIRTUAL_ENV", "UV"):
+        value.fail("is set by the harness; remove it")
+    if type(value.raw) is int or value.raw == "":
+        return str(value.raw)
+    value.text()
+    return str(value.raw)  # With its spaces.
+
+
+def _submodule(value: Value) -> str:
+    path = posixpath.normpath(value.text())
+    if path.partition("/")[0] in ("", ".", ".."):
+        value.fail(f'is {value.shown}; write a path in the repository, e.g. "third-party/json"')
+    return path
+
+
+def _command(value: Value) -> str | tuple[str, ...]:
+    if not isinstance(value.raw, list):
+        return value.text()
+    return value.texts() or value.fail("is empty")
+
+
+def _build_to_toml(build: Build) -> Any:
+    """Without settings it is `true`, which the definitions in lock files were hashed with."""
+    table = {
+        "env": dict(build.env) or None,
+        "submodules": build.submodules,
+        "command": build.command,
+    }
+    stated = {key: value for key, value in table.items() if value is not None}
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in stated.items()} or True
 
 
 def _version(value: Value) -> str:

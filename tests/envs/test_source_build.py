@@ -145,10 +145,25 @@ def test_the_source_is_read_and_written_back(tmp_path):
     assert parse(git="main", build=True) == Commit("main", Build())
     written = source_to_toml("torch", Commit("main", Build()), tmp_path)
     assert written == {"git": "main", "build": True}
+    settings = {"env": {"B": 4, "A": ""}, "submodules": ["./a/b/"], "command": ["make", "wheel"]}
+    source = parse(git="main", build=settings)
+    assert source.binaries == Build((("A", ""), ("B", "4")), ("a/b",), ("make", "wheel"))
+    assert parse(**source_to_toml("torch", source, tmp_path)) == source
+    none = parse(git="main", build={"submodules": []})
+    assert source_to_toml("torch", none, tmp_path)["build"] == {"submodules": []}
     for table, said in [
         ({"git": "main", "build": True, "binaries": "2.6.0"}, "does not go with build"),
         ({"git": "main", "build": False}, "needs binaries"),
         ({"git": "main", "build": "yes"}, "true or false"),
+        ({"git": "main", "build": {"envs": {}}}, "did you mean 'env'"),
+        ({"git": "main", "build": {"env": {"A=B": "1"}}}, "not the name of a variable"),
+        (
+            {"git": "main", "build": {"env": {"A": True}}},
+            "build.env.A is True; it must be a string",
+        ),
+        ({"git": "main", "build": {"env": {"HARNESS_WHEEL_DIR": "."}}}, "set by the harness"),
+        ({"git": "main", "build": {"submodules": ["../a"]}}, "a path in the repository"),
+        ({"git": "main", "build": {"command": []}}, "command is empty"),
         ({"path": ".", "build": True}, "does not go with path"),
     ]:
         with pytest.raises(InputError, match=said):

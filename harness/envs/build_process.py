@@ -1,0 +1,82 @@
+"""Run a build so that nothing of it outlives the build or the harness.
+
+Killing a process group is not enough, because ninja gives each compiler a group of its own. So
+this file also runs as a script, which leads a new session and ends every process in it.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+_SECONDS_TO_CLEAN_UP = 2
+
+
+def run_build(
+    command: Sequence[str], folder: Path, variables: Mapping[str, str], log: Callable[[str], object]
+) -> int:
+    """Give the exit status. It may take hours, so there is no time limit."""
+    with subprocess.Popen(
+        [sys.executable, "-P", __file__],
+        stdin=subprocess.PIPE,  # It closes when we end, even by SIGKILL.
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    ) as leader:
+        assert leader.stdin and leader.stdout
+        print(json.dumps([command, str(folder), variables]), file=leader.stdin, flush=True)
+        for line in leader.stdout:
+            log(line)
+        return leader.wait()
+
+
+def _lead() -> int:
+    command, folder, variables = json.loads(sys.stdin.readline())
+    try:
+        build = subprocess.Popen(command, cwd=folder, env=variables, stdin=subprocess.DEVNULL)
+    except OSError as error:
+        print(f"error: {command[0]}: {error.strerror}")
+        return 127
+    over = threading.Event()
+
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
+        over.set()
+
+    for wait in (build.wait, lambda: os.read(0, 1)):
+        threading.Thread(target=end_after, args=(wait,), daemon=True).start()
+    over.wait()
+    status = build.returncode
+    # First politely, so that make and ninja delete the files that they had half written.
+    stop = psutil.Process.terminate
+    while running := _running():
+        for process in running:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                stop(process)
+        psutil.wait_procs(running, _SECONDS_TO_CLEAN_UP)
+        stop = psutil.Process.kill
+    return 1 if status is None else 128 - status if status < 0 else status
+
+
+def _running() -> list[psutil.Process]:
+    """Give the other processes of this session, and descendants that have left it."""
+    descendants, found = psutil.Process().children(recursive=True), []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            ours = os.getsid(process.pid) == os.getpid() != process.pid or process in descendants
+            if ours and process.status() != psutil.STATUS_ZOMBIE:
+                process.send_signal(0)  # One that runs as another user cannot be ended.
+                found.append(process)
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit(_lead())
