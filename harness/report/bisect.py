@@ -54,6 +54,9 @@ def _steps(found: Bisection, everything: bool) -> Iterator[Text]:
         if step.reason:
             detail = f": {first_line(step.message)}" if step.outcome == "error" else ""
             yield _line(f"          {step.reason}{detail}", "dim")
+            if step.binaries == "build" and step.outcome == "error":
+                for error in (step.message or "").splitlines()[1:2]:
+                    yield _line(f"          {error}", "dim")
 
 
 def _step(step: Step) -> str:
@@ -71,12 +74,14 @@ def _candidates(found: Bisection, everything: bool) -> Iterator[Text]:
         yield from _commit(found.commits[0], everything)
     elif found.candidates and not found.first_changed:
         yield _line("candidates:")
-        lines = [
-            f"{commit.hash[:10]} {first_line(commit.subject, 100)}"
-            + ("  [names an operator of the case]" if commit.suspect else "")
-            for commit in found.commits
-        ] or found.candidates
-        yield from _some(lines, None if everything or not found.native else _MOST_NATIVE)
+        most = None if everything or not found.native else _MOST_NATIVE
+        for commit in found.commits[:most]:
+            yield _line(f"  {commit.hash[:10]} {first_line(commit.subject, 100)}")
+            if commit.reason:
+                yield _line(f"             {first_line(commit.reason, 300)}", "dim")
+        yield from _more(len(found.commits), most)
+        if not found.commits:
+            yield from _some(found.candidates, most)
 
 
 def _commit(commit: CommitRecord, everything: bool) -> Iterator[Text]:
@@ -90,5 +95,9 @@ def _commit(commit: CommitRecord, everything: bool) -> Iterator[Text]:
 
 def _some(lines: list[str], most: int | None) -> Iterator[Text]:
     yield from (_line(f"  {line}") for line in lines[:most])
-    if most and len(lines) > most:
-        yield _line(f"  and {len(lines) - most:,} more (--verbose shows all)", "dim")
+    yield from _more(len(lines), most)
+
+
+def _more(count: int, most: int | None) -> Iterator[Text]:
+    if most and count > most:
+        yield _line(f"  and {count - most:,} more (--verbose shows all)", "dim")

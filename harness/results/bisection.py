@@ -7,6 +7,7 @@ from msgspec import Struct
 from harness.results.record import SCHEMA, Outcome
 
 Side = Literal["old", "new", "skipped"]
+Circle = Literal["kernel", "delegate", "registration", "included", "binding"]
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -29,13 +30,18 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 class CommitRecord(Struct, frozen=True, kw_only=True):
-    """`suspect` is set where a changed file is named after one of the case's operators."""
+    """`suspect` is set where it changes a kernel of one of the case's operators.
+
+    A candidate for a change in native code has a `reason`, and a `circle` if the cell runs it.
+    """
 
     hash: str
     subject: str
     pull_request: int | None = None
     files: list[str] = []
     suspect: bool = False
+    circle: Circle | None = None
+    reason: str | None = None
 
 
 class Bisection(Struct, frozen=True, kw_only=True):

@@ -273,7 +273,7 @@ def test_versions_lead_to_a_commit_or_to_native_code(project, repo, index, tmp_p
 
     done = project.harness("bisect", "executorch", "21.1.0", "latest", *CONVERT, code=3)
     assert (done.record["first_changed"], done.record["native"]) == (None, True)
-    assert done.record["candidates"] == [kernel, other, binding]
+    assert done.record["candidates"] == [kernel, binding, other]
     assert "The change is in native code, between executorch 21.1.0 and 21.2.0" in done.out
     assert not any(commit[:10] in done.out for commit in innocent)
 

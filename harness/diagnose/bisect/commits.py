@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from msgspec import structs
-
 from harness.diagnose.bisect import history
+from harness.diagnose.bisect.native_code import NativeCode
 from harness.diagnose.bisect.probes import Weight, remaining
 from harness.diagnose.bisect.relevance import Relevance
 from harness.diagnose.bisect.search import Line, Search
+from harness.diagnose.bisect.suspects import rank
 from harness.envs.clones import Clone
 from harness.pins.model import Build, Commit
 from harness.results.bisection import CommitRecord
@@ -46,8 +46,7 @@ class Commits:
     def narrow(self, like: Commit, workers: int) -> Narrowed | None:
         """Search with the binaries and patches of `like`. Give None if the ends do not differ."""
         built = isinstance(like.binaries, Build)
-        weigh = self._relevance.to_build if built else self._relevance.to_overlay
-        weights = [Weight.NONE, *(weigh(self._changed[child]) for _, child in self._edges)]
+        weights = [Weight.NONE, *(self._build_weights() if built else self._overlay_weights())]
         points = [replace(like, revision=commit) for commit in self.walk.commits]
         width = 1 if built else min(workers, _MOST_AT_ONCE)  # A build uses every core itself.
         if not (bounds := self._search.narrow(Line(points, weights, width, self.walk.base))):
@@ -58,16 +57,26 @@ class Commits:
         undone = high <= self.walk.base
         before, after = (points[high], points[low]) if undone else (points[low], points[high])
         if len(edges) > 1:
-            return Narrowed(self._describe(self._with_merged(edges)), before, after, undone)
+            return Narrowed(self._describe(self._with_merged(edges), like), before, after, undone)
         own = {after.revision: self._changed[after.revision]}
-        found = Narrowed(self._describe(own), before, after, undone)
+        found = Narrowed(self._describe(own, like), before, after, undone)
         return self._into_merge(found, workers)
 
+    @cached_property
     def native_candidates(self) -> list[CommitRecord]:
-        """Those named after one of the case's operators come first."""
+        """The commits that can change what an overlay takes from the wheel, most likely first."""
         changed = self._with_merged(self._edges)
-        found = self._describe({c: p for c, p in changed.items() if self._relevance.native(p)})
-        return sorted(found, key=lambda commit: not commit.suspect)
+        changed = {c: paths for c, paths in changed.items() if self._relevance.native(paths)}
+        failure, ends = self._search.question.failure, [self.walk.commits[0], self.walk.commits[-1]]
+        code = NativeCode(self._clone, self._package, ends, failure)
+        return rank(self._clone, code, failure, history.describe(self._clone, changed), changed)
+
+    def _overlay_weights(self) -> list[Weight]:
+        return [self._relevance.to_overlay(self._changed[child]) for _, child in self._edges]
+
+    def _build_weights(self) -> list[Weight]:
+        places = {c.hash: place for place, c in enumerate(self.native_candidates) if c.circle}
+        return [self._relevance.to_build(self._changed[c], places.get(c)) for _, c in self._edges]
 
     @cached_property
     def _relevance(self) -> Relevance:
@@ -85,7 +94,7 @@ class Commits:
             search.examine([tip], confirming=True)
             if search.side(tip) == "skipped":
                 changed = self._with_merged([(before.revision, merge.revision)])
-                return replace(found, candidates=self._describe(changed))
+                return replace(found, candidates=self._describe(changed, merge))
             if search.side(tip) == search.side(merge):
                 ends = [parent, before.revision] if found.undone else [before.revision, parent]
                 inner = Commits(search, self._clone, self._package, *ends).narrow(merge, workers)
@@ -94,10 +103,10 @@ class Commits:
                     return inner
         return found
 
-    def _with_merged(self, edges: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
+    def _with_merged(self, edges: Sequence[tuple[str, str]]) -> history.Changes:
         """Give the changed files of each child, and of all the commits that it merged."""
         merges = history.merges(self._clone, [child for _, child in edges])
-        changed: dict[str, list[str]] = {}
+        changed: history.Changes = {}
         for parent, child in edges:
             if child in merges:
                 merged = history.brought_in(self._clone, parent, child)[:-1]
@@ -105,8 +114,9 @@ class Commits:
             changed[child] = self._changed[child]
         return changed
 
-    def _describe(self, changed: dict[str, list[str]]) -> list[CommitRecord]:
-        return [
-            structs.replace(commit, suspect=self._relevance.names_operator(commit.files))
-            for commit in history.describe(self._clone, changed)
-        ]
+    def _describe(self, changed: history.Changes, like: Commit) -> list[CommitRecord]:
+        """Where commits are built, put the native suspects first, with their reasons."""
+        suspects = self.native_candidates if isinstance(like.binaries, Build) else []
+        ranked = {commit.hash: commit for commit in suspects if commit.hash in changed}
+        rest = {commit: paths for commit, paths in changed.items() if commit not in ranked}
+        return [*ranked.values(), *history.describe(self._clone, rest)]

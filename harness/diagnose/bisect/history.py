@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.credentials import redact
 from harness.envs.clones import Clone
 from harness.envs.layout import package_files
+from harness.envs.objects import SUBMODULE
 from harness.envs.trees import GitTree
 from harness.errors import MachineError
 from harness.results.bisection import CommitRecord
@@ -17,6 +18,11 @@ _PULL_REQUEST = (
     re.compile(r"\AMerge pull request #(\d+)"),
     re.compile(r"^Pull[ -]Request(?:[ -]resolved)?:\s*\S*(?:/pull/|#)(\d+)", re.I | re.MULTILINE),
 )
+
+Change = tuple[str | None, str | None] | None
+"""The ids of a file before and after a commit, where it exists. A submodule has no such pair."""
+Changes = dict[str, dict[str, Change]]
+"""By commit, and then by path."""
 
 
 @dataclass(frozen=True)
@@ -59,22 +65,24 @@ def brought_in(clone: Clone, parent: str, child: str) -> list[str]:
     return clone.git("rev-list", "--topo-order", "--reverse", child, f"^{parent}").decode().split()
 
 
-def changed_files(clone: Clone, edges: Sequence[tuple[str | None, str]]) -> dict[str, list[str]]:
-    """Give the paths by child; None stands for its own parent. No file's content is fetched."""
+def changed_files(clone: Clone, edges: Sequence[tuple[str | None, str]]) -> Changes:
+    """Give the files by child; None stands for its own parent. No file's content is fetched."""
     lines = "".join(f"{child} {parent}\n" if parent else f"{child}\n" for parent, child in edges)
     options = ["--stdin", "-r", "-z", "--raw", "--root", "--no-renames", "--ignore-submodules=none"]
     output = clone.git("diff-tree", *options, stdin=lines.encode())
-    found: dict[str, list[str]] = {child: [] for _, child in edges}
-    words, paths = iter(output.split(b"\0")[:-1]), list[str]()
+    found: Changes = {child: {} for _, child in edges}
+    words, paths = iter(output.split(b"\0")[:-1]), dict[str, Change]()
     for word in words:
         if word.startswith(b":"):
-            paths.append(next(words).decode(errors="replace"))
+            modes, ids = word[1:].decode().split()[:2], word.decode().split()[2:4]
+            old, new = (id_ if id_.strip("0") else None for id_ in ids)
+            paths[next(words).decode(errors="replace")] = None if SUBMODULE in modes else (old, new)
         else:
             paths = found[word.decode()]
     return found
 
 
-def describe(clone: Clone, changed: dict[str, list[str]]) -> list[CommitRecord]:
+def describe(clone: Clone, changed: Changes) -> list[CommitRecord]:
     if not changed:
         return []
     options = ["--no-walk=unsorted", "--stdin", "-z", "--no-show-signature", "--no-mailmap"]
@@ -84,10 +92,8 @@ def describe(clone: Clone, changed: dict[str, list[str]]) -> list[CommitRecord]:
     for entry in output.decode(errors="replace").split("\0")[:-1]:
         commit, _, message = entry.partition("\n")
         subject = redact(message.partition("\n")[0])
-        number = pull_request(message)
-        found.append(
-            CommitRecord(hash=commit, subject=subject, pull_request=number, files=changed[commit])
-        )
+        number, paths = pull_request(message), list(changed[commit])
+        found.append(CommitRecord(hash=commit, subject=subject, pull_request=number, files=paths))
     return found
 
 

@@ -42,7 +42,9 @@ def bisect(
     selector(session.options.select)  # A typo should not have to wait for an install.
     ends = [points.read_end(old), points.read_end(new)]
     attempts = Attempts(session, project.pin(pin or project.baseline), package)
-    first, last = points.to_points(session, attempts, ends, build)
+    # A pin that is built already keeps its own settings for that.
+    built = isinstance(binaries_of(attempts.pin.sources[package]), Build)
+    first, last = points.to_points(session, attempts, ends, build and not built)
     if first == last:
         raise InputError(f"{old} and {new} are both {name_of(first)}; give two different ends")
 
@@ -213,7 +215,8 @@ class _Investigation:
                 if native := {search.side(end) for end in ends} == {sides[wheel]}:
                     break
         if self._build:
-            if narrowed := commits.narrow(Commit(first, Build()), workers):
+            settings = own if isinstance(own, Build) else Build()
+            if narrowed := commits.narrow(Commit(first, settings), workers):
                 self._name_commits(narrowed)
                 self._set(native=native)
                 return
@@ -227,7 +230,7 @@ class _Investigation:
             )
 
     def _name_native(self, old: Release, new: Release, commits: Commits) -> None:
-        candidates = commits.native_candidates()
+        candidates = commits.native_candidates
         before, after = self._found.releases or (old.version, new.version)
         where = f"between {self._package} {before} and {after}"
         self._set(

@@ -16,6 +16,10 @@ class Weight(IntEnum):
     NONE = 0
     POSSIBLE = 1
     LIKELY = 2
+    # The places of a commit among the suspects of a native change.
+    FIRST_TWENTY = 3
+    FIRST_FOUR = 4
+    FIRST = 5
 
 
 def bracket(sides: Mapping[int, Side], last: int, fails: Side) -> tuple[int, int] | None:

@@ -1,8 +1,8 @@
 """Which changed files can matter to a cell."""
 
+import functools
 import re
 from collections.abc import Collection
-from pathlib import PurePosixPath
 
 from harness.diagnose.bisect.probes import Weight
 from harness.envs.layout import LAYOUTS, matches
@@ -31,15 +31,18 @@ _USUAL = {
 }
 
 
+@functools.cache
+def shipped(path: str) -> bool:
+    """Say whether a file can be in a wheel, or be read by its build."""
+    return not matches(path, _INERT + _TESTS)
+
+
 class Relevance:
     """`folders` are the repository's top folders that the package's Python comes from."""
 
     def __init__(self, package: str, folders: Collection[str], failure: Result) -> None:
         self._package, self._folders, self._failure = package, {*folders, "src"}, failure
         self._usual = (*_USUAL[package], f"backends/{re.split(r'[^a-z]', failure.flow)[0]}/*")
-        operators = [name for stage in failure.operators.values() for name in stage]
-        names = re.findall(r"aten(?:\.|::)_?(\w+)", " ".join([str(failure.signature), *operators]))
-        self._kernels = {f"op_{name}" for name in names}
 
     def to_overlay(self, paths: Collection[str]) -> Weight:
         if self._failure.flow == PYTEST.name:  # It runs in a checkout, and may read any file.
@@ -50,21 +53,20 @@ class Relevance:
             return Weight.LIKELY
         return Weight.POSSIBLE if laid else Weight.NONE
 
-    def to_build(self, paths: Collection[str]) -> Weight:
-        if self.names_operator(paths):
-            return Weight.LIKELY
-        return Weight.NONE if all(matches(path, _INERT) for path in paths) else Weight.POSSIBLE
+    def to_build(self, paths: Collection[str], place: int | None) -> Weight:
+        """`place` is the commit's among the suspects, from 0, if it is in any of their circles."""
+        if place is None:
+            return Weight.NONE if all(matches(path, _INERT) for path in paths) else Weight.POSSIBLE
+        tiers = {1: Weight.FIRST, 4: Weight.FIRST_FOUR, 20: Weight.FIRST_TWENTY}
+        return next((weight for size, weight in tiers.items() if place < size), Weight.LIKELY)
 
     def native(self, paths: Collection[str]) -> bool:
         """Say whether any of these can change what an overlay takes from the wheel."""
         return any(
             not (self._laid(path) and matches(path, _PYTHON)) or matches(path, _GENERATORS)
             for path in paths
-            if not matches(path, _INERT + _TESTS)
+            if shipped(path)
         )
-
-    def names_operator(self, paths: Collection[str]) -> bool:
-        return any(PurePosixPath(path).stem in self._kernels for path in paths)
 
     def _laid(self, path: str) -> bool:
         installed = path if self._package == "torch" else f"executorch/{path}"
