@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,10 +17,15 @@ Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 @dataclass(frozen=True)
 class Outputs:
-    """For a runtime that returns the inputs it changed: `mutated` is by flat input position."""
+    """What a runner returns where it can show more than the outputs.
+
+    `mutated` has the inputs that the runtime changed, by flat input position. `buffers` has the
+    program's buffers after the call, by their names in the case's module.
+    """
 
     values: Any
     mutated: dict[int, Any]
+    buffers: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,33 +46,52 @@ class Call:
     """The flat outputs of one call, and its flat inputs as the call left them.
 
     `strides` are those of the outputs as they were returned, by position: a copy may have others.
+    `buffers` has each buffer that the runner showed, or None for one that has its first value.
+    `structure` is the nesting of the outputs, where that is known.
     """
 
     outputs: list[Any]
     inputs: list[Any]
     strides: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    buffers: dict[str, Any] = field(default_factory=dict)
+    structure: str | None = None
+
+    @property
+    def written(self) -> list[str]:
+        """The names of the buffers that no longer have their first value."""
+        return [name for name, value in self.buffers.items() if value is not None]
 
     def part(self, place: Place) -> Call:
         """Give what one member of a pack did, as if it had been called alone."""
+        prefix = place.prefix.removesuffix(".") + "."
+        own = {n.removeprefix(prefix): v for n, v in self.buffers.items() if n.startswith(prefix)}
         return Call(
             self.outputs[place.outputs.start : place.outputs.stop],
             self.inputs[place.inputs.start : place.inputs.stop],
             _within(self.strides, place.outputs),
+            own,
         )
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What a program must equal. `slack` widens atol, by the position of an output."""
+    """What a program must equal. `slack` widens atol, by the position of an output.
+
+    A quantised reference has `stepped`: its calls again, a few times over, with every quantised
+    activation moved by a step. The comparison works out the slack from those.
+    """
 
     name: str
     calls: list[Call]
     slack: Mapping[int, float] = field(default_factory=dict)
+    stepped: Sequence[list[Call]] = ()
 
     def part(self, place: Place) -> Reference:
         """Give what one member of a pack must equal."""
-        calls = [call.part(place) for call in self.calls[: place.calls]]
-        return Reference(self.name, calls, _within(self.slack, place.outputs))
+        calls, *stepped = (
+            [call.part(place) for call in run[: place.calls]] for run in (self.calls, *self.stepped)
+        )
+        return Reference(self.name, calls, _within(self.slack, place.outputs), stepped)
 
 
 def _within(by_position: Mapping[int, Any], positions: range) -> dict[int, Any]:
@@ -80,7 +104,7 @@ def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
     from torch.utils._pytree import tree_leaves
 
     seed_everything(seed)
-    calls = []
+    calls, first = [], buffers_of(example.module)
     for original in (example.args, *example.more_args):
         args, kwargs = copy.deepcopy((original, dict(example.kwargs or {})))
         with torch.no_grad():
@@ -95,7 +119,13 @@ def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
             for position, leaf in enumerate(tree_leaves(returned.values))
             if isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided
         }
-        calls.append(Call(snapshot(returned.values), inputs, strides))
+        buffers = {
+            name: None if identical(value, first[name]) else snapshot(value)[0]
+            for name, value in returned.buffers.items()
+            if name in first
+        }
+        outputs = snapshot(returned.values)
+        calls.append(Call(outputs, inputs, strides, buffers, structure_of(returned.values)))
     return calls
 
 
@@ -110,8 +140,44 @@ def snapshot(tree: Any) -> list[Any]:
     ]
 
 
+def structure_of(tree: Any) -> str:
+    """Spell the nesting of some outputs, such as `(*, {'a': *, 'b': [*]})`."""
+    from torch.utils._pytree import tree_leaves
+
+    leaves = tree_leaves(tree)
+    if len(leaves) == 1 and leaves[0] is tree:
+        return "*"
+    if isinstance(tree, Mapping):
+        return "{" + ", ".join(f"{key!r}: {structure_of(v)}" for key, v in tree.items()) + "}"
+    inside = ", ".join(map(structure_of, tree if isinstance(tree, (tuple, list)) else leaves))
+    return f"[{inside}]" if isinstance(tree, list) else f"({inside})"
+
+
+def identical(one: Any, other: Any) -> bool:
+    """Say whether two tensors hold the same values. NaN equals NaN, and meta tensors hold none."""
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    if one.is_meta or other.is_meta:
+        return True
+    one, other = plain(one), plain(other)
+    return bool(one.equal(other) or ((one == other) | (one.isnan() & other.isnan())).all())
+
+
+def plain(tensor: Any) -> Any:
+    """Give a tensor's values in a form that ordinary arithmetic takes."""
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor.to_dense().resolve_conj().resolve_neg()
+
+
+def buffers_of(module: Any) -> dict[str, Any]:
+    """Give a module's buffers by name. A compiled program that can be called has none to show."""
+    return dict(module.named_buffers()) if hasattr(module, "named_buffers") else {}
+
+
 def runner_of(module: Any) -> Runner:
-    return lambda args, kwargs: module(*args, **kwargs)
+    """Give the runner that calls a module, and shows its buffers after each call."""
+    return lambda args, kwargs: Outputs(module(*args, **kwargs), {}, buffers_of(module))
 
 
 def seed_everything(seed: int) -> None:

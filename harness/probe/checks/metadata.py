@@ -10,6 +10,7 @@ import torch
 
 from harness.probe.authoring.calls import Call
 from harness.probe.authoring.cases import Example, Output
+from harness.probe.checks import structure, writes
 from harness.probe.failure import Mismatch
 
 Declared = Sequence[Output | None]
@@ -41,6 +42,9 @@ def check_program(example: Example, program: Any, eager: list[Call]) -> None:
     """Raise `Mismatch` if a stage's `ExportedProgram` cannot be what the case describes."""
     if example.outputs is not None:
         _check_graph(example.outputs, program, eager)
+    if eager:
+        structure.check_program(program, eager[0])
+        writes.check_program(program, eager)
 
 
 def _check_graph(declared: Declared, program: Any, eager: list[Call]) -> None:

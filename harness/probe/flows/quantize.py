@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from harness.probe import compat
-from harness.probe.authoring.calls import Reference, runner_of
+from harness.probe.authoring.calls import Call, Reference, Runner, buffers_of, runner_of
 from harness.probe.checks import graphs
 from harness.probe.flows.trial import Trial
 
@@ -24,13 +26,11 @@ def convert(exported: Any, trial: Trial) -> Any:
     quantizer = xnnpack.XNNPACKQuantizer()
     quantizer.set_global(xnnpack.get_symmetric_quantization_config(is_per_channel=True))
     module = compat.trainable(exported, trial)
-    own = {name for name, _ in module.named_buffers()}
+    own = set(buffers_of(module))
     prepared = pt2e.prepare_pt2e(module, quantizer)
-    # Calibrating runs the module, but its state has to start where eager's did.
-    state = {name: buffer.clone() for name, buffer in prepared.named_buffers() if name in own}
-    trial.call(runner_of(prepared))
-    for name, value in state.items():
-        prepared.get_buffer(name).copy_(value)
+    # The observers' buffers are not among these, so they keep what they saw.
+    with _restoring([buffer for name, buffer in buffers_of(prepared).items() if name in own]):
+        trial.call(runner_of(prepared))
     converted = pt2e.convert_pt2e(prepared)
     # With none, this flow shows no more than `xnnpack` does.
     trial.measure("quantized_tensors", sum(_is(n, _QUANTIZE) for n in graphs.calls(converted)))
@@ -38,41 +38,57 @@ def convert(exported: Any, trial: Trial) -> Any:
 
 
 def reference(converted: Any, trial: Trial) -> Reference:
-    """The converted graph's outputs, each with the slack of one quantisation step.
+    """Give the converted graph's calls, as they are and with its activations moved by a step.
 
-    Each integer kernel may round the other way, and later layers add that up or magnify it. So the
-    slack is measured: move every quantised activation by a step, and see what the outputs do.
+    Each integer kernel may round the other way, and later layers add that up or magnify it. The
+    moved calls show how far that can take each output.
     """
-    calls = trial.call(runner_of(copy.deepcopy(converted)))
-    slack: dict[int, float] = {}
-    for draw in range(_DRAWS):
-        moved = trial.call(runner_of(_off_by_a_step(converted, draw)))
-        for call, other in zip(calls, moved, strict=True):
-            for index, (a, b) in enumerate(zip(call.outputs, other.outputs, strict=True)):
-                floats = isinstance(a, torch.Tensor) and a.is_floating_point()
-                if floats and a.numel() and a.shape == b.shape:
-                    effect = (a - b).abs().nan_to_num(0.0, 0.0).max().item()
-                    slack[index] = max(slack.get(index, 0.0), effect)
-    return Reference("the converted graph", calls, slack)
+    state = list(buffers_of(converted).values())
+
+    def calls(runner: Runner) -> list[Call]:
+        with _restoring(state):
+            return trial.call(runner)
+
+    exact = calls(runner_of(converted))
+    draws = range(_DRAWS if any(map(_is_activation, converted.graph.nodes)) else 0)
+    stepped = [calls(_OffByAStep(converted, draw).call) for draw in draws]
+    return Reference("the converted graph", exact, stepped=stepped)
 
 
-def _off_by_a_step(converted: Any, seed: int) -> Any:
-    module = copy.deepcopy(converted)
-    generator = torch.Generator().manual_seed(seed)
+@contextlib.contextmanager
+def _restoring(buffers: list[Any]) -> Iterator[None]:
+    """Put buffers back after a run, since the program's state has to start where eager's did."""
+    saved = [buffer.detach().clone() for buffer in buffers]
+    yield
+    with torch.no_grad():
+        for buffer, value in zip(buffers, saved, strict=True):
+            buffer.copy_(value)
 
-    def move(tensor: Any, scale: float) -> Any:
-        return tensor + scale * (torch.randint(2, tensor.shape, generator=generator) * 2 - 1)
 
-    # Constants are dequantised too, but they were rounded once and for all.
-    computed = [n for n in module.graph.nodes if _is(n, _DEQUANTIZE) and _is(n.args[0], _QUANTIZE)]
-    for node in computed:
-        users = list(node.users)
-        with module.graph.inserting_after(node):
-            moved = module.graph.call_function(move, (node, node.args[1]))
-        for user in users:
-            user.replace_input_with(node, moved)
-    module.recompile()
-    return module
+class _OffByAStep(torch.fx.Interpreter):
+    """Runs a converted graph with each element of each quantised activation a step up or down."""
+
+    def __init__(self, converted: Any, draw: int) -> None:
+        super().__init__(converted)
+        self._draw = draw
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.run(*tree_leaves((args, kwargs)), enable_io_processing=False)
+
+    def run_node(self, n: Any) -> Any:
+        value = super().run_node(n)
+        if not _is_activation(n):
+            return value
+        # Seeded by the activation's own scale, so that a case draws the same in a pack as alone.
+        scale = n.args[1]
+        generator = torch.Generator().manual_seed(hash((self._draw, scale)) % 2**32)
+        signs = torch.randint(2, value.shape, generator=generator) * 2 - 1
+        return value.add_(signs, alpha=scale)
+
+
+def _is_activation(node: Any) -> bool:
+    """Constants are dequantised too, but they were rounded once and for all."""
+    return _is(node, _DEQUANTIZE) and _is(node.args[0], _QUANTIZE)
 
 
 def _is(node: Any, operator: str) -> bool:

@@ -1,0 +1,64 @@
+"""See that a graph still writes to each buffer that eager changed.
+
+A runtime does not show its buffers, so for a write that no later output depends on, the graph is
+the only evidence.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from harness.probe.authoring.calls import Call
+from harness.probe.checks import graphs
+from harness.probe.failure import Mismatch
+
+# These update running statistics, although their schemas do not say so.
+_UNDECLARED_WRITERS = ("batch_norm", "instance_norm")
+
+
+def check_program(program: Any, eager: list[Call]) -> None:
+    """Raise `Mismatch` if an `ExportedProgram` has lost a write."""
+    changed = list(dict.fromkeys(name for call in eager for name in call.written))
+    if not changed:
+        return
+    written = _written(program)
+    # A flow may export a wrapper that renames the buffers. Then only their number can be checked.
+    held = set(program.graph_signature.inputs_to_buffers.values())
+    for name in changed:
+        if name not in written and (name in held or len(written) < len(changed)):
+            message = f"the graph does not write to the buffer {name}, which eager changes"
+            raise Mismatch("lost write", message)
+
+
+def _written(program: Any) -> set[str]:
+    """Name the buffers that a program writes back, changes in place, or has left to a delegate."""
+    signature = program.graph_signature
+    names, buffers = set(signature.buffers_to_mutate.values()), signature.inputs_to_buffers
+    for node in program.graph_module.graph.nodes:
+        if node.op == "placeholder" and node.name in buffers and _may_change(node):
+            names.add(buffers[node.name])
+    for module in program.graph_module.children():
+        if hasattr(module, "original_module"):
+            names |= _written(module.original_module)
+    return names
+
+
+def _may_change(node: Any) -> bool:
+    """Say whether an operator may write to this value, or to a view of it."""
+    return any(_may_write(user, node) for user in node.users if user.op == "call_function")
+
+
+def _may_write(user: Any, node: Any) -> bool:
+    name = graphs.operator_name(user.target)
+    if name == "getitem":
+        return _may_change(user)
+    if not hasattr(user.target, "_schema"):  # A subgraph, such as a block under `no_grad`.
+        return name != graphs.DELEGATE_CALL
+    if any(part in name for part in _UNDECLARED_WRITERS) and "functional" not in name:
+        return True
+    for position, argument in enumerate(user.target._schema.arguments):
+        given = user.args[position] if position < len(user.args) else user.kwargs.get(argument.name)
+        passed = given is node or (isinstance(given, (tuple, list)) and node in given)
+        if passed and argument.alias_info and (argument.alias_info.is_write or _may_change(user)):
+            return True
+    return False
