@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections import Counter
 from importlib import resources
 
 import jinja2
@@ -11,12 +12,13 @@ from harness.history.trends import History
 from harness.report import html_causes, overview, plots, text, trends
 from harness.report.html_cells import cell_index, ranked
 from harness.report.html_details import cell_details
-from harness.results.assess import plural
+from harness.results.coverage import core_operators
 from harness.results.record import Record
+from harness.results.wording import plural
 
 # Lists that the table of cells holds in full are cut to this.
 _MOST_ROWS = 200
-_STYLES = ("base", "causes", "pins", "cells", "trends")
+_STYLES = ("base", "causes", "pins", "cells", "coverage", "trends")
 # The files share one scope, and each uses only those before it.
 _SCRIPTS = ("elements", "cells", "address", "detail", "list", "grid", "filters", "table", "main")
 
@@ -36,6 +38,8 @@ def render(record: Record, history: History) -> str:
     return environment.get_template("page.html").render(
         record=record,
         cause_groups=html_causes.groups(record, cards),
+        core_operators=core_operators(record),
+        not_run=Counter(cell.pin for cell in record.not_run),
         history=history,
         first_seen={cause.signature: cause.first for cause in history.causes},
         most=_MOST_ROWS,

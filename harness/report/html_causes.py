@@ -1,13 +1,15 @@
 """The causes of the HTML page, each with the cells that it holds."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.report import overview
 from harness.report.commands import commands_for
 from harness.report.html_texts import unaltered
-from harness.results.causes import status
-from harness.results.record import Cause, Record, Result, Status
+from harness.report.text import printable
+from harness.results.causes import cause_by_cell, status
+from harness.results.record import Cause, CellId, Record, Result, Status
 
 
 @dataclass(frozen=True)
@@ -25,37 +27,48 @@ class Card:
 
 def cards(record: Record) -> list[Card]:
     results = {result.id: result for result in record.results}
-    members: dict[str, list[Result]] = defaultdict(list)
-    for result in record.results:
-        if status(record, result):
-            members[result.signature or result.outcome].append(result)
+    members: dict[CellId, list[Result]] = defaultdict(list)
+    for cell, cause in cause_by_cell(record).items():
+        members[cause.example].append(results[cell])
     return [
-        _card(record, cause, results[cause.example], members[cause.signature])
-        for cause in record.causes
+        Card(
+            cause=cause,
+            name=name,
+            level=_level(record, cause),
+            example=results[cause.example],
+            members=members[cause.example],
+            counts=_counts(record, members[cause.example]),
+            commands=unaltered(commands_for(record, cause)),
+        )
+        for cause, name in zip(record.causes, _names(record.causes), strict=True)
     ]
 
 
 def groups(record: Record, every: list[Card]) -> dict[Status | None, list[Card]]:
-    """The pressing causes come first, under None. The page folds the other groups."""
-    shown = {id(cause) for cause in overview.shown_causes(record)}
+    """The pressing causes come first, under None. The others are grouped by their status."""
+    shown = {cause.example for cause in overview.shown_causes(record)}
     found: dict[Status | None, list[Card]] = defaultdict(list)
     for card in every:
-        if id(card.cause) in shown:
-            found[card.cause.status if card.level == "quiet" else None].append(card)
+        meaning = card.cause.status
+        if card.cause.example in shown:
+            found[meaning if meaning in (Status.WAIVED, *overview.QUIET) else None].append(card)
     return found
 
 
-def _card(record: Record, cause: Cause, example: Result, members: list[Result]) -> Card:
+def _names(causes: list[Cause]) -> Iterator[str]:
+    """Number the causes whose words are all the same, so that each name is unique."""
+    seen: Counter[str] = Counter()
+    for cause in causes:
+        adds = cause.culprit and cause.culprit not in cause.signature
+        name = printable(f"{cause.signature} at {cause.culprit}" if adds else cause.signature)
+        name += " (waived)" if cause.status is Status.WAIVED else ""
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
+
+
+def _counts(record: Record, members: list[Result]) -> dict[Status, int]:
     counts = Counter(status(record, result) for result in members)
-    return Card(
-        cause=cause,
-        name=cause.signature,
-        level=_level(record, cause),
-        example=example,
-        members=members,
-        counts={meaning: counts[meaning] for meaning in Status if counts[meaning]},
-        commands=unaltered(commands_for(record, cause)),
-    )
+    return {meaning: counts[meaning] for meaning in Status if counts[meaning]}
 
 
 def _level(record: Record, cause: Cause) -> overview.Level:

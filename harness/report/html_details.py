@@ -13,8 +13,8 @@ from harness.expectations.snapshots import graph_diff
 from harness.report.commands import commands_for
 from harness.report.html_causes import Card
 from harness.report.html_texts import Texts, unaltered
-from harness.results.assess import plural
 from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
+from harness.results.wording import plural
 
 Named = Iterator[tuple[str, str | None]]
 
@@ -42,6 +42,8 @@ def cell_details(record: Record, cells: list[Result], cards: list[Card]) -> str:
         facts = _facts(result, [] if is_baseline else crossed.get(key, []))
         blocks = _blocks(result, None if is_baseline else baseline.get(key))
         rows.append([list(map(texts.number, commands)), pairs(facts), pairs(blocks)])
+    for _ in record.not_run:
+        rows.append([[], pairs(iter([("Not run", "The bump stopped at --maxfail.")])), []])
     _diff.cache_clear()
     data = msgspec.json.encode({"texts": texts.in_order(), "cells": rows})
     return base64.b64encode(zlib.compress(data)).decode()
@@ -58,7 +60,13 @@ def _facts(result: Result, crossed: list[Result]) -> Named:
     if origin := result.origin:
         yield "Raised by", f"{origin.package}, {origin.file}:{origin.line} in {origin.function}"
     yield "First wrong at", result.culprit
+    yield "Regression", result.regression
+    yield "Over budget", ", ".join(result.over_budget)
+    yield "Waived", result.waived
     yield "Known", result.known
+    if lowered_on := result.flow.partition("@")[2]:
+        yield "Replayed", f"The file was made on {lowered_on}, and run on {result.pin}."
+    yield "Packed", "It passed in one program with other cases." if result.packed else None
     yield "Excluded upstream", result.excluded
     for other in crossed:
         yield f"On {other.pin}", other.signature or other.outcome

@@ -8,7 +8,8 @@ from collections import Counter
 import pytest
 from browser import Browser, find_browser
 from msgspec.structs import replace
-from report_records import AWKWARD, REAL, eventful, large, worded
+from page_reading import CONTRAST, OVERFLOWING, VIEW, facts, in_sight, listed, open_first_cell
+from report_records import AWKWARD, REAL, eventful, large, with_pin, worded
 from support import Project, record, result, wait_until
 
 from harness.history.store import Store, load
@@ -17,39 +18,9 @@ from harness.report import html
 from harness.report.commands import commands_for
 from harness.report.text import printable
 from harness.results.assess import assess
-from harness.results.record import NumericError
+from harness.results.record import CellId, NumericError, WaivedCell, Waiver
 
 GUARD = "edge: SpecViolationError aten._assert_tensor_metadata"
-# The least ratio of any visible text's brightness to that of what lies behind it, as in WCAG 2.
-CONTRAST = """(() => {
-  const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const linear = (c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4);
-  const brightness = (colours) => {
-    for (pen.fillStyle of colours) pen.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((c) => linear(c / 255));
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
-  const worded = (e) => [...e.childNodes].some((node) => node.data?.trim());
-  const shown = [...document.body.querySelectorAll("*")].filter((e) => e.checkVisibility());
-  return Math.min(...shown.filter(worded).map((e) => {
-    const ratio = brightness([getComputedStyle(e).color]) / brightness(behind(e));
-    return Math.max(ratio, 1 / ratio);
-  }));
-})()"""
-
-# The elements that reach past the edge of the screen. Only a block of code may scroll sideways.
-OVERFLOWING = """[...document.body.querySelectorAll(":not(pre *, svg *, option)")]
-  .filter((e) => e.getBoundingClientRect().right > document.documentElement.clientWidth
-    || (!e.matches("pre, input, select") && e.scrollWidth > e.clientWidth + 1))
-  .map((e) => e.outerHTML.slice(0, 80))"""
-# All that makes up a view of the cells.
-VIEW = """({
-  form: Object.fromEntries(new FormData(document.getElementById("filters"))),
-  heads: document.getElementById("heads").textContent,
-  rows: [...document.querySelectorAll("#rows [data-cell]")].map((e) => e.dataset.cell),
-  open: [...document.querySelectorAll("#rows .cell")].map((e) => e.textContent),
-})"""
 
 
 @pytest.fixture(scope="module")
@@ -74,25 +45,33 @@ def show(browser, tmp_path):
     assert browser.complaints() == []
 
 
-def open_first_cell(browser):
-    browser.tab_to("#rows summary")
-    browser.press("Enter")
-    browser.wait("document.querySelector('.cell')")
-    return dict(zip(browser.texts(".cell h3"), browser.texts(".cell pre"), strict=True))
+def guarded_bump():
+    """A bump with two culprits, a budget, waivers, a pack, a replayed file and cells left out."""
 
+    def wrong(case, operator):
+        return result("failed", "compare", "values", pin="b", case=case, culprit=operator)
 
-def facts(browser):
-    browser.wait("document.querySelector('.cell')")
-    return dict(zip(browser.texts(".cell dt"), browser.texts(".cell dd"), strict=True))
+    def waiver(case):
+        versions = {"before": {"torch": "2.15.0"}, "after": {"torch": "2.16.0"}}
+        cells = [WaivedCell(case=case, flow="portable")]
+        return Waiver(signature="compare: values", reason="A fix is due.", cells=cells, **versions)
 
-
-def listed(browser):
-    return browser.ask(VIEW)["rows"]
-
-
-def in_sight(browser, selector):
-    top = browser.ask(f"document.querySelector('{selector}').getBoundingClientRect().top")
-    return -1 <= top < browser.ask("innerHeight")
+    adds = {"operators": {"export": {"aten.add.Tensor": 1}}, "packed": True}
+    made = record(
+        *(result(case=f"s::{name}") for name in ("gelu", "tanh", "waived", "late")),
+        *(result(pin=pin, case="s::add", **adds) for pin in "ab"),
+        result(case="s::conv", flow="xnnpack", delegated=3),
+        result(pin="b", case="s::conv", flow="xnnpack", delegated=0),
+        result(pin="b", case="s::conv", flow="xnnpack@a"),
+        wrong("s::gelu", "aten.gelu.default"),
+        wrong("s::tanh", "aten.tanh.default"),
+        wrong("s::waived", "aten.tanh.default"),
+        command="bump",
+        not_run=[CellId("b", "s::late", "portable")],
+        waivers=[waiver("s::waived"), waiver("s::add")],
+    )
+    core = ["aten.add.Tensor", "aten.sort.default"]
+    return assess(with_pin(made, "b", loaded={"torch": "2.16.0"}, core_operators=core))
 
 
 def test_a_real_run_offline_and_by_keyboard_alone(browser, tmp_path):
@@ -311,6 +290,46 @@ def test_a_cause_counts_its_regressed_and_already_failing_cells_apart(browser, s
         assert len(listed(browser)) == cells
 
 
+def test_each_cause_leads_to_its_own_cells_and_a_waived_one_stays_in_view(browser, show):
+    show(guarded_bump())
+    assert browser.ask("document.querySelectorAll('#causes details').length") == 0
+    assert browser.texts(".cause .tag") == ["regressed"] * 3 + ["waived"]
+    names = browser.texts(".cause h3 code")
+    cases = {"budget: delegated": "conv", "gelu": "gelu", "tanh": "tanh", "values": "waived"}
+    for place, (name, (word, case)) in enumerate(zip(names, cases.items(), strict=True), 1):
+        assert word in name
+        browser.click(f".cause:nth-of-type({place}) .link")
+        assert [cell.split()[0] for cell in listed(browser)] == [f"s::{case}"]
+    assert "A fix is due." in browser.texts(".cause")[-1]
+    (stale,) = browser.texts("#waivers p")
+    assert "2 of known-failures.toml" in stale and "no longer applies to 1 cell" in stale
+
+
+def test_a_cell_says_why_it_regressed_and_how_it_was_run(browser, show):
+    path = show(guarded_bump())
+    for cell, (fact, words) in {
+        "s::conv (xnnpack, b)": ("Regression", "takes no operator, where it took 3"),
+        "s::conv (xnnpack@a, b)": ("Replayed", "made on a, and run on b"),
+        "s::waived (portable, b)": ("Waived", "A fix is due."),
+        "s::add (portable, b)": ("Packed", "with other cases"),
+        "s::late (portable, b)": ("Not run", "--maxfail"),
+    }.items():
+        browser.open(path, f"#cells?open={cell}")
+        assert words in facts(browser)[fact]
+
+
+def test_coverage_and_cells_that_were_not_run_lead_to_their_cells(browser, show):
+    show(guarded_bump())
+    browser.click(".note [data-outcome]")
+    assert listed(browser) == ["s::late (portable, b)"]
+    summary = " ".join(browser.texts("#coverage summary")[0].split())
+    assert summary == "portable: 1 cell, 1 operator; 1 of 2 core ATen operators not reached"
+    browser.click("#coverage summary")
+    assert browser.texts("#coverage [open] li") == ["aten.sort.default", "aten.add.Tensor"]
+    browser.click("#coverage .link")
+    assert listed(browser) == ["s::add (portable, a)", "s::add (portable, b)"]
+
+
 @pytest.mark.parametrize("command", ["run", "bump"])
 def test_each_word_of_a_column_is_a_value_of_its_filter(browser, show, command):
     show(eventful(command))
@@ -353,7 +372,9 @@ def test_an_error_without_a_size_is_not_shown_as_zero(browser, show, error, colu
 
 @pytest.mark.parametrize("width", [320, 780])
 @pytest.mark.parametrize(
-    "make", [lambda: load(REAL), lambda: worded("long_name" * 12)], ids=["real", "long names"]
+    "make",
+    [lambda: load(REAL), lambda: worded("long_name" * 12), guarded_bump],
+    ids=["real", "long names", "bump"],
 )
 def test_a_phone_needs_no_sideways_scrolling(browser, show, tmp_path, make, width):
     Store(tmp_path).save(replace(make(), id="0", started=""))

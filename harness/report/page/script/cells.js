@@ -7,8 +7,8 @@ const SEARCHED = [
 ];
 const collator = new Intl.Collator("en", { numeric: true });
 
-function readCells({ words, figures, causes, texts }) {
-  const read = causes.map((named, number) => ({ number, cause: named.map((n) => texts[n]) }));
+function readCells({ words, figures, texts }) {
+  const read = words.case.map((_, number) => ({ number }));
   for (const [name, values] of Object.entries(words)) {
     values.forEach((value, n) => (read[n][name] = texts[value]));
   }
@@ -19,13 +19,8 @@ function readCells({ words, figures, causes, texts }) {
   return read;
 }
 
-// A cell may belong to several causes, and has one value in every other field.
-function has(cell, name, value) {
-  return name === "cause" ? cell.cause.includes(value) : cell[name] === value;
-}
-
 function valuesOf(name) {
-  return [...new Set(cells.flatMap((cell) => cell[name]))].filter(Boolean);
+  return [...new Set(cells.map((cell) => cell[name]))].filter(Boolean);
 }
 
 function matching({ search = "", ...chosen }) {
@@ -34,7 +29,7 @@ function matching({ search = "", ...chosen }) {
   const filters = Object.entries(chosen);
   return cells.filter(
     (cell) =>
-      filters.every(([name, value]) => has(cell, name, value)) &&
+      filters.every(([name, value]) => cell[name] === value) &&
       words.every((word) => wording(cell).includes(word)),
   );
 }

@@ -8,7 +8,7 @@ function errorText(error) {
 
 const timeText = (seconds) => (seconds === "" ? "" : `${seconds.toFixed(2)} s`);
 
-const subtitle = (cell) => cell.cause.join("; ") || cell.signature;
+const subtitle = (cell) => cell.cause || cell.signature;
 
 function listRow(cell) {
   const field = (name, ...content) => make("span", name, ...content);
