@@ -59,8 +59,7 @@ def _names(causes: list[Cause]) -> Iterator[str]:
     """Number the causes whose words are all the same, so that each name is unique."""
     seen: Counter[str] = Counter()
     for cause in causes:
-        adds = cause.culprit and cause.culprit not in cause.signature
-        name = printable(f"{cause.signature} at {cause.culprit}" if adds else cause.signature)
+        name = printable(overview.cause_name(cause))
         name += " (waived)" if cause.status is Status.WAIVED else ""
         seen[name] += 1
         yield name if seen[name] == 1 else f"{name} ({seen[name]})"

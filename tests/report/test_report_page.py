@@ -284,6 +284,7 @@ def test_a_cause_counts_its_regressed_and_already_failing_cells_apart(browser, s
     old = [result("failed", "edge", pin=p, case=f"s::old{n}") for p in "ab" for n in range(2)]
     show(assess(record(result(), *old, result("failed", "edge", pin="b"), command="bump")))
     assert browser.texts(".cause .tag") == ["partly regressed"]
+    assert "harness accept --reason TEXT" in browser.texts("#causes code")
     assert browser.texts(".cause .link") == ["3 cells", "1 regressed", "2 already failing"]
     for place, cells in enumerate((3, 1, 2), 1):
         browser.click(f".cause .link:nth-of-type({place})")
@@ -301,6 +302,7 @@ def test_each_cause_leads_to_its_own_cells_and_a_waived_one_stays_in_view(browse
         browser.click(f".cause:nth-of-type({place}) .link")
         assert [cell.split()[0] for cell in listed(browser)] == [f"s::{case}"]
     assert "A fix is due." in browser.texts(".cause")[-1]
+    assert "harness accept --reason TEXT" not in browser.texts("#causes code")  # It stopped early.
     (stale,) = browser.texts("#waivers p")
     assert "2 of known-failures.toml" in stale and "no longer applies to 1 cell" in stale
 
