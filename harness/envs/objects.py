@@ -1,28 +1,12 @@
 """Read many files of a clone that may be partial, and do without those that cannot be had."""
 
 import contextlib
-import os
 from collections.abc import Iterable
 
 from harness.envs.clones import Clone
 from harness.errors import MachineError
 
 SUBMODULE = "160000"
-
-
-def entries(clone: Clone, tree: str) -> dict[str, tuple[str, str]]:
-    """Give the mode and the object id of each path."""
-    found = {}
-    for line in os.fsdecode(clone.git("ls-tree", "-r", "-z", tree)).split("\0")[:-1]:
-        about, _, path = line.partition("\t")
-        mode, _, object_id = about.split()
-        found[path] = mode, object_id
-    return found
-
-
-def files_of(clone: Clone, tree: str) -> dict[str, str]:
-    """Give the object id of each file, or the commit of each submodule."""
-    return {path: object_id for path, (_, object_id) in entries(clone, tree).items()}
 
 
 def fetch(clone: Clone, tree: str) -> set[str]:

@@ -34,8 +34,6 @@ _COMPILER = ("CC", "CFLAGS", "CPPFLAGS", "CXX", "CXXFLAGS", "DEBUG", "LDFLAGS", 
 # CI services set some of these to a new value for each job.
 _NOT_STEERING = ("BUILD_ID", "BUILD_NUMBER", "BUILD_TAG", "BUILD_URL", "CMAKE_BUILD_PARALLEL_LEVEL")
 _CMAKE_FILES = ("CMakeLists.txt", ".cmake", "CMakePresets.json", "setup.py", "pyproject.toml")
-# Where setuptools gathers a wheel's files. It never removes one, and it overlooks changed headers.
-_STAGING = ("*/lib.*-*-*", "*/bdist.*-*")
 _LEFT_OUT = "left-out.txt"
 
 
@@ -131,8 +129,13 @@ class _KeptTree:
 
     def _forget_stale(self, changed: list[str]) -> None:
         """Remove what the build would take over from another commit without checking it."""
-        for folder in (path for pattern in _STAGING for path in self._source.glob(pattern)):
-            shutil.rmtree(folder, ignore_errors=True)
+        # setuptools never removes a file that it has staged, and it overlooks changed headers.
+        for bdist in list(self._source.glob("*/bdist.*-*")):
+            staged = [bdist, *bdist.parent.glob("lib.*-*")]
+            if not bdist.with_name("CMakeFiles").exists():  # Otherwise `lib` is CMake's.
+                staged.append(bdist.with_name("lib"))
+            for folder in staged:
+                shutil.rmtree(folder, ignore_errors=True)
         # CMake keeps an option's value when its default changes. The object files stay.
         if any(path.endswith(_CMAKE_FILES) for path in changed):
             for path in self._source.rglob("CMakeCache.txt"):

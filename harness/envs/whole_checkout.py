@@ -15,6 +15,7 @@ from pathlib import Path
 from harness import files
 from harness.envs import objects
 from harness.envs.clones import Clone, run_git
+from harness.envs.trees import list_entries
 from harness.errors import MachineError
 
 # A wheel that was built without one of these would not be that commit's.
@@ -46,7 +47,7 @@ class WholeCheckout:
 
     def _check_out(self, clone: Clone, commit: str, tree: str, prefix: str) -> list[str]:
         """Give the paths of the submodules that were met, at any depth."""
-        folder, entries = self.root / prefix, objects.entries(clone, tree)
+        folder, entries = self.root / prefix, list_entries(clone, tree)
         _borrow(clone, commit, folder)
         before = _index(folder)
         for path, (mode, _) in before.items():

@@ -20,6 +20,7 @@ from harness.envs.resolve import Wanted
 from harness.envs.source_build import Recipe, build_wheel
 from harness.envs.whole_checkout import WholeCheckout
 from harness.errors import MachineError
+from harness.pins.file import load_project
 from harness.pins.model import Build
 from harness.progress import Progress
 
@@ -163,6 +164,11 @@ def test_a_fault_is_found_among_30_commits_by_incremental_builds(project, repo, 
     compiled = sorted(log.read_text().count("Building CXX object") for log in logs)
     assert (len(compiled), compiled[0], compiled[-2:]) == (6, 1, [3, 5])
 
+    before = load_project(project.folder / "pins.toml").pin("old").sources["executorch"]
+    project.harness("bump", f"executorch={commits[7]}", "-k", "cases::add", "--write", code=0)
+    after = load_project(project.folder / "pins.toml").pin("old").sources["executorch"]
+    assert after == replace(before, revision=commits[7])
+
 
 @needs_cmake
 def test_a_kept_tree_follows_an_options_default_and_outlives_a_compile_error(repo, cache):
@@ -184,8 +190,8 @@ def test_a_kept_tree_follows_an_options_default_and_outlives_a_compile_error(rep
 
 
 def test_what_an_earlier_build_left_is_not_held_against_a_commit(repo, cache):
-    stage = "mkdir -p out/lib.linux-x86_64-cpython-311; test ! -e out/lib.*/stale"
-    steps = f"{stage}; touch out/libkernels.so out/lib.linux-x86_64-cpython-311/stale"
+    stale = "out/lib.linux-x86_64-cpython-311"  # As setuptools stages a wheel's files.
+    steps = f"mkdir -p out/bdist.linux-x86_64; mkdir {stale}; touch out/libkernels.so"
     settings = replace(BUILD, command=f"{steps}; sh check.sh; touch junk; python pack.py")
 
     def starts_afresh(check):
