@@ -18,6 +18,7 @@ _PULL_REQUEST = (
     re.compile(r"\AMerge pull request #(\d+)"),
     re.compile(r"^Pull[ -]Request(?:[ -]resolved)?:\s*\S*(?:/pull/|#)(\d+)", re.I | re.MULTILINE),
 )
+_SNAPSHOT = re.compile(r"\d{4}-\d\d-\d\d nightly release \(([0-9a-f]{40})\)")
 
 Change = tuple[str | None, str | None] | None
 """The ids of a file before and after a commit, where it exists. A submodule has no such pair."""
@@ -48,6 +49,13 @@ def walk(clone: Clone, old: str, new: str) -> Walk:
         ) from None
     back, forward = _down_to(clone, old, base), _down_to(clone, new, base)
     return Walk([*back, base, *reversed(forward)], len(back))
+
+
+def on_main(clone: Clone, commit: str) -> str:
+    """A nightly is built from a snapshot, whose subject names the commit of main that it copies."""
+    subject = clone.git("log", "-1", "--no-show-signature", "--format=%s", commit)
+    snapshot = _SNAPSHOT.match(subject.decode(errors="replace"))
+    return clone.commit(snapshot[1]) if snapshot else commit
 
 
 def parents(clone: Clone, commit: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 from packaging.version import Version
 
-from harness.diagnose.bisect import points
+from harness.diagnose.bisect import history, points
 from harness.diagnose.bisect.attempts import Attempts, Point, Target, name_of, revision_of, wheel_of
 from harness.diagnose.bisect.commits import Commits, Narrowed
 from harness.diagnose.bisect.ends import choose_subject
@@ -45,6 +45,7 @@ def bisect(
     # A pin that is built already keeps its own settings for that.
     built = isinstance(binaries_of(attempts.pin.sources[package]), Build)
     first, last = points.to_points(session, attempts, ends, build and not built)
+    first, last = (_on_main(session, package, end) for end in (first, last))
     if first == last:
         raise InputError(f"{old} and {new} are both {name_of(first)}; give two different ends")
 
@@ -56,6 +57,13 @@ def bisect(
     attempts.finish()
     seconds = round(time.monotonic() - clock, 2)
     return replace(found, exit_code=0 if found.first_changed else 3, seconds=seconds)
+
+
+def _on_main(session: Session, package: str, end: Point) -> Point:
+    if isinstance(end, Release):
+        return end
+    commit = history.on_main(session.builder.clone(package), end.revision)
+    return Commit(commit, end.binaries, end.patches)
 
 
 class _Investigation:
@@ -160,6 +168,7 @@ class _Investigation:
 
     def _commits(self, old: str, new: str) -> Commits:
         clone = self._session.builder.clone(self._package)
+        old, new = history.on_main(clone, old), history.on_main(clone, new)
         commits = Commits(self._search, clone, self._package, old, new)
         self._set(merge_base=commits.merge_base)
         return commits

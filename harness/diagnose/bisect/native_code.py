@@ -11,6 +11,7 @@ from harness.diagnose.bisect.relevance import shipped
 from harness.envs import objects
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
+from harness.envs.trees import list_ids
 from harness.results.record import STAGES, Result
 
 SOURCES = (".c", ".cc", ".cpp", ".h", ".hpp")
@@ -90,7 +91,7 @@ class NativeCode:
     def __init__(self, clone: Clone, package: str, ends: Iterable[str], failure: Result) -> None:
         self.layout = NATIVE_LAYOUTS[package]
         self._clone, self._package = clone, package
-        self._trees = [objects.files_of(clone, end) for end in ends]
+        self._trees = [list_ids(clone, end) for end in ends]
         self._paths = {path for tree in self._trees for path in tree}
         operators = runtime_operators(failure)
         self.operators = [operator for operator in operators if operator not in _NO_KERNEL]
