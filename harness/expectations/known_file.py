@@ -83,7 +83,8 @@ class _Reader:
         table = _table(value, ["case", "signature", "reason"], optional)
         return KnownFailure(
             **_texts(table, ["case", "signature", "reason", "pin", "link"]),
-            **{package: _versions(table[package]) for package in PACKAGES if package in table},
+            torch=_versions(table["torch"]) if "torch" in table else None,
+            executorch=_versions(table["executorch"]) if "executorch" in table else None,
             **_sizes(table),
             flow=self._flow(table["flow"]) if "flow" in table else None,
             flaky="flaky" in table and table["flaky"].flag(),

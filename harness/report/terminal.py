@@ -112,17 +112,17 @@ class _View:
         loud = [cause for cause in causes if cause.status not in (Status.WAIVED, *overview.QUIET)]
         for cause in self.some(loud, 5):
             yield from self.cause(cause)
-        yield from self.other_causes(loud, 5, "more")
+        yield from self.other_causes(loud, 5, "not shown")
         for cause in self.some(waived, 5):
             reason = first_line(self.results[cause.example].waived)
             yield _line(f"{_in_brief(cause)}: {reason}", "yellow")
-        yield from self.other_causes(waived, 5, "more waived")
+        yield from self.other_causes(waived, 5, "also waived")
         yield from (_line(_in_brief(cause), "dim") for cause in self.some(quiet, 3))
-        yield from self.other_causes(quiet, 3, "more that are no news")
+        yield from self.other_causes(quiet, 3, "also failing as expected")
 
     def other_causes(self, causes: list[Cause], most: int, what: str) -> Iterator[Text]:
         if left := causes[len(self.some(causes, most)) :]:
-            yield _line(f"  and {what}: {overview.totals(left)} (--verbose shows all)", "dim")
+            yield _line(f"  {what}: {overview.totals(left)} (--verbose shows all)", "dim")
 
     def cause(self, cause: Cause) -> Iterator[Text]:
         example = self.results[cause.example]

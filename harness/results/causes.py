@@ -75,7 +75,7 @@ def cause_by_cell(record: Record) -> dict[CellId, Cause]:
     by_example = {cause.example: cause for cause in record.causes}
     # The first release stored one cause for each signature.
     by_signature = {cause.signature: cause for cause in record.causes}
-    found = {}
+    found: dict[CellId, Cause] = {}
     for members in _groups(record):
         cells = [result.id for result in members]
         own = (by_example[cell] for cell in cells if cell in by_example)

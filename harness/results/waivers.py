@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from harness.results.culprits import cause_signature, culprit_key, family, signatures
 from harness.results.patterns import as_written
@@ -29,13 +29,21 @@ def version_of(pin: PinRecord, package: str) -> str:
 
 
 class Waivers:
-    """The waivers of the move from one pin to another."""
+    """The waivers of the move from one pin to another. They name each package that `moved`."""
 
-    def __init__(self, waivers: Sequence[Waiver], before: PinRecord, after: PinRecord) -> None:
+    def __init__(
+        self,
+        waivers: Sequence[Waiver],
+        before: PinRecord,
+        after: PinRecord,
+        moved: Collection[str] = (),
+    ) -> None:
         self.of_this_move = {
             number: waiver
             for number, waiver in enumerate(waivers, 1)
-            if _has(before, waiver.before) and _has(after, waiver.after)
+            if _has(before, waiver.before)
+            and _has(after, waiver.after)
+            and waiver.after.keys() >= set(moved)
         }
         self._cells: dict[tuple[str, str], list[tuple[int, WaivedCell]]] = defaultdict(list)
         for number, waiver in self.of_this_move.items():
@@ -66,8 +74,9 @@ def waivers_by_pin(record: Record) -> dict[str, Waivers]:
     """Only a bump has a move to waive anything in."""
     waivers = record.waivers if record.command == "bump" else []
     before = record.pins[record.baseline]
+    moved = record.bump.moves.keys() if record.bump else ()
     return {
-        name: Waivers(waivers, before, pin)
+        name: Waivers(waivers, before, pin, moved)
         for name, pin in record.pins.items()
         if name != record.baseline
     }

@@ -11,7 +11,7 @@ from harness.expectations.known_file import read_known, read_waivers
 from harness.pins.file import load_project
 from harness.results.assess import assess
 from harness.results.attempts import fold
-from harness.results.record import CellId
+from harness.results.record import Bump, CellId
 
 PASS = result()
 MUL = wrong(0.01, culprit="aten.mul.Tensor in a (B)")
@@ -63,6 +63,12 @@ def test_a_waiver_stays_until_its_cells_mend_or_its_move_is_past(loaded):
     moved = replace(run, baseline="b", pins={"b": run.pins["b"]}, results=run.results[1::2])
     assert "1 stale waiver" in assess(moved).headline
     assert accept_waivers(loaded, moved, Excuse())["removed"] == 1
+
+
+def test_a_bump_that_moves_a_further_package_is_another_move(loaded):
+    accept_waivers(loaded, bump(loaded), Excuse("agreed"))
+    moves = {"torch": ("2.15.0", "2.16.0"), "numpy": ("1.26", "2.2")}
+    assert bump(loaded, bump=Bump(candidate="b", moves=moves)).exit_code == 1
 
 
 def test_a_bump_needs_a_reason_and_all_its_cells(loaded):
