@@ -39,11 +39,13 @@ runs:
         python-version: ${{ inputs.python-version }}
         update-environment: false
 
-    - name: Install the harness
+    - id: install
+      name: Install the harness
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         BACKEND: ${{ inputs.torch-backend }}
+        ARGS: ${{ inputs.args }}
       run: |
         tool="$RUNNER_TEMP/harness"
         if [ ! -x "$tool/bin/harness" ]; then
@@ -55,6 +57,8 @@ runs:
         fi
         echo "$tool/bin" >> "$GITHUB_PATH"
         echo "HARNESS_CACHE=$tool/cache" >> "$GITHUB_ENV"
+        # The same pins file needs other environments for another bump.
+        echo "args-key=$(cksum <<< "$ARGS" | cut -d ' ' -f 1)" >> "$GITHUB_OUTPUT"
         if [[ ! "$BACKEND" =~ ^[a-z0-9.]*$ ]]; then
           echo "::error::torch-backend must be a name such as cpu or cu128"
           exit 2
@@ -67,8 +71,12 @@ runs:
       uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/harness/cache
-        key: harness-cache-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ inputs.torch-backend }}-${{ inputs.cache-name }}-${{ hashFiles('**/pins.toml', '**/pins.lock') }}
-        restore-keys: harness-cache-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ inputs.torch-backend }}-${{ inputs.cache-name }}-
+        key: harness-cache-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ inputs.torch-backend }}-${{ inputs.cache-name }}-${{ hashFiles('**/pins.toml', '**/pins.lock') }}-${{ steps.install.outputs.args-key }}
+        # A pull request sees only its own caches and those of its base and the default branch,
+        # where other jobs saved them under other names.
+        restore-keys: |
+          harness-cache-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ inputs.torch-backend }}-${{ inputs.cache-name }}-
+          harness-cache-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ inputs.torch-backend }}-
 
     # This step passes whatever the harness says, so that a red run's environments are kept too.
     - id: harness
@@ -78,6 +86,8 @@ runs:
       env:
         ARGS: ${{ inputs.args }}
         REPORTS: ${{ inputs.reports }}
+        # An environment links to its Python, so one that uv downloads has to be cached with it.
+        UV_PYTHON_INSTALL_DIR: ${{ runner.temp }}/harness/cache/pythons
       run: |
         args=()
         while read -r line; do

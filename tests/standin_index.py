@@ -56,7 +56,12 @@ def write_wheel(folder, package, version, contents, requires=(), tag="py3-none-a
         f"{info}/METADATA": "".join(metadata + [f"Requires-Dist: {r}\n" for r in requires]),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    contents[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*contents, f"{info}/RECORD"])
+    contents[f"{info}/RECORD"] = "".join(
+        [
+            *(f"{name},,{len(text.encode())}\n" for name, text in contents.items()),
+            f"{info}/RECORD,,\n",
+        ]
+    )
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{package}-{version}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as wheel:

@@ -4,10 +4,13 @@ import json
 import runpy
 import shutil
 import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from ssh_server import need
+from standin_index import package_files, publish
 from support import ROOT, Repository
 from workflow_runner import OUR_ACTION, GitHub, Job, load
 
@@ -117,6 +120,33 @@ def test_a_pin_bump_gets_one_comment_that_follows_the_pull_request(project, gith
 
     github.run("pin-bump-comment", {"workflow_run": run | {"id": 3, "head_sha": "outdated"}})
     assert github.comments == [quoting, ours]
+
+
+def test_the_action_installs_a_nightly_once_and_a_pull_request_reuses_it(project, github, tmp_path):
+    version, nightlies = "11.0.0.dev20260101", tmp_path / "nightlies"
+    publish(nightlies, "torch", version, package_files("torch", version))
+    torch = f'{{ version = "{version}", index = "{nightlies.as_uri()}" }}'
+    github.repository.commit({"pins.toml": project.pins(nightly=(torch, "20.0.0")).read_text()})
+    github.variables["UV_OFFLINE"] = "1"
+
+    def run(**inputs):
+        job = Job(github, {})
+        # A Python that is on this machine's PATH, but that the next machine will not have.
+        passing = tmp_path / f"python-{len(github.caches)}"
+        passing.mkdir()
+        (passing / Path(sys._base_executable).resolve().name).symlink_to(sys._base_executable)
+        job.variables["PATH"] = f"{passing}:{job.variables['PATH']}"
+        job.checkout({})
+        job.action(OUR_ACTION, {"args": "run\n-k\nadd", **inputs})
+        shutil.rmtree(passing)
+        assert (job.exit_code, job.variables["UV_TORCH_BACKEND"]) == ("0", "cpu"), job
+        record = json.loads((job.work / "harness-reports" / "record.json").read_text())
+        assert record["pins"]["nightly"]["loaded"]["torch"] == version
+        return job.log
+
+    assert "installing" in run(**{"cache-name": "shard1"})
+    again = run()
+    assert "installing" not in again and "resolving" not in again, again
 
 
 def test_the_action_takes_each_line_as_one_argument(github):

@@ -146,7 +146,8 @@ class Job:
             file.write_text("")
         variables = self.variables | {f"GITHUB_{name}": str(file) for name, file in files.items()}
         variables |= {name: self.fill(text, context) for name, text in step.get("env", {}).items()}
-        variables.pop("UV_TORCH_BACKEND", None)  # The stand-ins are on no index but ours.
+        if "UV_OFFLINE" not in variables:  # The backend would send uv to PyTorch's own index.
+            variables.pop("UV_TORCH_BACKEND", None)
         command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
         done = subprocess.run(command, cwd=self.work, env=variables, capture_output=True, text=True)
         self.log += done.stdout + done.stderr
@@ -177,7 +178,9 @@ class Job:
 
     def cache_restore(self, given):
         caches, key = self.github.caches, given["key"]
-        near = [name for name in caches if name == key or name.startswith(given["restore-keys"])]
+        prefixes = [key, *given["restore-keys"].split()]
+        matches = ([name for name in caches if name.startswith(prefix)] for prefix in prefixes)
+        near = next(filter(None, matches), [])
         if near:
             copy(caches[key if key in caches else near[-1]], self.work / given["path"])
         return {"cache-hit": str(key in caches).lower(), "cache-primary-key": key}

@@ -1,5 +1,6 @@
 """From a pin to an environment that is ready to run."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -10,10 +11,12 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from harness.envs import install
+from harness.envs import install, uv, venv
 from harness.envs.cache import Cache
+from harness.envs.follow import Followed, follow, paired_release
 from harness.envs.resolve import Resolution, Wanted, python_for, resolve
-from harness.errors import InputError, MachineError
+from harness.envs.wheels import recorded_commit, wheel_facts
+from harness.errors import InputError, MachineError, NoSuchCommitError
 from harness.pins.lock import Frozen
 from harness.pins.model import (
     PACKAGES,
@@ -22,13 +25,14 @@ from harness.pins.model import (
     Commit,
     Pin,
     PinnedBy,
+    Release,
     Source,
+    Wheel,
     WorkTree,
     binaries_of,
     other,
 )
 from harness.pins.sources import as_version
-from harness.pins.upstream import executorch_pinned, torch_pinned
 from harness.progress import Progress
 
 if TYPE_CHECKING:  # GitPython is slow to import, and most pins need no repository.
@@ -122,9 +126,7 @@ class Builder:
             from harness.envs.overlay import lay_over
 
             folder = lay_over(folder, overlays, self._cache)
-        return Environment(
-            install.python_of(folder), folder.name, settled.frozen, laid, tuple(notes)
-        )
+        return Environment(venv.python_of(folder), folder.name, settled.frozen, laid, tuple(notes))
 
     def settle(
         self,
@@ -134,22 +136,41 @@ class Builder:
         refresh: bool = False,
     ) -> Settled:
         """Choose exact commits and versions, and install nothing."""
-        sources = dict(pin.sources)
-        notes: list[str] = []
         commits = dict(frozen.commits) if frozen else {}
+        commits |= self._commits(pin.sources, commits)
+        package = next((p for p, s in pin.sources.items() if isinstance(s, PinnedBy)), None)
+        if package is None:
+            return self._settle(pin, commits, (), packages, frozen, refresh)
 
-        def fix(package: str, source: Source) -> None:
-            if isinstance(source, Commit):
-                revision = commits.get(package, source.revision)
-                commits[package] = self.clone(package).commit(revision)
+        followed = self._follow(pin, package, commits, frozen, refresh)
+        exact = pin.moved(pin.name, {package: followed.source})
+        commits |= self._commits({package: followed.source}, commits)
+        try:
+            return self._settle(exact, commits, followed.notes, packages, frozen, refresh)
+        except uv.UnresolvableError:
+            if followed.unreleased is None:
+                raise
+        early = pin.moved(pin.name, {package: followed.unreleased})
+        notes = (*followed.notes, f"its {package} is from the index of release candidates")
+        return self._settle(early, commits, notes, packages, frozen, refresh)
 
-        for package, source in pin.sources.items():
-            fix(package, source)
-        for package, source in pin.sources.items():
-            if isinstance(source, PinnedBy):
-                leader = sources[other(package)]
-                sources[package], notes = self._follow(package, source, leader, commits)
-                fix(package, sources[package])
+    def _commits(self, sources: dict[str, Source], locked: dict[str, str]) -> dict[str, str]:
+        return {
+            package: self.clone(package).commit(locked.get(package, source.revision))
+            for package, source in sources.items()
+            if isinstance(source, Commit)
+        }
+
+    def _settle(
+        self,
+        pin: Pin,
+        commits: dict[str, str],
+        notes: tuple[str, ...],
+        packages: Sequence[str],
+        frozen: Frozen | None,
+        refresh: bool,
+    ) -> Settled:
+        sources = pin.sources
         python = pin.python
         if any(isinstance(binaries_of(source), Build) for source in sources.values()):
             python = python_for(frozen.python if frozen else python)
@@ -182,23 +203,40 @@ class Builder:
         return found
 
     def _follow(
-        self, package: str, source: PinnedBy, leader: Source, commits: dict[str, str]
-    ) -> tuple[Source, list[str]]:
+        self, pin: Pin, package: str, commits: dict[str, str], frozen: Frozen | None, refresh: bool
+    ) -> Followed:
         from harness.envs.trees import read_text
 
-        name = other(package)
-        binaries, commit = binaries_of(leader), commits.get(name)
-        if isinstance(binaries, Build):  # Its wheel does not exist yet.
-            stated = read_text(self.tree(name, leader, commit), "version.txt")
-            version = as_version(stated or "") or "0"
-        else:
-            version = Version(binaries.version).public
-        if not isinstance(leader, Commit | WorkTree):
-            commit = self.clone(name).commit(f"v{version}")
+        name, python = other(package), frozen.python if frozen else pin.python
+        leader, follower, commit = pin.sources[name], pin.sources[package], commits.get(name)
+        if isinstance(leader, Release | Wheel):
+            commit = self._commit_of(name, leader, python)
         read = partial(read_text, self.tree(name, leader, commit))
-        if package == "torch":
-            return torch_pinned(read)
-        return executorch_pinned(read, version, source.binaries)
+
+        def wheel() -> Binaries:
+            if isinstance(follower, PinnedBy) and follower.binaries:
+                return follower.binaries
+            if frozen and package in frozen.packages:
+                return Release(frozen.packages[package])
+            binaries = binaries_of(leader)  # A build's wheel does not exist yet.
+            stated = read("version.txt") if isinstance(binaries, Build) else binaries.version
+            version = Version(as_version(stated or "") or "0")
+            return paired_release(package, version, python, self._cache, self._progress, refresh)
+
+        return follow(name, read, wheel)
+
+    def _commit_of(self, package: str, binaries: Binaries, python: str | None) -> str:
+        """A release has a tag. Of a nightly or a release candidate, only the wheel can tell."""
+        clone, version = self.clone(package), Version(binaries.version)
+        if not version.is_prerelease:
+            with contextlib.suppress(NoSuchCommitError):
+                return clone.commit(f"v{version.public}")
+        commit = wheel_facts(package, binaries, python, self._cache, self._progress).commit
+        if commit is None:
+            raise NoSuchCommitError(
+                f"{clone.name} has no tag v{version.public}, and the wheel records no commit"
+            )
+        return clone.commit(commit)
 
     def tree(self, package: str, source: Source, commit: str | None) -> "Tree":
         """Give a source's files: those of its folder, or of `commit` with its patches."""
@@ -221,14 +259,14 @@ class Builder:
         base: Path,
         notes: list[str],
     ) -> "Overlay":
-        from harness.envs.overlay import plan_overlay, wheel_commit
+        from harness.envs.overlay import plan_overlay
         from harness.envs.trees import GitTree
 
         tree = self.tree(package, source, commit)
         if isinstance(source, WorkTree):
             return plan_overlay(package, tree, base)
         clone = self.clone(package)
-        built_from = wheel_commit(package, base)
+        built_from = recorded_commit(package, venv.site_packages(base))
         wheel_tree = GitTree(clone, built_from) if built_from and clone.find(built_from) else None
         overlay = plan_overlay(package, tree, base, wheel_tree)
         if source.patches and isinstance(tree, GitTree):

@@ -1,16 +1,23 @@
 """The content-addressed cache on disk: `$HARNESS_CACHE/<kind>/<key>/`."""
 
+import contextlib
+import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
+import msgspec
 import platformdirs
 from filelock import FileLock
 
+from harness import files
+from harness.errors import InputError
+
 COMPLETE = ".complete"
+T = TypeVar("T")
 
 
 class Cache:
@@ -45,23 +52,39 @@ class Cache:
     ) -> Path:
         """Give an entry's folder, calling `build` on an empty one if it is missing or damaged."""
         folder = self.root / kind / key
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        self._hold(folder)
-        with self.lock(folder):
-            if not ((folder / COMPLETE).exists() and intact(folder)):
-                _clear(folder)
-                folder.mkdir()
-                try:
-                    build(folder)
-                except Exception:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    raise
-            (folder / COMPLETE).touch()  # Its time is the entry's last use.
+        with self._writable():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            self._hold(folder)
+            with self.lock(folder):
+                if not ((folder / COMPLETE).exists() and intact(folder)):
+                    _build_afresh(folder, build)
+                (folder / COMPLETE).touch()  # Its time is the entry's last use.
         return folder
+
+    def value(
+        self, kind: str, key: str, shape: type[T], make: Callable[[], T], refresh: bool = False
+    ) -> T:
+        """Give an entry that is one JSON value. If a `refresh` fails, the old value stays."""
+        file, found = f"{kind.removesuffix('s')}.json", list[T]()
+
+        def read(folder: Path) -> bool:
+            with contextlib.suppress(OSError, ValueError):
+                found.append(msgspec.json.decode((folder / file).read_bytes(), type=shape))
+            return bool(found)
+
+        def build(folder: Path) -> None:
+            found.append(make())
+            files.write(folder / file, msgspec.json.encode(found[-1]))
+
+        existed = (self.root / kind / key / COMPLETE).exists()
+        folder = self.entry(kind, key, build, read)
+        if refresh and existed:
+            build(folder)
+        return found[-1]
 
     def remove(self, folder: Path) -> bool:
         """Remove an entry, unless some process holds it. Whoever wants it meanwhile waits."""
-        with _use_file(folder) as handle:
+        with self._writable(), _use_file(folder) as handle:
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -73,6 +96,20 @@ class Cache:
         """The lock under which an entry is built or changed."""
         return FileLock(folder.with_name(f"{folder.name}.lock"))
 
+    @contextlib.contextmanager
+    def _writable(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            refused = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
+            path = Path(error.filename or "")
+            if not (refused and (path.is_relative_to(self.root) or path in self.root.parents)):
+                raise
+            raise InputError(
+                f"{path}: {error.strerror}; make the cache {self.root} writable, or set "
+                "HARNESS_CACHE to a folder that is"
+            ) from None
+
     def _hold(self, folder: Path) -> None:
         if folder not in self._held:
             handle = _use_file(folder)
@@ -82,10 +119,23 @@ class Cache:
 
 
 def _use_file(folder: Path) -> IO[bytes]:
-    return folder.with_name(f"{folder.name}.use").open("ab")
+    # NFS gives a shared lock only on a file open for reading, and an exclusive one for writing.
+    return folder.with_name(f"{folder.name}.use").open("a+b")
+
+
+def _build_afresh(folder: Path, build: Callable[[Path], object]) -> None:
+    _clear(folder)
+    folder.mkdir()
+    try:
+        build(folder)
+    except Exception:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def _clear(folder: Path) -> None:
-    (folder / COMPLETE).unlink(missing_ok=True)  # First, in case we are killed half way.
-    if folder.exists():
+    if folder.is_dir():
+        (folder / COMPLETE).unlink(missing_ok=True)  # First, in case we are killed half way.
         shutil.rmtree(folder)
+    else:
+        folder.unlink(missing_ok=True)

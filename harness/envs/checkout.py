@@ -132,7 +132,8 @@ def _intact(folder: Path) -> bool:
     try:
         stamps = msgspec.json.decode((folder / _STAMPS).read_bytes(), type=dict[str, str])
         root = os.fsencode(folder / "checkout") + b"/"
-        return all(_stamp(root + bytes.fromhex(path)) == was for path, was in stamps.items())
+        unchanged = (_stamp(root + bytes.fromhex(path)) == was for path, was in stamps.items())
+        return bool(stamps) and all(unchanged)
     except (OSError, ValueError):
         return False
 

@@ -7,53 +7,14 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import git
-
 from harness import files
 from harness.credentials import redact
 from harness.envs.cache import Cache
-from harness.envs.kill_with_parent import group_killed_with_parent
+from harness.envs.git_command import git_folder, run_git
 from harness.errors import MachineError, NoSuchCommitError
 from harness.progress import Progress
 
-# Under a git hook these point at the user's repository.
-_INHERITED = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-)
-_UNATTENDED = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "SSH_ASKPASS": "false",
-    "SSH_ASKPASS_REQUIRE": "force",
-    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
-    "GIT_HTTP_LOW_SPEED_TIME": "600",
-    "GIT_OPTIONAL_LOCKS": "0",
-}
-
-
-def run_git(*arguments: str | Path, stdin: bytes = b"", env: dict[str, str] | None = None) -> bytes:
-    """Run git, which may never prompt, and give its output."""
-    for name in _INHERITED:
-        os.environ.pop(name, None)
-    with tempfile.TemporaryFile() as stream:
-        stream.write(stdin)
-        stream.seek(0)
-        status, output, said = git.Git().execute(
-            ["git", *map(str, arguments)],
-            istream=stream,
-            env={**_UNATTENDED, **(env or {})},
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-            process_group=group_killed_with_parent(),
-        )
-    if status:
-        raise MachineError(redact(f"git failed: {said.strip()[-2000:] or f'status {status}'}"))
-    return bytes(output)
+__all__ = ["Clone", "run_git"]
 
 
 class Clone:
@@ -69,9 +30,9 @@ class Clone:
         self._cache, self._progress = cache, progress
         self._fetched = False
         self._url = location if isinstance(location, str) else None
-        self._theirs = _git_folder(location) if isinstance(location, Path) else None
+        self._theirs = git_folder(location) if isinstance(location, Path) else None
         key = files.key(self._theirs or self.name)
-        self.folder = cache.entry("clones", key, self._create, lambda f: (f / "HEAD").is_file())
+        self.folder = cache.entry("clones", key, self._create, self._intact)
         if self._theirs:
             with cache.lock(self.folder):
                 self._borrow(self._theirs)
@@ -93,11 +54,11 @@ class Clone:
         )
 
     def commit(self, revision: str) -> str:
-        """Give a revision's full hash. A name that can move is fetched first."""
+        """Give a revision's full hash. A name is fetched first, since even a tag can move."""
         if not self._theirs:  # Our clone keeps the remote's branches under their own names.
             revision = revision.removeprefix("origin/")
         base = re.split(r"[~^@]", revision)[0]
-        fixed = re.fullmatch(r"[0-9a-f]{7,40}", base) or self.find(f"refs/tags/{base}")
+        fixed = re.fullmatch(r"[0-9a-f]{7,40}", base)
         if not (self._theirs or (fixed and self.find(revision))):
             self._update(revision, base)
         found = self.find(revision) or self.find(f"origin/{revision}")
@@ -160,6 +121,14 @@ class Clone:
             with self._progress.task(f"cloning {self.name}"):
                 self._fetch()
 
+    def _intact(self, folder: Path) -> bool:
+        self.folder = folder
+        try:
+            self.git("config", "--local", "gc.auto")  # Fails if HEAD or the settings are lost.
+        except MachineError:
+            return False
+        return bool(self._theirs or self.find("HEAD"))
+
     def _promise(self) -> None:
         self.git("config", "remote.origin.promisor", "true")
         self.git("config", "remote.origin.partialclonefilter", "blob:none")
@@ -177,8 +146,22 @@ class Clone:
             self._promise()
 
     def _fetch(self) -> None:
-        refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/default"]
-        self._download("--prune", "--filter=blob:none", "origin", *refs)
+        """Fetch every branch and tag, and keep their names in one file.
+
+        git would make a file of each name, which fails on macOS if two differ only in case.
+        """
+        theirs = _refs(self.git("ls-remote", "--heads", "--tags", "--refs", "origin"))
+        ours = _refs(self.git("for-each-ref", "--format=%(objectname) %(refname)"))
+        wanted = [*sorted({*theirs.values()} - {*ours.values()}), b"+HEAD:refs/default"]
+        options = ["--no-tags", "--filter=blob:none", "--stdin", "origin"]
+        self._download(*options, stdin=b"\n".join(wanted))
+        others = {
+            n: id for n, id in ours.items() if not n.startswith((b"refs/heads/", b"refs/tags/"))
+        }
+        lines = [b"%s %s\n" % (id, name) for name, id in sorted((others | theirs).items())]
+        files.write(self.folder / "packed-refs", b"".join(lines))
+        for kind in ("heads", "tags"):  # A name's own file would outrank that list.
+            shutil.rmtree(self.folder / "refs" / kind, ignore_errors=True)
         self.git("update-ref", "--no-deref", "HEAD", "refs/default")
         self._fetched = True
 
@@ -193,10 +176,10 @@ class Clone:
                         self._fetch()
                 # Such as a commit of a pull request, which no branch holds.
                 if re.fullmatch(r"[0-9a-f]{40}", base) and not self.find(base):
-                    self._download("origin", f"{base}:refs/kept/{base}")
+                    self._download("--no-tags", "origin", f"{base}:refs/kept/{base}")
                 elif base.startswith(("pull/", "refs/pull/")):
                     name = "refs/" + base.removeprefix("refs/")
-                    self._download("origin", f"+{name}:{name}")
+                    self._download("--no-tags", "origin", f"+{name}:{name}")
         except MachineError:
             if not self.find(revision):
                 raise
@@ -208,23 +191,16 @@ class Clone:
         lacking = {line[1:].decode() for line in listing.splitlines() if line.startswith(b"?")}
         if missing := lacking.intersection(ids):
             options = ["--no-tags", "--no-write-fetch-head", "--filter=blob:none", "--stdin"]
-            self._download(*options, "origin", stdin="\n".join(missing).encode())
+            wanted = "\n".join(missing).encode()
+            self._download(*options, "origin", stdin=wanted, negotiate=False)
 
-    def _download(self, *arguments: str, stdin: bytes = b"") -> None:
+    def _download(self, *arguments: str, stdin: bytes = b"", negotiate: bool = True) -> None:
         # Negotiating would leave out contents of commits that we have. And over plain HTTP a fetch
         # that may fetch lazily starts another for the same object, without end.
-        setting = ["-c", "fetch.negotiationAlgorithm=noop"] if stdin else []
+        setting = [] if negotiate else ["-c", "fetch.negotiationAlgorithm=noop"]
         fetch = [*setting, "fetch", "--quiet", *arguments]
         self.git(*fetch, stdin=stdin, env={"GIT_NO_LAZY_FETCH": "1"})
 
 
-def _git_folder(path: Path) -> Path:
-    # The ceiling keeps a plain folder from passing for the repository around it.
-    ceiling = {"GIT_CEILING_DIRECTORIES": str(path.resolve().parent)}
-    try:
-        found = run_git(
-            "-C", path, "rev-parse", "--path-format=absolute", "--git-common-dir", env=ceiling
-        )
-    except MachineError as error:
-        raise MachineError(f"{path} is not a git repository ({error})") from None
-    return Path(os.fsdecode(found.removesuffix(b"\n")))
+def _refs(listing: bytes) -> dict[bytes, bytes]:
+    return {name: id for id, name in map(bytes.split, listing.splitlines())}

@@ -1,75 +1,73 @@
 """Build the environment of a resolution."""
 
-import os
+from collections.abc import Collection
 from pathlib import Path
 
-import msgspec
+from packaging.utils import canonicalize_name
 
 from harness import files
-from harness.envs import uv
+from harness.envs import integrity, uv
 from harness.envs.cache import Cache
 from harness.envs.resolve import Resolution, Wanted
+from harness.envs.venv import create_venv, python_of, site_packages
 from harness.pins.model import PACKAGES, Release
 from harness.progress import Progress
 
-_MANIFEST = "manifest.json"
+__all__ = ["create_venv", "install", "python_of", "site_packages"]
 
 
 def install(
     wanted: Wanted, resolution: Resolution, cache: Cache, progress: Progress, label: str
 ) -> Path:
     """Give the folder of a virtual environment that holds exactly these packages."""
+    resized: dict[str, int] = {}
+
+    def intact(folder: Path) -> bool:
+        if integrity.intact(folder):
+            return True
+        resized.update(integrity.resized(folder))
+        return False
 
     def build(folder: Path) -> None:
-        lines = [
-            wanted.line(name)
-            if name in PACKAGES and not isinstance(wanted.binaries[name], Release)
-            else f"{name}=={version}"
-            for name, version in resolution.packages.items()
-        ]
-        listing = folder / "requirements.txt"
-        with progress.task(f"{label}: installing {len(lines)} packages"):
+        with progress.task(f"{label}: installing {_contents(resolution)}"):
             create_venv(folder, resolution.python)
-            try:
-                listing.write_text("\n".join(lines) + "\n", "utf-8")
-                options = ["--no-deps", "--python", str(python_of(folder)), "-r", str(listing)]
-                uv.run("pip", "install", *options, folder=folder, indexes=wanted.indexes)
-            finally:
-                listing.unlink(missing_ok=True)  # A wheel's URL may hold a password.
-            write_manifest(folder)
+            _install(folder, resolution.packages, wanted, resolution)
+            # uv hard-links files from its cache, so damage to one environment is in there too.
+            if damaged := list(map(canonicalize_name, integrity.damaged_packages(folder, resized))):
+                names = " ".join(damaged)
+                progress.say(
+                    f"{label}: uv's cached copy of {names} is damaged, so it is fetched again; "
+                    f"`uv cache clean {names}` mends that cache"
+                )
+                _install(folder, damaged, wanted, resolution, "--no-cache", "--reinstall")
+            integrity.write_manifest(folder)
 
-    key = files.key(resolution.python, resolution.packages, wanted.origins())
+    origins = [*wanted.origins(), *resolution.from_index]
+    key = files.key(resolution.python, resolution.packages, origins)
     return cache.entry("environments", key, build, intact)
 
 
-def create_venv(folder: Path, python: str | Path) -> None:
-    uv.run("venv", "--no-project", f"--python={python}", folder, folder=folder)
+def _contents(resolution: Resolution) -> str:
+    tracked = ", ".join(f"{name} {resolution.packages[name]}" for name in PACKAGES)
+    others = len(resolution.packages) - len(PACKAGES)
+    return f"{tracked} and {others} other package{'' if others == 1 else 's'}"
 
 
-def python_of(folder: Path) -> Path:
-    return folder / "bin" / "python"
-
-
-def site_packages(folder: Path) -> Path:
-    return next((folder / "lib").glob("python3*/site-packages"))
-
-
-def write_manifest(folder: Path) -> None:
-    """Note the size of each file that can be loaded, for `intact`."""
-    sizes = {}
-    for parent, folders, names in os.walk(site_packages(folder)):
-        folders[:] = [name for name in folders if name not in ("__pycache__", "include", "tests")]
-        prefix = os.path.relpath(parent, folder)
-        sizes.update({f"{prefix}/{name}": os.stat(f"{parent}/{name}").st_size for name in names})
-    files.write(folder / _MANIFEST, msgspec.json.encode(sizes))
-
-
-def intact(folder: Path) -> bool:
-    """A file lost from an environment would pass for a regression, so look before each use."""
+def _install(
+    folder: Path, names: Collection[str], wanted: Wanted, resolution: Resolution, *options: str
+) -> None:
+    """Packages from a pin's own index get a call of their own, so that it supplies no others."""
+    by_indexes: dict[tuple[str, ...], list[str]] = {}
+    for name in names:
+        exact = name in PACKAGES and not isinstance(wanted.binaries[name], Release)
+        line = wanted.line(name) if exact else f"{name}=={resolution.packages[name]}"
+        indexes = wanted.indexes_for(name) if name in resolution.from_index else ()
+        by_indexes.setdefault(indexes, []).append(line)
+    listing = folder / "requirements.txt"
+    options = (*options, "--no-deps", "--python", str(python_of(folder)), "-r", str(listing))
     try:
-        sizes = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=dict[str, int])
-        return python_of(folder).exists() and all(
-            os.stat(f"{folder}/{name}").st_size == size for name, size in sizes.items()
-        )
-    except (OSError, msgspec.DecodeError):
-        return False
+        for indexes, lines in by_indexes.items():
+            listing.write_text("\n".join(lines) + "\n", "utf-8")
+            uv.run("pip", "install", *options, folder=folder, indexes=indexes)
+    finally:
+        listing.unlink(missing_ok=True)  # A wheel's URL may hold a password.

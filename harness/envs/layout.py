@@ -1,70 +1,16 @@
 """Which files of a repository become which files of its installed package."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
 from harness.envs.trees import File, Tree
 from harness.errors import MachineError
+from harness.pins.packages import TRACKED
 
 _SOURCE = (".py", ".fbs", ".yaml", ".jinja")
 _NATIVE = (".so", ".dylib", ".lib", ".a", ".pyi")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """All paths are relative to site-packages."""
-
-    folders: tuple[str, ...]
-    landmark: str  # A file without which a tree is not this package.
-    bound: tuple[str, ...]  # Always the wheel's, because they describe or bind its native code.
-    generated: tuple[str, ...]  # The wheel's where the tree has none.
-
-
-LAYOUTS = {
-    "torch": Layout(
-        folders=("torch", "torchgen", "functorch"),
-        landmark="torch/__init__.py",
-        bound=("torch/version.py",),
-        generated=(
-            "torch/_inductor/kernel/vendored_templates/*",
-            "torch/_rocm_init.py",
-            "torch/testing/_internal/generated/*",
-            "torchgen/packaged/*",
-        ),
-    ),
-    "executorch": Layout(
-        folders=("executorch",),
-        landmark="executorch/exir/__init__.py",
-        bound=(
-            "executorch/version.py",
-            "executorch/data/bin/*",
-            "executorch/extension/pybindings/portable_lib.py",
-        ),
-        generated=("executorch/extension/pybindings/*", "executorch/runtime/__init__.py"),
-    ),
-}
-# Before src/executorch mapped the tree to the package by links, setup.py took these folders.
-_EXECUTORCH_FOLDERS = (
-    "backends",
-    "codegen",
-    "devtools",
-    "examples",
-    "exir",
-    "export",
-    "extension",
-    "kernels",
-    "runtime",
-    "schema",
-    "sdk",
-    "util",
-)
-# setup.py copies the schemas to where the serialiser looks for them.
-_COPIES = {
-    "executorch/exir/_serialize/program.fbs": "schema/program.fbs",
-    "executorch/exir/_serialize/scalar_type.fbs": "schema/scalar_type.fbs",
-}
+LAYOUTS = {name: package.layout for name, package in TRACKED.items()}
 
 
 def matches(path: str, patterns: Collection[str]) -> bool:
@@ -84,17 +30,14 @@ def package_files(package: str, tree: Tree, installed: Collection[str]) -> dict[
         found = tree.walk(folder, partial(wanted, target))
         return {f"{target}/{name}": file for name, file in found.items()}
 
-    found: dict[str, File | None] = {}
-    if package == "torch":
-        for folder in layout.folders:
-            found |= take(folder, folder)
-    else:
-        found = take("executorch", "src/executorch")
-        if layout.landmark not in found:
-            for folder in _EXECUTORCH_FOLDERS:
-                found |= take(f"executorch/{folder}", folder)
-        found |= {target: file for target, path in _COPIES.items() if (file := tree.file(path))}
-    if layout.landmark not in found:
-        landmark = layout.landmark.removeprefix("executorch/")
-        raise MachineError(f"this is not a tree of {package}: it has no {landmark}")
-    return found
+    for folders in layout.trees:
+        found: dict[str, File | None] = {}
+        for target, folder in folders.items():
+            found |= take(target, folder)
+        if layout.landmark in found:
+            copies = {target: tree.file(path) for target, path in layout.copies.items()}
+            return found | {target: file for target, file in copies.items() if file}
+    folder, _, name = layout.landmark.rpartition("/")
+    raise MachineError(
+        f"this is not a tree of {package}: it has no {layout.trees[-1][folder]}/{name}"
+    )

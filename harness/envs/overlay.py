@@ -6,13 +6,12 @@ Nothing is ever written in place: uv's cache shares those files with every envir
 """
 
 import os
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import files
-from harness.envs import install
+from harness.envs import integrity, venv
 from harness.envs.cache import Cache
 from harness.envs.layout import LAYOUTS, matches, package_files
 from harness.envs.trees import File, Tree, blob_id
@@ -38,7 +37,7 @@ class Overlay:
 def plan_overlay(package: str, tree: Tree, base: Path, wheel_tree: Tree | None = None) -> Overlay:
     """`wheel_tree` is the commit that the wheel was built from, where that is at hand."""
     layout = LAYOUTS[package]
-    installed = set(_installed(install.site_packages(base), layout.folders))
+    installed = set(_installed(venv.site_packages(base), layout.folders))
     found = package_files(package, tree, installed)
     submodules = tuple(f"{path}/" for path, file in found.items() if file is None)
     # torch's wheel holds three packages. One that the tree does not have at all stays as it is.
@@ -57,19 +56,12 @@ def plan_overlay(package: str, tree: Tree, base: Path, wheel_tree: Tree | None =
     return Overlay(package, tree, supplied, frozenset(removed))
 
 
-def wheel_commit(package: str, base: Path) -> str | None:
-    """Both wheels record their commit in version.py."""
-    path = install.site_packages(base) / package / "version.py"
-    found = path.exists() and re.search(r"git_version\b.*([0-9a-f]{40})", path.read_text("utf-8"))
-    return found[1] if found else None
-
-
 def lay_over(base: Path, overlays: list[Overlay], cache: Cache) -> Path:
     """Give the folder of an environment that is `base` with these overlays."""
 
     def build(folder: Path) -> None:
-        install.create_venv(folder, install.python_of(base))
-        theirs, ours = install.site_packages(base), install.site_packages(folder)
+        venv.create_venv(folder, venv.python_of(base))
+        theirs, ours = venv.site_packages(base), venv.site_packages(folder)
         laid = {name for overlay in overlays for name in LAYOUTS[overlay.package].folders}
         for source, target in ((theirs, ours), (base / "bin", folder / "bin")):
             for entry in source.iterdir():
@@ -77,10 +69,10 @@ def lay_over(base: Path, overlays: list[Overlay], cache: Cache) -> Path:
                     (target / entry.name).symlink_to(entry)
         for overlay in overlays:
             _lay(overlay, theirs, ours)
-        install.write_manifest(folder)
+        integrity.write_manifest(folder)
 
     key = files.key(base.name, [overlay.key for overlay in overlays])
-    return cache.entry("overlays", key, build, install.intact)
+    return cache.entry("overlays", key, build, integrity.intact)
 
 
 def _lay(overlay: Overlay, theirs: Path, ours: Path) -> None:

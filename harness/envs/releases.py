@@ -1,6 +1,7 @@
 """Ask an index which releases of a package it has."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.version import Version
@@ -33,6 +34,17 @@ def releases_between(
         if version == Version(high).public:
             return found[1:]
         found.append(version)
+
+
+def releases_from_newest(package: str, python: str | None, most: int) -> Iterator[str]:
+    options, below = ["--only-binary=:all:", f"--python-version={python_for(python)}"], ""
+    for _ in range(most):
+        try:
+            version = _choose(package + below, options, None)
+        except uv.UnresolvableError:
+            return
+        yield version
+        below = f"<{version}"
 
 
 def latest_version(package: str, python: str | None, index: str | None = None) -> str:

@@ -1,6 +1,6 @@
 """From two wheels and some requirements to the exact version of every package."""
 
-import sys
+import platform
 import tempfile
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -13,24 +13,37 @@ from packaging.version import Version
 from harness import files
 from harness.credentials import redact
 from harness.envs import uv
-from harness.envs.cache import COMPLETE, Cache
+from harness.envs.cache import Cache
+from harness.envs.own_index import Located, locate, resolve_around
+from harness.envs.venv import OWN_PYTHON
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
 from harness.pins.model import PACKAGES, Binaries, Release
+from harness.pins.packages import TRACKED
 from harness.progress import Progress
 
-_PYTHONS = (f"{sys.version_info.major}.{sys.version_info.minor}", "3.12", "3.11", "3.13", "3.10")
+_PYTHONS = (OWN_PYTHON, "3.12", "3.11", "3.13", "3.10")
 # A release's own companions sometimes reach the index a few days after it.
 _GRACE = timedelta(days=7)
-# These are chosen by version, never by date: an index of CPU or nightly builds may give no dates.
-_BY_VERSION = (*PACKAGES, "torchvision", "torchaudio")
+# This one is left out of cache keys, so that the caches that were made on it stay valid.
+_FIRST_PLATFORM = ("Linux", "x86_64")
 
 
 class Resolution(msgspec.Struct, frozen=True):
+    """`from_index` names the packages that come from the pin's own indexes."""
+
     python: str
     packages: dict[str, str]
     as_of: str | None
     notes: list[str]
+    from_index: list[str] = []
+
+    def __post_init__(self) -> None:
+        """A damaged cache entry must fail to decode."""
+        if not all(name in self.packages for name in PACKAGES):
+            raise ValueError("a resolution lacks a tracked package")
+        for version in (self.python, *self.packages.values()):
+            Version(version)
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,18 @@ class Wanted:
     def indexes(self) -> tuple[str, ...]:
         return tuple(s.index for s in self.binaries.values() if isinstance(s, Release) and s.index)
 
+    def indexes_for(self, package: str) -> tuple[str, ...]:
+        """A tracked package has its own index or none. Any other may come from either's."""
+        if package not in self.binaries:
+            return self.indexes
+        return Wanted({package: self.binaries[package]}).indexes
+
+    @property
+    def companions(self) -> dict[str, str]:
+        """The packages that must move with these binaries, and the highest version of each."""
+        each = (TRACKED[name].companions(Version(s.version)) for name, s in self.binaries.items())
+        return {name: highest for found in each for name, highest in found.items()}
+
     def line(self, package: str) -> str:
         """The requirement that asks for one of the two packages."""
         source = self.binaries[package]
@@ -58,6 +83,10 @@ class Wanted:
     def origins(self) -> list[object]:
         """What, besides names and versions, decides the bytes that get installed."""
         found: list[object] = [uv.index_settings(), [redact(index) for index in self.indexes]]
+        if self.indexes:
+            found.append([name for name in self.binaries if self.indexes_for(name)])
+        if (machine := (platform.system(), platform.machine())) != _FIRST_PLATFORM:
+            found.append(machine)
         for source in self.binaries.values():
             if isinstance(source, Release):
                 continue
@@ -79,24 +108,12 @@ def resolve(
     python = python_for(wanted.python)
     key = files.key(versions, wanted.origins(), wanted.requirements, python, wanted.as_of, frozen)
 
-    def build(folder: Path) -> None:
-        with progress.task(f"{label}: resolving"), tempfile.TemporaryDirectory() as scratch:
-            resolution = _resolve(wanted, Path(scratch))
-        files.write(folder / "resolution.json", msgspec.json.encode(resolution))
+    def make() -> Resolution:
+        doing = " and ".join(f"{name} {version}" for name, version in versions.items())
+        with progress.task(f"{label}: resolving {doing}"), tempfile.TemporaryDirectory() as scratch:
+            return _resolve(wanted, Path(scratch))
 
-    def read(folder: Path) -> Resolution | None:
-        try:
-            return msgspec.json.decode((folder / "resolution.json").read_bytes(), type=Resolution)
-        except (OSError, msgspec.DecodeError):
-            return None
-
-    cached = (cache.root / "resolutions" / key / COMPLETE).exists()
-    folder = cache.entry("resolutions", key, build, lambda f: bool(read(f)))
-    if refresh and cached:  # Over the old answer, which must survive an unreachable index.
-        build(folder)
-    found = read(folder)
-    assert found is not None
-    return found
+    return cache.value("resolutions", key, Resolution, make, refresh)
 
 
 def python_for(wanted: str | None) -> str:
@@ -105,30 +122,40 @@ def python_for(wanted: str | None) -> str:
 
 
 def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
-    python, released = _python_and_day(wanted, scratch)
+    python, wheels = _choose_python(wanted, scratch)
     stated = wanted.as_of
     if wanted.frozen:
         stated = date.fromisoformat(wanted.frozen.as_of) if wanted.frozen.as_of else None
     # Old pins rot when their neighbours move on, so they get the packages of their day.
-    as_of = stated if stated or wanted.frozen else released and released + _GRACE
+    as_of = stated if stated or wanted.frozen else _day_of(wanted, wheels)
+    own = {name: wheel for name, wheel in wheels.items() if wanted.indexes_for(name)}
 
-    def attempt(as_of: date | None, requirements: tuple[str, ...]) -> dict[str, str]:
-        options = [f"--python-version={python}", "--overrides", _overrides(wanted, scratch)]
+    def attempt(as_of: date | None, requirements: tuple[str, ...]) -> Resolution:
+        options = [f"--python-version={python}"]
         if wanted.frozen:
             locked = [f"{name}=={version}" for name, version in wanted.frozen.packages.items()]
             options += ["--constraints", uv.listing(scratch / "locked.txt", locked)]
         if as_of:
             options.append(f"--exclude-newer={as_of.isoformat()}T23:59:59Z")
-            options += [f"--exclude-newer-package={name}=false" for name in _BY_VERSION]
+            # These go by version alone: an index of CPU or nightly builds may give no dates.
+            by_version = (*PACKAGES, *wanted.companions)
+            options += [f"--exclude-newer-package={name}=false" for name in by_version]
         lines = [*map(wanted.line, PACKAGES), *_undeclared(wanted), *requirements]
-        return {
-            p["name"]: p["version"]
-            for p in uv.compile_requirements(scratch, lines, options, wanted.indexes)
-        }
+
+        def solve(fixed: dict[str, Located], indexes: tuple[str, ...]) -> dict[str, Located]:
+            overrides = _overrides(wanted) | {n: f"{n} @ {w.url}" for n, w in fixed.items()}
+            listed = uv.listing(scratch / "overrides.txt", list(overrides.values()))
+            # uv would keep to the versions of the last answer, wherever those came from.
+            if wanted.indexes:
+                (scratch / "pylock.toml").unlink(missing_ok=True)
+            return locate(scratch, lines, [*options, "--overrides", listed], indexes)
+
+        found, taken = resolve_around(own, wanted.indexes, wanted.companions, solve)
+        versions = {name: wheel.version for name, wheel in found.items()}
+        return Resolution(python, versions, as_of.isoformat() if as_of else None, [], taken)
 
     try:
-        packages = attempt(as_of, wanted.requirements)
-        return Resolution(python, packages, as_of.isoformat() if as_of else None, [])
+        return attempt(as_of, wanted.requirements)
     except uv.UnresolvableError:
         if as_of is None or wanted.as_of:
             raise
@@ -140,49 +167,48 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
         note = f"its packages could not be resolved as of {as_of}, so they are today's"
     else:
         note = f"its extra requirements could not be met as of {as_of}, so they are today's"
-    return Resolution(python, attempt(None, wanted.requirements), None, [note])
+    return msgspec.structs.replace(attempt(None, wanted.requirements), notes=[note])
 
 
-def _python_and_day(wanted: Wanted, scratch: Path) -> tuple[str, date | None]:
-    """Find a Python that both packages have wheels for, and the day the later one came out."""
+def _choose_python(wanted: Wanted, scratch: Path) -> tuple[str, dict[str, Located]]:
+    """Find a Python that both packages have wheels for, and those wheels."""
     chosen = wanted.frozen.python if wanted.frozen else wanted.python
-    lines = [wanted.line(package) for package in PACKAGES]
+    by_indexes: dict[tuple[str, ...], list[str]] = {}
+    for package in PACKAGES:
+        by_indexes.setdefault(wanted.indexes_for(package), []).append(wanted.line(package))
     errors = []
     for python in dict.fromkeys([chosen] if chosen else _PYTHONS):
         options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}"]
+        wheels: dict[str, Located] = {}
         try:
-            found = uv.compile_requirements(scratch / python, lines, options, wanted.indexes)
+            for indexes, lines in by_indexes.items():
+                wheels |= locate(scratch / python, lines, options, indexes)
         except uv.UnresolvableError as error:
             errors.append(error)
-            continue
-        uploads = [[w.get("upload-time") for w in p.get("wheels", [])] for p in found]
-        days = [min(times).date() for times in uploads if times and all(times)]
-        # A build newer than any release, such as a nightly, belongs with today's packages.
-        unreleased = any(Version(s.version).is_prerelease for s in wanted.binaries.values())
-        return python, max(days) if days and not unreleased else None
+        else:
+            return python, wheels
     raise errors[0]
 
 
-def _overrides(wanted: Wanted, scratch: Path) -> str:
+def _day_of(wanted: Wanted, wheels: dict[str, Located]) -> date | None:
+    """A build newer than any release, such as a nightly, belongs with today's packages."""
+    days = [wheel.day for wheel in wheels.values() if wheel.day]
+    unreleased = any(Version(s.version).is_prerelease for s in wanted.binaries.values())
+    return max(days) + _GRACE if days and not unreleased else None
+
+
+def _overrides(wanted: Wanted) -> dict[str, str]:
     """Cross executorch's own requirement on torch, and take torch's companions along."""
-    torch = Version(wanted.binaries["torch"].version)
-    lines = [wanted.line(package) for package in PACKAGES]
-    # torchaudio shares torch's number, and torchvision's is 15 ahead (2.7.0 and 0.22.0). Both
-    # stopped following at some point, and their last release then serves every later torch.
-    stage = torch.public.removeprefix(torch.base_version)
-    companions = {"torchaudio": torch.public}
-    if torch.major == 2:
-        companions["torchvision"] = f"0.{torch.minor + 15}.{torch.micro}{stage}"
-    for name, highest in companions.items():
+    lines = {package: wanted.line(package) for package in PACKAGES}
+    for name, highest in wanted.companions.items():
         # An override replaces every other requirement, so the user's own has to go into it.
         asked = [r.specifier for r in map(Requirement, wanted.requirements) if r.name == name]
         ranges = [str(specifier) for specifier in asked if specifier]
         exact = any(text.startswith("==") for text in ranges)
-        lines.append(name + ",".join(ranges if exact else [*ranges, f"<={highest}"]))
-    return uv.listing(scratch / "overrides.txt", lines)
+        lines[name] = name + ",".join(ranges if exact else [*ranges, f"<={highest}"])
+    return lines
 
 
 def _undeclared(wanted: Wanted) -> list[str]:
-    """Before 1.0 executorch imports pkg_resources without asking for it; setuptools dropped it."""
-    version = Version(wanted.binaries["executorch"].version)
-    return ["setuptools<81"] if version.major == 0 else []
+    each = (TRACKED[name].undeclared(Version(s.version)) for name, s in wanted.binaries.items())
+    return [requirement for found in each for requirement in found]

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from harness.envs.clones import Clone, run_git
+from harness.envs.clones import Clone
+from harness.envs.git_command import run_git
 
 _LINK, _SUBMODULE = "120000", "160000"
 

@@ -46,6 +46,7 @@ def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> 
         # stray versions of other packages, so the next index must be tried where none fits.
         environment["UV_INDEX"] = " ".join([*indexes, os.environ.get("UV_INDEX", "")]).strip()
         environment.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
+        environment.pop("UV_TORCH_BACKEND", None)  # With it, uv ignores every index for torch.
     try:
         done = subprocess.run(
             [_UV, "--quiet", "--color=never", f"--project={folder}", *arguments],

@@ -5,12 +5,10 @@ from datetime import date
 from pathlib import Path
 
 from harness.errors import InputError, unknown
+from harness.pins.packages import TRACKED
 
-PACKAGES = ("torch", "executorch")
-OFFICIAL_REPOS = {
-    "torch": "https://github.com/pytorch/pytorch.git",
-    "executorch": "https://github.com/pytorch/executorch.git",
-}
+PACKAGES = tuple(TRACKED)
+OFFICIAL_REPOS = {name: package.repo for name, package in TRACKED.items()}
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ def test_a_pin_follows_the_other_repositorys_pin_files(project):
     )
     done = project.harness("run", "--flow=portable", "-k", "add", code=0)
     assert done.record["pins"]["down"]["loaded"]["torch"] == "10.1.0"
-    assert "moving branch release/10.1" in done.out
+    assert done.record["pins"]["down"]["notes"] == []
     assert done.record["pins"]["up"]["overlays"]["executorch"]["commit"] == commit
 
 

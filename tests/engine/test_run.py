@@ -283,7 +283,7 @@ def test_init_overwrites_nothing(project):
 
 def test_progress_is_live_on_a_terminal_and_plain_elsewhere(project):
     plain = project.harness("run", code=0)
-    assert "old: installing 3 packages\n" in plain.err
+    assert "old: installing torch 10.0.0, executorch 20.0.0 and 1 other package\n" in plain.err
     assert "\x1b" not in plain.err + plain.out
 
     project.variables |= {"CI": "", "TERM": "xterm", "COLUMNS": "100"}

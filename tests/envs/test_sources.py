@@ -10,7 +10,7 @@ from support import Repository
 
 from harness.envs.builder import Builder
 from harness.envs.cache import Cache
-from harness.envs.install import site_packages
+from harness.envs.venv import site_packages
 from harness.errors import MachineError
 from harness.pins.model import Commit, Pin, Release, WorkTree
 from harness.progress import Progress

@@ -12,7 +12,7 @@ from harness.credentials import redact
 from harness.errors import InputError
 from harness.pins.file import load_project, parse_pin, pin_to_toml
 from harness.pins.model import Commit, Pin, Release, Wheel, WorkTree
-from harness.pins.upstream import NIGHTLY_INDEX, executorch_pinned, torch_pinned
+from harness.pins.upstream import NIGHTLY_INDEX, pinned_release
 from harness.plan.suites import choose_suites
 from harness.tables import Value
 
@@ -151,20 +151,14 @@ HASH_FILE = ".ci/docker/ci_commit_pins/pytorch.txt"
         (
             {"torch_pin.py": 'TORCH_VERSION = "2.13.0"', HASH_FILE: "release/2.13"},
             "2.13.0",
-            "moving",
+            None,
         ),
     ],
 )
 def test_the_torch_that_executorch_pins(files, expected, warning):
-    release, warnings = torch_pinned(files.get)
+    release, warnings = pinned_release("executorch", files.get)
     assert release == Release(expected, NIGHTLY_INDEX if "dev" in expected else None)
     assert [warning in text for text in warnings] == ([True] if warning else [])
-
-
-def test_the_executorch_that_torch_pins_runs_on_the_wheel_that_suits_that_torch():
-    commit, warnings = executorch_pinned(lambda path: "main\n", "2.7.1", None)
-    assert commit == Commit("main", Release("0.6.0"))
-    assert "moving branch main" in warnings[0]
 
 
 def test_credentials_in_urls_are_hidden():

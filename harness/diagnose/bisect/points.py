@@ -1,5 +1,7 @@
 """From the two ends on the command line to releases or commits."""
 
+import re
+
 from packaging.version import Version
 
 from harness import files
@@ -11,6 +13,9 @@ from harness.envs.releases import latest_version, releases_between
 from harness.errors import InputError, NoSuchCommitError
 from harness.pins.model import Build, Commit, Project, Release, binaries_of
 from harness.pins.sources import as_version, is_revision
+
+# A nightly is built from a copy of main's tree on another branch. Its subject names the source.
+_NIGHTLY_SNAPSHOT = re.compile(r"\d{4}-\d\d-\d\d nightly release \(([0-9a-f]{40})\)")
 
 
 def read_end(text: str) -> Release | str:
@@ -60,7 +65,10 @@ def commit_of(session: Session, attempts: Attempts, release: Release) -> str:
     recorded = attempts.record(release).wheel_commits.get(attempts.package)
     tag = f"v{Version(release.version).public}"
     if recorded and (clone.find(recorded) or not clone.find(tag)):
-        return clone.commit(recorded)
+        commit = clone.commit(recorded)
+        subject = clone.git("log", "-1", "--format=%s", commit).decode(errors="replace")
+        snapshot = _NIGHTLY_SNAPSHOT.fullmatch(subject.strip())
+        return clone.commit(snapshot[1]) if snapshot else commit
     return clone.commit(tag)
 
 
