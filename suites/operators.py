@@ -1,10 +1,11 @@
 """Every operator in the pin's own OpInfo database, which torch's tests are generated from.
 
-HARNESS_SUITE_SAMPLES=N takes N samples of each entry. This file is imported for every attempt,
-so its top level only names the cases; an entry's samples are made when its case is built.
+HARNESS_SUITE_SAMPLES=N takes N samples of each entry. An entry's samples are made only when one of
+its cases is built.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -17,12 +18,13 @@ from torch.testing._internal.common_device_type import onlyCUDA
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from harness import Example, case, needs, skip
+from harness import Example, cases_from, needs, skip
 
 needs(
     packages=["expecttest"],
     preload=["torch.testing._internal.common_methods_invocations"],
     generated=True,
+    packed=True,
 )
 
 DTYPES = (torch.float32, torch.int64, torch.complex64)
@@ -50,12 +52,15 @@ def label(entry: Any, number: int) -> str:
     return f"{name}-{number + 1}" if number else name
 
 
-NUMBERS = range(wanted_samples())
+@functools.cache
+def samples() -> dict[str, tuple[Any, int]]:
+    """Give each case's entry and the number of its sample, by the name of the case."""
+    numbers = range(wanted_samples())
+    return {f"op[{label(entry, n)}]": (entry, n) for entry in op_db for n in numbers}
 
 
-@case(chosen={label(entry, number): (entry, number) for entry in op_db for number in NUMBERS})
-def op(chosen: tuple[Any, int]) -> Example:
-    entry, number = chosen
+def build(name: str) -> Example:
+    entry, number = samples()[name]
     supported = entry.supported_dtypes("cpu")
     if not supported or onlyCUDA in entry.decorators:
         skip("torch does not run this entry on a CPU")
@@ -104,8 +109,10 @@ def to_example(entry: Any, sample: Any) -> tuple[Example, list[int]]:
         or entry.name in UNINITIALISED
         or getattr(entry, "has_nondeterministic_output", False)
     )
+    args = inputs(sample)
     # Not strict on any pin: the subject is the operator, not dynamo's view of torch's test code.
-    return Example(module, inputs(sample), strict=False, check_values=not undefined), outputs
+    # A program with no tensor input has faults of its own, which a pack would hide.
+    return Example(module, args, strict=False, check_values=not undefined, alone=not args), outputs
 
 
 def tensors(sample: Any) -> list[torch.Tensor]:
@@ -145,3 +152,6 @@ def unseeded(function: Any) -> Any:
     copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+cases_from(samples, build)

@@ -33,7 +33,8 @@ _SOFTMAXES = {"_softmax", "_safe_softmax", "_log_softmax"}
 _NORMS = {"var", "std", "var_mean", "std_mean", "linalg_vector_norm", "prod", *_SOFTMAXES}
 _NORMS |= {"native_layer_norm", "native_group_norm"}
 # These are computed by way of a value near 1, as in 1 + erf(x), so a tiny result has its error.
-_BY_WAY_OF_ONE = {"gelu", "elu", "celu", "softplus", "mish", "log_sigmoid_forward", "_log_softmax"}
+_BY_WAY_OF_ONE = {"gelu", "elu", "celu", "silu", "softplus", "mish"}
+_BY_WAY_OF_ONE |= {"log_sigmoid_forward", "_log_softmax"}
 
 
 def other_runs(example: Example, seed: int) -> list[list[Call]]:
@@ -99,6 +100,8 @@ class _Rounding(TorchDispatchMode):
         drift = _DRIFT * math.sqrt(_terms(name, args, first)) if name in _SUMS | _NORMS else 0.0
         size = max(0.5, drift if name in _SUMS else 0.0)
         result = func(*self._move(args, size), **kwargs)
+        if name == "sigmoid":  # XNNPACK gives 0 for a subnormal result, as float16 has from -10 on.
+            return result.masked_fill(result.abs() < torch.finfo(result.dtype).tiny, 0)
         if name in _BY_WAY_OF_ONE:
             return self._move(result, 2.0, absolute=True)
         return self._move(result, drift) if drift else result
