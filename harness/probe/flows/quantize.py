@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from harness.probe import compat
-from harness.probe.authoring.calls import Call, Reference, Runner, buffers_of, runner_of
+from harness.probe.authoring.calls import Call, Reference, Runner, buffers_of, identical, runner_of
 from harness.probe.checks import graphs
 from harness.probe.flows.trial import Trial
 
@@ -62,7 +62,8 @@ def _restoring(buffers: list[Any]) -> Iterator[None]:
     yield
     with torch.no_grad():
         for buffer, value in zip(buffers, saved, strict=True):
-            buffer.copy_(value)
+            if not identical(buffer, value):  # A folded constant may be an expanded view.
+                buffer.copy_(value)
 
 
 class _OffByAStep(torch.fx.Interpreter):
@@ -83,7 +84,7 @@ class _OffByAStep(torch.fx.Interpreter):
         scale = n.args[1]
         generator = torch.Generator().manual_seed(hash((self._draw, scale)) % 2**32)
         signs = torch.randint(2, value.shape, generator=generator) * 2 - 1
-        return value.add_(signs, alpha=scale)
+        return value.clone().add_(signs, alpha=scale)
 
 
 def _is_activation(node: Any) -> bool:
