@@ -22,6 +22,7 @@ FIXED = {
     for name, theme in THEMES.items()
     for number in range(theme.count)
 }
+REPEATING = ["reuse", "twin"]  # These groups add steps that are named for what they repeat.
 DIGEST = """
 import hashlib
 from harness.probe.programs.generate import generate
@@ -58,7 +59,9 @@ def test_programs_do_not_depend_on_the_hash_seed():
 def test_the_suite_has_distinct_programs_and_reaches_every_group():
     assert len({render(replace(program, seed="")) for program in FIXED.values()}) == len(FIXED)
     reached = {name for program in FIXED.values() for name in program.operators}
-    assert [group for group, names in GROUPS.items() if reached.isdisjoint(names)] == ["reuse"]
+    assert (
+        sorted(group for group, names in GROUPS.items() if reached.isdisjoint(names)) == REPEATING
+    )
 
 
 def test_step_functions_take_only_values_that_were_never_rounded():
@@ -98,6 +101,6 @@ def test_control_flow_is_nested():
 
 
 def test_only_programs_that_are_odd_as_a_whole_run_alone():
-    odd = {name for name, theme in THEMES.items() if theme.ending} | {"no_input"}
+    odd = {name for name, theme in THEMES.items() if theme.ending} ^ {"no_input", "unused_weight"}
     for key, program in FIXED.items():
         assert ("alone=True" in render(program)) == (key.partition("[")[0] in odd), key

@@ -46,8 +46,8 @@ def _draw(d: Draft, theme: Theme) -> Program:
         Program(tuple(d.leaves), tuple(d.layers), tuple(d.steps), outputs, theme.calls)
     )
     require(FEWEST_OPERATORS <= len(program.operators) <= theme.most_operators)
-    if theme.ending == "unused":
-        d.leaf((2, 3), "float32", "input")
+    if kind := {"unused": "input", "unused_weight": "parameter"}.get(theme.ending):
+        d.leaf((2, 3), "float32", kind)
         leaves = list(program.leaves)
         leaves.insert(d.rng.randint(0, len(leaves)), d.leaves[-1])
         program = replace(program, leaves=tuple(leaves))
@@ -80,7 +80,7 @@ def _outputs(d: Draft) -> list[Value]:
             unread.pop(name, None)
         for value in step.results:
             unread[value.name] = computed[value.name] = value
-        if not step.results and (written := computed.get(storages[step.uses[0]])):
+        if not step.results and (written := computed.get(storages.get(step.uses[0], ""))):
             unread[written.name] = written
     require(unread)
     if d.chance(0.25):
@@ -99,6 +99,10 @@ def _ending(d: Draft, ending: str, values: list[Value]) -> tuple[str, ...]:
         d.operator = "scalar"
         given = d.leaf((), "float32", "number", ((number, number),))
         outputs[-1] = d.compute(f"{last} {d.one_of('+', '*')} {given}", last).name
+    if ending == "written":
+        targets = [step.uses[0] for step in d.steps if not step.results]
+        require(any(leaf.value.name == targets[0] for leaf in d.leaves))
+        outputs.append(targets[0])
     extra = {
         "input": lambda: first.name,
         "duplicate": lambda: d.rng.choice(outputs),

@@ -11,6 +11,7 @@ from types import ModuleType
 from harness.probe.authoring.cases import Example, skip
 from harness.probe.programs.model import Dynamic, Layer, Leaf, Program, Step
 
+CASE = "example"
 _SCAN = "torch._higher_order_ops.scan"
 # By the text that needs each, in the order in which they are written.
 _IMPORTS = {
@@ -41,12 +42,12 @@ def seeded(name, layer):
 _TOLERANCES = {"bfloat16": 0.25, "float16": 0.04, "float32": 1e-4}
 
 
-def render(program: Program, name: str = "example", is_suite: bool = False) -> str:
-    """Give source in which the function `name` returns the `Example`. A suite registers it."""
+def render(program: Program, is_suite: bool = False) -> str:
+    """Give source in which the function `CASE` returns the `Example`. A suite registers it."""
     parts = [_SAMPLE.format(seed=program.seed)] if program.leaves or program.layers else []
     parts += [_SEEDED] if program.layers else []
     parts.append("\n".join(_module(program)))
-    parts.append("@case\n" * is_suite + "\n".join(_case(program, name)))
+    parts.append("@case\n" * is_suite + "\n".join(_case(program)))
     code = "\n\n\n".join(part.strip() for part in parts)
     imports = ["import math\nimport random\n"] if "sample(" in code else []
     imports += [line for text, line in _IMPORTS.items() if text in code or text == "torch"]
@@ -66,7 +67,7 @@ def load(source: str) -> Example:
         if error.name == _SCAN:
             skip("this torch has no scan")
         raise
-    example: Example = module.example()
+    example: Example = vars(module)[CASE]()
     return example
 
 
@@ -128,9 +129,9 @@ def _tensor(leaf: Leaf, call: int) -> str:
     return f"sample({', '.join(arguments)}){layouts.get(leaf.layout, '')}"
 
 
-def _case(program: Program, name: str) -> Iterator[str]:
+def _case(program: Program) -> Iterator[str]:
     inputs = [leaf for leaf in program.leaves if leaf.is_input]
-    yield f"def {name}():"
+    yield f"def {CASE}():"
     options = []
     for call in range(program.calls):
         yield from _indented(_assigned(f"call{call}", [_tensor(leaf, call) for leaf in inputs]))

@@ -43,14 +43,19 @@ _IMAGE = {
     "linear": 0.5,
     "copy": 0.4,
 }
+# Most other kernels refuse channels_last, and a program that always fails shows nothing.
+_IN_ANY_LAYOUT = {"conv": 4, "unary": 2, "reduction": 2, "layout": 2, "activation": 1}
 _OF_ANY_SIZE = {"activation": 2, "binary": 1, "join": 2, "after_data": 2}
 
 _images = Theme(30, _IMAGE, ("conv",), (4,), most_operators=10)
 _control = Theme(0, _PLAIN, most_operators=10, calls=4)
+# executorch cannot yet lower every buffer that is updated from a parameter.
+_stateful = Theme(6, {**_PLAIN, "linear": 0}, calls=4, kinds=("input", "buffer"))
 _whole = Theme(3, _PLAIN, most_operators=4)
 
 THEMES = {
-    "shared_values": Theme(14, _PLAIN, ("binary", "binary"), (1, 2, 3, 4), most_operators=10),
+    "shared_values": Theme(12, _PLAIN, ("binary", "binary"), (1, 2, 3, 4), most_operators=10),
+    "twins": Theme(4, {**_PLAIN, "write": 2}, ("activation linear binary", "twin", "write binary")),
     "masks": Theme(8, {**_PLAIN, "logic": 6}, ("logic", "logic")),
     "views": Theme(18, _MOVES, ("view", "view"), (2, 3, 3, 4)),
     "dense": Theme(16, _DENSE, ("dense",), (2, 2, 3, 4)),
@@ -60,13 +65,14 @@ THEMES = {
         _images, count=14, features=("conv", "image pad join view copy reduction binary", "conv")
     ),
     "sequences": replace(_images, count=8, ranks=(3,), most_operators=7),
-    "channels_last": replace(_images, count=8, features=(), most_operators=4, channels_last=0.9),
+    "channels_last": Theme(10, _IN_ANY_LAYOUT, (), (4,), most_operators=4, channels_last=0.9),
     "layout_changes": replace(_images, count=8, features=("layout", "layout"), most_operators=6),
     "reused_layers": Theme(6, _DENSE, ("linear", "reuse")),
     "reused_blocks": replace(_images, count=8, features=("conv", "batch_norm", "reuse")),
     "writes": Theme(10, _PLAIN, ("write", "write")),
     "writes_to_views": Theme(10, {**_PLAIN, "view": 2}, ("view", "write")),
-    "buffers": Theme(12, {**_PLAIN, "write": 1, "view": 1}, ("state",), calls=4),
+    "buffers": Theme(9, {**_PLAIN, "write": 1, "view": 1}, ("state",), calls=4),
+    "several_buffers": replace(_stateful, features=("state", "state counter shift")),
     "constants": Theme(
         12, {**_PLAIN, "dense": 1}, ("constant",), kinds=("parameter", "buffer", "attribute")
     ),
@@ -94,5 +100,7 @@ THEMES = {
     "nested_output": replace(_whole, count=1, ending="nested"),
     "non_tensor_input": replace(_whole, ending="number"),
     "unused_input": replace(_whole, count=2, ending="unused"),
+    "unused_weight": replace(_whole, count=2, features=("linear",), ending="unused_weight"),
+    "written_as_output": replace(_stateful, count=3, features=("write state",), ending="written"),
     "no_input": replace(_whole, count=2, kinds=("parameter", "buffer")),
 }

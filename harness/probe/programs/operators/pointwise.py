@@ -212,3 +212,25 @@ def constant_expression(d: Draft) -> None:
         magnitude=x.magnitude * 2,
         contiguous=x.contiguous and folded.contiguous,
     )
+
+
+@operator("constant")
+def equal_constants(d: Draft) -> None:
+    """Use two weights that hold the same bytes, which the emitter stores only once."""
+    x = d.take(lambda v: v.floating and all(isinstance(size, int) for size in v.shape))
+    for name, sign, shape in [("mul", "*", x.shape), ("add", "+", (1, *x.shape))]:
+        weight = d.leaf(shape, x.dtype, d.one_of("parameter", "buffer"), ((1.5, 1.5),))
+        d.operator = name
+        facts = {"magnitude": x.magnitude * 1.5 + 1, "contiguous": False}
+        x = d.compute(f"{x} {sign} {weight}", x, shape=shape, **facts)
+
+
+@operator("twin")
+def twin(d: Draft) -> None:
+    """Compute something a second time, which a pass may take for the same value."""
+    require(d.steps and len(d.steps[-1].results) == 1)
+    step = d.steps[-1]
+    require(not step.bodies and not step.results[0].data_dependent)
+    (first,), d.operator = step.results, step.operator
+    require(first.storage == first.name)
+    d.compute(step.code.partition(" = ")[2], first, exact=first.exact)

@@ -39,7 +39,7 @@ def write_unary(d: Draft) -> None:
 
 @operator("write")
 def write_binary(d: Draft) -> None:
-    x, name = _target(d), d.one_of("add_", "sub_", "mul_")
+    x, name = _target(d), d.one_of("add_", "sub_", "mul_", "copy_")
     y = _operand(d, x, broadcastable(d, x.shape))
     magnitude = x.magnitude * y.magnitude if name == "mul_" else x.magnitude + y.magnitude
     _write(d, f"{x}.{name}({y})", x, max(magnitude, x.magnitude))
@@ -80,7 +80,9 @@ def state(d: Draft) -> None:
     x = d.take_float()
     form = d.one_of("add", "average", "delay", "cache")
     shape: Shape = tuple(map(fixed, x.shape))
-    buffer = d.leaf((3, *shape) if form == "cache" else shape, x.dtype, "buffer", ((-2, 2),))
+    # Buffers that start alike, as most do, must still not share their memory.
+    start = d.one_of((-2, 2), (0, 0), (1, 1))
+    buffer = d.leaf((3, *shape) if form == "cache" else shape, x.dtype, "buffer", (start,))
     magnitude = x.magnitude * 2 + 2
     buffer = replace(buffer, exact=False, writable=True, magnitude=magnitude)
     d.values.append(buffer)
@@ -101,3 +103,30 @@ def state(d: Draft) -> None:
     elif form != "delay":
         d.operator = "add"
         d.compute(f"{x} + {buffer}", buffer, contiguous=x.contiguous and buffer.contiguous)
+
+
+@operator("counter")
+def counter(d: Draft) -> None:
+    """Count the calls in a buffer, as a cache does to know its position."""
+    x = d.take_float()
+    count = d.leaf(d.one_of((), (1,)) if x.rank else (), "int64", "buffer", ((0, 1),))
+    if early := d.chance(0.5):
+        d.emit(f"{count}.add_(1)")
+    d.operator = "add"
+    d.compute(f"{x} + {count}", x, magnitude=x.magnitude + 5)
+    d.operator = "counter"
+    if not early:
+        d.emit(f"{count}.add_(1)")
+
+
+@operator("shift")
+def shift(d: Draft) -> None:
+    """Hand a value down a line of two buffers, so that the order of the writes matters."""
+    x = d.take_float()
+    shape = tuple(map(fixed, x.shape))
+    newer, older = (d.leaf(shape, x.dtype, "buffer", ((-2, 2),)) for _ in range(2))
+    d.operator = "sub"
+    d.compute(f"{x} - {older}", x, magnitude=x.magnitude * 2 + 2)
+    d.operator = "shift"
+    for target, source in d.rng.sample([(older, newer), (newer, x)], 2):
+        d.emit(f"{target}.copy_({source})")
