@@ -6,6 +6,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import stat
 import tomllib
 import uuid
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from harness.credentials import redact
 from harness.errors import HarnessError, InputError, MachineError
 
 LARGEST_FILE = 8 * 2**20
@@ -52,10 +54,15 @@ def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        # The line's repr shows what an editor hides, such as a no-break space.
+        at = re.search(r"at line (\d+)", str(error))
+        line = redact(text.split("\n")[int(at[1]) - 1]) if at else None
+        shown = f"; the line is {line[:200]!r}" if line else ""
+        raise InputError(f"{path}: not valid TOML: {error}{shown}") from None
 
 
 def check_format(path: Path, found: object, supported: int) -> None:
@@ -144,10 +151,6 @@ def replace_together(*changes: Change) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def rewrite(path: Path, text: str) -> None:
-    replace(path, text, read_toml)
 
 
 def _encoded_like(path: Path, text: str) -> bytes:

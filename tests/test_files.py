@@ -80,3 +80,9 @@ def test_a_pipe_is_read_whole_and_held_to_the_limit(tmp_path):
     threading.Thread(target=pipe.write_bytes, args=[b"x" * 11]).start()
     with pytest.raises(InputError, match="larger than the limit"):
         files.read_bytes(pipe, 10)
+
+
+def test_a_line_that_is_not_toml_is_shown_with_what_an_editor_hides(tmp_path):
+    (tmp_path / "pins.toml").write_text('a = 1\nindex =\xa0"https://me:hunter2@host"\n', "utf-8")
+    with pytest.raises(InputError, match=r"""the line is 'index =\\xa0"https://\*\*\*@host"""):
+        files.read_toml(tmp_path / "pins.toml")
