@@ -84,7 +84,7 @@ class Circles:
         if circle == "included":
             return f"which {posixpath.basename(code.included[path])} includes"
         if circle == "delegate":
-            return f"a part of the {code.backend} delegate"
+            return f"which the {code.backend} delegate is built from"
         if circle == "registration":
             return "which has a part in choosing the kernels"
         binds = matches(path, code.layout.binding)

@@ -253,7 +253,8 @@ class _Investigation:
             else f"The change is {where}, but no commit explains it; a dependency may",
         )
         self._notes.append("over the same binaries, the Python of the two releases behaves alike")
-        packages = package_changes(*(self._attempts.record(end).packages for end in (old, new)))
+        record = self._attempts.record
+        packages = package_changes(record(old).packages, record(new).packages)
         if others := sorted(packages.keys() - {self._package}):
             self._notes.append(f"these packages differ between the two too: {', '.join(others)}")
         if not self._build:
