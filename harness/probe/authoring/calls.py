@@ -171,8 +171,12 @@ def plain(tensor: Any) -> Any:
 
 
 def buffers_of(module: Any) -> dict[str, Any]:
-    """Give a module's buffers by name. A compiled program that can be called has none to show."""
-    return dict(module.named_buffers()) if hasattr(module, "named_buffers") else {}
+    """Give a module's buffers by name, less tensor subclasses, which may lack any operator."""
+    import torch
+
+    # A compiled program can be called like a module, but has no buffers to show.
+    named = module.named_buffers() if hasattr(module, "named_buffers") else ()
+    return {name: buffer for name, buffer in named if type(buffer) is torch.Tensor}
 
 
 def runner_of(module: Any) -> Runner:
