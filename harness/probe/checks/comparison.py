@@ -118,7 +118,7 @@ class Comparison:
             return same
 
         def within(limits: Limits) -> bool:
-            return distance <= limits.atol + limits.rtol * abs(expected)
+            return bool(distance <= limits.atol + limits.rtol * abs(expected))
 
         # A Python float usually comes from `.item()` on float32.
         distance = abs(actual - expected)

@@ -87,7 +87,7 @@ class _Rounding(TorchDispatchMode):
     """
 
     def __init__(self, draw: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator().manual_seed(draw)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
