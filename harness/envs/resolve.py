@@ -129,6 +129,7 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
     # Old pins rot when their neighbours move on, so they get the packages of their day.
     as_of = stated if stated or wanted.frozen else _day_of(wanted, wheels)
     own = {name: wheel for name, wheel in wheels.items() if wanted.indexes_for(name)}
+    companions = Wanted({name: wanted.binaries[name] for name in own}).companions
 
     def attempt(as_of: date | None, requirements: tuple[str, ...]) -> Resolution:
         options = [f"--python-version={python}"]
@@ -150,7 +151,7 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
                 (scratch / "pylock.toml").unlink(missing_ok=True)
             return locate(scratch, lines, [*options, "--overrides", listed], indexes)
 
-        found, taken = resolve_around(own, wanted.indexes, wanted.companions, solve)
+        found, taken = resolve_around(own, wanted.indexes, companions, solve)
         versions = {name: wheel.version for name, wheel in found.items()}
         return Resolution(python, versions, as_of.isoformat() if as_of else None, [], taken)
 

@@ -58,6 +58,15 @@ def test_it_does_supply_companions_and_what_no_other_index_has(build, usual, tmp
     assert (found["triton"], found["helper"]) == ("3+git", "1.0")
 
 
+def test_the_index_of_executorch_supplies_neither_torch_nor_its_companions(build, usual, tmp_path):
+    for name, version in [("torch", "10.0.0+stray"), ("torchaudio", "10"), ("executorch", "21")]:
+        publish(tmp_path / "own", name, version, {})
+    publish(usual, "torchaudio", "9", {})
+    executorch = Release("21", (tmp_path / "own").as_uri())
+    found = installed(build(Release("10.0.0"), executorch, requirements=("torchaudio",)))
+    assert found == {"torch": "10.0.0", "torchaudio": "9", "executorch": "21"}
+
+
 def test_a_pins_index_outranks_the_torch_backend_with_and_without_a_lock(
     build, tmp_path, monkeypatch
 ):
