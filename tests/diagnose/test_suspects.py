@@ -55,8 +55,8 @@ def repo(tmp_path_factory):
     return repo
 
 
-def ranked(repo, clone, **failure):
-    failure = result("failed", "compare", **{"operators": OPERATORS, **failure})
+def ranked(repo, clone, kind="Error", **failure):
+    failure = result("failed", "compare", kind, **{"operators": OPERATORS, **failure})
     walk = history.walk(clone, repo.first, clone.commit("main"))
     changes = history.changed_files(clone, [walk.edge(n) for n in range(1, len(walk.commits))])
     code = NativeCode(clone, "executorch", [walk.commits[0], walk.commits[-1]], failure)
@@ -98,6 +98,9 @@ def test_a_commit_that_removes_the_failures_message_is_named_for_it(repo, clone)
     found = ranked(repo, clone, message="This kind of input is not supported: None")
     assert found["binding"].reason.endswith("it adds or removes the failure's message")
     assert next(iter(found)) == "binding"
+
+    relayed = ranked(repo, clone, "Error aten.log", message="This kind of input is not supported:")
+    assert next(iter(relayed)) == "kernel"
 
 
 def test_contents_that_cannot_be_fetched_leave_the_paths_to_go_by(repo, clone, tmp_path):

@@ -30,11 +30,17 @@ class Suspicion:
     quoted: bool = False  # It adds or removes the text of the failure's message.
 
 
+def names_operator(failure: Result) -> bool:
+    """A kernel that refuses its arguments is named in the signature."""
+    return bool(re.search(r"\w\.\w", str(failure.signature)))
+
+
 class Circles:
     def __init__(self, code: NativeCode, failure: Result) -> None:
         self._code = code
         said = [failure.signature, failure.message, failure.culprit, failure.stderr]
         self._said = " ".join(filter(None, said))
+        self._in_a_kernel = names_operator(failure)
         self._named = set(re.findall(r"[\w.]*\w", self._said.replace("::", ".")))
         self._named_operators = {base_name(name) for name in self._named if "." in name}
 
@@ -65,6 +71,8 @@ class Circles:
         strength, reason = found.strength, found.reason
         if self._code.same_at_both_ends(path):
             strength, reason = strength * _FAINT, f"{reason}; the file is the same at both ends"
+        elif circle == "binding" and self._in_a_kernel:
+            pass  # The executor and the binding only pass on what the kernel said.
         elif self._says(cpp.phrases(before or "") ^ cpp.phrases(after or "")):
             reason = f"{reason}; it adds or removes the failure's message"
             return Suspicion(circle, reason, max(strength, 1) * 5, found.names, quoted=True)
@@ -75,7 +83,8 @@ class Circles:
         return Suspicion(circle, reason, strength, found.names)
 
     def _says(self, phrases: Iterable[str]) -> bool:
-        return any(phrase in self._said for phrase in phrases)
+        # A message that only gives an error's code says nothing of where that arose.
+        return any(phrase in self._said and not phrase.endswith("0x") for phrase in phrases)
 
     def _role(self, circle: Circle, path: str) -> str:
         code = self._code

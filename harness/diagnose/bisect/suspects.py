@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from harness.diagnose.bisect.circles import Circles, Suspicion
+from harness.diagnose.bisect.circles import Circles, Suspicion, names_operator
 from harness.diagnose.bisect.history import Change
 from harness.diagnose.bisect.native_code import NativeCode, base_name
 from harness.diagnose.bisect.relevance import shipped
@@ -99,9 +99,7 @@ def _scores(
 def _shares(failure: Result) -> dict[Circle, float]:
     if failure.stage == "load":  # No kernel has run yet.
         return {**_SHARES, "kernel": 1, "included": 1, "binding": 8}
-    # A kernel that refuses its arguments is named in the signature.
-    refused = failure.stage == "run" and failure.outcome is Outcome.FAILED
-    if refused and not re.search(r"\w\.\w", str(failure.signature)):
+    if failure.stage == "run" and failure.outcome is Outcome.FAILED and not names_operator(failure):
         return {**_SHARES, "binding": 6}
     return _SHARES
 
