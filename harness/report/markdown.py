@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from harness.report import overview
+from harness.report import headers, overview
 from harness.report.commands import commands_for
 from harness.report.gfm import block, code, folded, prose, table
 from harness.report.text import excerpt, landing_order, percent
@@ -79,6 +79,8 @@ class _Page:
         waived = [self.waived(cause) for cause in groups[Status.WAIVED]]
         yield from _bullets(waived, self.lines, "waived causes")
         yield from self.upkeep()
+        if stale := [code(line) for line in headers.lines(record)]:
+            yield folded(headers.title(stale), _bullets(stale, 2 * self.others, "headers"))
         tables = [*self.pins(), *self.suites()]
         if news or record.command == "bump" or len(self.tallies) + len(record.pins) > 12:
             yield folded("Pins and suites", tables)

@@ -9,7 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.report import overview
+from harness.report import headers, overview
 from harness.report.commands import commands_for
 from harness.report.text import first_line, landing_order, percent, printable
 from harness.results.record import Cause, Record, Status
@@ -33,6 +33,7 @@ def _summary(view: "_View") -> RenderableType:
         list(view.causes()),
         list(view.upkeep()),
         list(view.movement()),
+        list(view.headers()),
         list(view.conclusion()),
     ]
     return Group(*(part for section in sections if section for part in (Text(), *section)))
@@ -155,6 +156,12 @@ class _View:
         yield from self.rest(changed, 1, "changed snapshots")
         if self.record.stale or changed:
             yield _line(overview.ACCEPT)
+
+    def headers(self) -> Iterator[Text]:
+        if lines := headers.lines(self.record):
+            yield _line(headers.title(lines), "yellow")
+            yield from (_line(f"  {line}") for line in self.some(lines, 15))
+            yield from self.rest(lines, 15, "headers")
 
     def movement(self) -> Iterator[Text]:
         record = self.record

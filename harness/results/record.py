@@ -293,6 +293,8 @@ class Bump(Struct, frozen=True, kw_only=True):
     crossed_results: list[Result] = []
     written: bool = False
     native_untested: int = 0  # Files of native code that changed, but did not run.
+    headers: list[str] = []  # executorch's copies of torch headers that must be refreshed.
+    headers_gone: list[str] = []  # Those of them that the candidate's torch no longer has.
     same_code: bool = False  # The candidate's overlay is the very code that the baseline ran.
 
 

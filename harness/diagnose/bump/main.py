@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from harness.diagnose.bump.candidate import Candidate
 from harness.diagnose.bump.crossed import blame
+from harness.diagnose.bump.headers import with_headers
 from harness.diagnose.bump.native import with_untested_code
 from harness.diagnose.run import run_pins
 from harness.engine.session import Session
@@ -28,4 +29,5 @@ def bump(session: Session, candidate: Candidate) -> Record:
     findings = blame(session, record, old, new, Bump(candidate=new.name, moves=changed))
     record = replace(record, bump=findings, notes=[*candidate.notes, *record.notes])
     record = with_untested_code(session, candidate, record)
+    record = with_headers(session, new, record)
     return assess(replace(record, seconds=round(time.monotonic() - clock, 2)))
