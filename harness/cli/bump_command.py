@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from harness.cli.outputs import Outputs, output_options
-from harness.cli.shared import open_session, pins_option, run_options
+from harness.cli.shared import machine_options, open_session, pins_option, run_options
 from harness.diagnose.bump.candidate import make_candidate
 from harness.diagnose.bump.main import bump
 from harness.diagnose.bump.write import pin_to_write, write_bump
@@ -17,7 +17,16 @@ from harness.history.store import Store
     "--from", "--pin", "start", metavar="PIN", help="The pin to move.  [default: baseline]"
 )
 @click.option("--write", is_flag=True, help="Move the pin in the pins file if nothing regressed.")
+@click.option(
+    "--maxfail",
+    type=click.IntRange(0),
+    default=500,
+    show_default=True,
+    metavar="N",
+    help="Stop and refuse at N regressions; 0 never stops.",
+)
 @run_options
+@machine_options
 @output_options
 def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments: Any) -> int:
     """Say whether a pin can move, and if not, whose change is in the way.
@@ -28,7 +37,9 @@ def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments:
     Exits 0 if nothing regressed, 1 if something did, 2 on bad input, 3 if it could not tell.
     """
     outputs = Outputs(arguments)
-    with open_session(**arguments) as session:
+    if write and arguments["shard"]:
+        raise click.UsageError("a shard has no verdict to --write; merge first, then move the pin")
+    with open_session(for_bump=True, **arguments) as session:
         candidate = make_candidate(session, moves, start)
         pin = pin_to_write(session, candidate) if write else None
         record = bump(session, candidate)

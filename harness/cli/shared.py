@@ -12,7 +12,10 @@ import click
 from harness.cli.live import make_progress
 from harness.engine.session import Session
 from harness.pins.file import load_project
+from harness.plan.hosts import parse_hosts
 from harness.plan.options import Options
+from harness.plan.shards import parse_part
+from harness.plan.suites import with_bump_suites
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,6 +97,7 @@ run_options = stacked(
         metavar="N",
         help=f"Seeds every case.  [default: {Options.seed}]",
     ),
+    click.option("--no-pack", is_flag=True, help="Run every cell alone."),
     click.option("--no-cache", is_flag=True, help="Neither read nor store results."),
     click.option(
         "--isolation",
@@ -101,12 +105,41 @@ run_options = stacked(
         help="How a child starts.  [default: fork on Linux]",
     ),
 )
+machine_options = stacked(
+    click.option("--shard", metavar="I/N", help="Run part I of N, for `harness merge` to join."),
+    click.option(
+        "--balance",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE",
+        help="Split by the times in this record. Give every shard the same one.",
+    ),
+    click.option(
+        "--host",
+        "hosts",
+        multiple=True,
+        metavar="HOST",
+        help="Run the cells there, over ssh: [WORKERS*][USER@]NAME[:PORT][//python=PATH].",
+    ),
+)
 
 
 @contextlib.contextmanager
-def open_session(pins_file: Path, no_cache: bool = False, **given: Any) -> Iterator[Session]:
-    """`given` are the values of `run_options`."""
-    options = Options(cache=not no_cache, **{k: v for k, v in given.items() if v is not None})
-    project = load_project(pins_file)
+def open_session(
+    pins_file: Path,
+    for_bump: bool = False,
+    no_cache: bool = False,
+    no_pack: bool = False,
+    **given: Any,
+) -> Iterator[Session]:
+    """`given` are the values of `run_options` and `machine_options`."""
+    given["part"] = parse_part(given.pop("shard", None), given.pop("balance", None))
+    given["hosts"] = parse_hosts(given.get("hosts", ()), given.get("workers"))
+    given = {name: value for name, value in given.items() if value is not None}
+    options, project = (
+        Options(cache=not no_cache, pack=not no_pack, **given),
+        load_project(pins_file),
+    )
+    if for_bump:
+        project = with_bump_suites(project)
     with make_progress() as progress, Session(project, options, progress) as session:
         yield session

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.engine.prepare import survey
+from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.pins.lock import read_lock
-from harness.plan.cells import plan, selector
+from harness.plan.cells import plan
+from harness.plan.keywords import selector
 from harness.results.record import Outcome
 
 
@@ -21,20 +22,20 @@ def list_cases(session: Session, names: Sequence[str] = ()) -> Listing:
     project, select = session.project, session.options.select
     selector(select)
     pins = [project.pin(name) for name in dict.fromkeys(names or [project.baseline])]
-    surveyed = survey(session, pins, read_lock(project, pins))
-    cells = plan(surveyed, pins[0].name, session.suites, session.flows[:1], select)
+    listed = prepare(session, pins, read_lock(project, pins))
+    cells = plan(listed, pins[0].name, session.suites, session.flows[:1], select)
     unlisted = [str(c.settled.message) for c in cells if c.settled and c.settled.failing]
     unlisted += [
         f"{suite.name}::{file} is not collected: {failure.message}"
-        for pin in surveyed
+        for pin in listed
         for suite, found in pin.collections.items()
         for file, failure in found.uncollected.items()
         if failure.failing
     ]
-    broken = [f"pin {pin.name}: {pin.record.error}" for pin in surveyed if pin.record.error]
+    broken = [f"pin {pin.name}: {pin.record.error}" for pin in listed if pin.record.error]
     broken += [
         f"pin {pin.name}: {failure.message}"
-        for pin in surveyed
+        for pin in listed
         for failure in pin.unlisted.values()
         if failure.outcome is Outcome.ERROR
     ]

@@ -2,31 +2,35 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec.structs import replace
 
 import harness
-from harness.engine.execute import differing, execute
-from harness.engine.prepare import survey
+from harness.engine.execute import run_cells
+from harness.engine.policy import Policy
+from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.expectations.known_file import read_known, read_waivers
-from harness.expectations.snapshots import with_snapshot_diff
+from harness.expectations.snapshots import snapshot_path, with_snapshot_diff
 from harness.history.store import new_id
 from harness.machine import describe_machine
 from harness.pins.file import pins_beside
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import Pin, Project
-from harness.plan.cells import dropped_cases, needless_exclusions, plan, selector
+from harness.plan.cells import Cell, dropped_cases, needless_exclusions, plan
 from harness.plan.flows import choose_flows
-from harness.plan.shards import Share
-from harness.results.assess import assess
-from harness.results.attempts import KILLED
+from harness.plan.keywords import selector
+from harness.plan.shards import BumpShare, Share
+from harness.results import doubts
+from harness.results.assess import assess, judged
 from harness.results.known import KnownFailures
-from harness.results.record import CellId, PinRecord, Record, Result, Settings
+from harness.results.record import CellId, PinRecord, Record, Result, Settings, Verdict
 from harness.results.shard import assess_shard, listed_unevenly
+from harness.results.verdicts import judge
+from harness.results.waivers import waivers_by_pin
 
 
 def choose_pins(project: Project, names: Sequence[str]) -> list[Pin]:
@@ -39,13 +43,18 @@ def run(session: Session, names: Sequence[str] = ()) -> Record:
     """Run the project's pins, as locked."""
     pins = choose_pins(session.project, names)
     frozen = read_lock(session.project, pins)
-    if not session.options.hosts:
-        return run_pins(session, pins, frozen)
-    from harness.engine.hosts.connections import connected  # execnet is only needed here.
+    return where_asked(session, pins, lambda: run_pins(session, pins, frozen))
 
-    with connected(session, pins) as fleet:
-        record = run_pins(session, pins, frozen)
-    return replace(record, hosts=fleet.machines, notes=record.notes + fleet.notes)
+
+def where_asked(session: Session, pins: Sequence[Pin], work: Callable[[], Record]) -> Record:
+    """Have the cells of `work` run on the hosts, if the options name any."""
+    if not session.options.hosts:
+        return work()
+    from harness.engine.hosts.dispatch import on_hosts  # execnet is only needed here.
+
+    with on_hosts(session, pins) as hosts:
+        record = work()
+    return replace(record, hosts=hosts.machines, notes=record.notes + hosts.notes)
 
 
 def run_pins(
@@ -55,58 +64,92 @@ def run_pins(
     command: Literal["run", "bump"] = "run",
 ) -> Record:
     """Run any pins. The first is the baseline."""
-    started, clock = datetime.now(UTC), time.monotonic()
-    entries = read_known(session.project)
-    selector(session.options.select)  # A typo should not have to wait for an install.
-    settings, baseline = _settings(session), pins[0].name
-    share = Share(session, session.options.part, pins) if session.options.part else None
-    surveyed = survey(session, share.pins if share else pins, frozen)
-    records = {pin.name: pin.record for pin in surveyed}
-    if share:
-        cells, notes = share.plan(surveyed), list[str]()
-        records = {baseline: PinRecord(notes=["other shards run this pin"])} | records
-        uneven = listed_unevenly([cell.id for cell in cells], entries, [pin.name for pin in pins])
-    else:
-        cells = plan(surveyed, baseline, session.suites, session.flows, session.options.select)
-        notes, uneven = dropped_cases(surveyed, baseline), set()
-    known = KnownFailures(entries, records)
-
-    def doubts(results: dict[CellId, Result]) -> set[CellId]:
-        # To a bump, a failure that both pins share is no surprise; a timeout or kill may be ours.
-        unexpected = {
-            cell
-            for cell, result in results.items()
-            if result.failing
-            and not known.reason(result)
-            and (command == "run" or result.exception in ("timeout", KILLED))
-        }
-        return unexpected | uneven | differing(results, baseline)
-
-    results = execute(session, cells, known, doubts)
-    if command == "run":
-        results = [with_snapshot_diff(session.project.folder, result) for result in results]
-    unlisted = {suite.name for pin in surveyed for suite in pin.unlisted}
-    uncached = [suite.name for suite, key in session.suite_keys.items() if key is None]
-    notes += [
-        f"the folder of {name} is too large to hash, so it is not cached" for name in uncached
-    ]
+    started, clock, options = datetime.now(UTC), time.monotonic(), session.options
+    entries, baseline = read_known(session.project), pins[0].name
+    selector(options.select)  # A typo should not have to wait for an install.
     record = Record(
         id=new_id(started),
         command=command,
         started=started.isoformat(timespec="seconds"),
-        seconds=round(time.monotonic() - clock, 2),
         harness=harness.__version__,
         machine=describe_machine(),
-        settings=replace(settings, other_suites=sorted({*settings.other_suites, *unlisted})),
+        settings=_settings(session),
         baseline=baseline,
-        pins=records,
-        results=results,
+        pins={},
+        results=[],
         known_failures=entries,
         waivers=read_waivers(session.project),
+    )
+    kind = Share if command == "run" else BumpShare
+    share = kind(session, options.part, pins) if options.part else None
+    listed = prepare(session, share.pins if share else pins, frozen)
+    cells = (
+        share.plan(listed)
+        if share
+        else plan(listed, baseline, session.suites, session.flows, options.select)
+    )
+    elsewhere = {baseline: PinRecord(notes=["other shards run this pin"])}
+    record = replace(record, pins=elsewhere | {pin.name: pin.record for pin in listed})
+
+    if command == "run":
+        results = run_cells(session, cells, _policy_of_run(session, record, cells, pins))
+        results = [with_snapshot_diff(session.project.folder, result) for result in results]
+    else:
+        results = run_cells(session, cells, _policy_of_bump(record, options.maxfail))
+    ran = {result.id for result in results}
+    unlisted = {suite.name for pin in listed for suite in pin.unlisted}
+    notes = [] if share and command == "run" else dropped_cases(listed, baseline)
+    notes += [
+        f"the folder of {suite.name} is too large to hash, so it is not cached"
+        for suite, key in session.suite_keys.items()
+        if key is None
+    ]
+    others = sorted({*record.settings.other_suites, *unlisted})
+    record = replace(
+        record,
+        seconds=round(time.monotonic() - clock, 2),
+        settings=replace(record.settings, other_suites=others),
+        results=results,
+        not_run=[cell.id for cell in cells if cell.id not in ran],
         shard=share.describe(frozen, entries) if share else None,
-        notes=notes + needless_exclusions(surveyed, results),
+        notes=notes + needless_exclusions(listed, results),
     )
     return assess_shard(record) if share else assess(record)
+
+
+def _policy_of_run(
+    session: Session, record: Record, cells: Sequence[Cell], pins: Sequence[Pin]
+) -> Policy:
+    known, folder = KnownFailures(record.known_failures, record.pins), session.project.folder
+    uneven: set[CellId] = set()
+    if session.options.part:
+        names = [pin.name for pin in pins]
+        uneven = listed_unevenly([cell.id for cell in cells], record.known_failures, names)
+    return Policy(
+        baseline=record.baseline,
+        known=known,
+        doubts=lambda results: uneven | doubts.in_a_run(results, record.baseline, known),
+        # A pack has no graph of its own for a member, so it could not show a changed snapshot.
+        alone={c.id for c in cells if c.suite.packed and snapshot_path(folder, c.id).exists()},
+    )
+
+
+def _policy_of_bump(record: Record, maxfail: int) -> Policy:
+    known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
+
+    def blocks(baseline: Result, result: Result) -> bool:
+        if judge(baseline, result) is not Verdict.REGRESSED:
+            return False
+        return not waivers[result.pin].reason(judged(baseline, result), baseline)
+
+    return Policy(
+        baseline=record.baseline,
+        known=known,
+        comparing=True,
+        doubts=doubts.InABump(record.baseline, known),
+        maxfail=maxfail,
+        blocks=blocks,
+    )
 
 
 def _settings(session: Session) -> Settings:

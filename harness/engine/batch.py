@@ -1,15 +1,16 @@
-"""One run of pytest-xdist over some jobs."""
+"""One run of pytest-xdist over some tasks."""
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 import pytest
 
-from harness.engine.attempt import Job, lost
-from harness.results.record import Result
+from harness.engine.jobs import Attempted, Task
+from harness.engine.session import Receive
+from harness.results.attempts import lost
 
 _UNUSED_PLUGINS = (
     "cacheprovider",
@@ -22,12 +23,13 @@ _UNUSED_PLUGINS = (
 
 
 class Batch:
-    """One run of pytest, and its plugin on the controller's side. Jobs go by their number."""
+    """One run of pytest, and its plugin on the controller's side. Tasks go by their number."""
 
-    def __init__(self, jobs: Sequence[Job], on_result: Callable[[Result], None]) -> None:
-        self._jobs, self._on_result = jobs, on_result
+    def __init__(self, tasks: Sequence[Task], receive: Receive) -> None:
+        self._tasks, self._receive = tasks, receive
         self._raised: BaseException | None = None
-        self.pending = set(range(len(jobs)))
+        self.pending = set(range(len(tasks)))
+        self.stopped = False  # `receive` has had enough.
         self.trouble = ""
 
     def run(self, gateways: Sequence[str], restarts: int) -> None:
@@ -50,11 +52,18 @@ class Batch:
     def received(self, number: int, report: Any, answer: str | None) -> None:
         """Without an `answer`, the worker died or our own code raised."""
         if answer is None:
-            result = lost(self._jobs[number].cell, report.longreprtext[-4000:])
+            found = lose(self._tasks[number], report.longreprtext[-4000:])
         else:
-            result = msgspec.json.decode(answer, type=Result)
+            found = msgspec.json.decode(answer, type=list[Attempted])
         self.pending.remove(number)
-        self._on_result(result)
+        if False in list(map(self._receive, found)):
+            self.stopped = True
+            # xdist then lets each worker finish what it has been handed.
+            self._plugins.get_plugin("dsession").shouldstop = "enough"
+
+    @pytest.hookimpl
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._plugins: Any = config.pluginmanager
 
     @pytest.hookimpl
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -67,6 +76,10 @@ class Batch:
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> bool:
         self.trouble = repr(excinfo.value)
         return True
+
+
+def lose(task: Task, why: str, kind: str = "no result") -> list[Attempted]:
+    return [Attempted(lost(job.cell, why, kind)) for job in task]
 
 
 @contextlib.contextmanager

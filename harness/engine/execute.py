@@ -2,205 +2,262 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from harness import files
-from harness.engine.attempt import Job
-from harness.engine.prepare import listing_key, preload_steps
+from harness.engine import cell_cache, waves
+from harness.engine.jobs import Attempted, Task, make_job
+from harness.engine.policy import Policy
 from harness.engine.session import Session
 from harness.errors import InputError
 from harness.history.store import Store
 from harness.plan.cells import Cell
-from harness.plan.flows import choose_flows
+from harness.probe.packs.names import tag, tags_in
+from harness.probe.protocol import Search
 from harness.results.attempts import fold, was_crowded_out
-from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Result
-from harness.results.verdicts import differ
-
-Doubts = Callable[[dict[CellId, Result]], set[CellId]]
-"""Given the first results, names the cells to attempt again."""
 
 
-def differing(results: dict[CellId, Result], baseline: str) -> set[CellId]:
-    """Both sides of each difference from the baseline, so that luck on either cannot decide."""
-    found = set()
-    for cell, result in results.items():
-        before = results.get(replace(cell, pin=baseline))
-        if before and Outcome.ERROR not in (before.outcome, result.outcome):
-            found |= {cell, before.id} if differ(before, result) else set()
-    return found
+def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[Result]:
+    """Give the cells' results in their order, less those that `policy.maxfail` left out.
 
-
-def execute(
-    session: Session, cells: Sequence[Cell], known: KnownFailures, doubts: Doubts
-) -> list[Result]:
-    """Give the cells' results, in their order."""
-    execution = _Execution(session, cells, known)
+    A pack that failed although its members pass is run as a case on each pin, and comes last.
+    """
+    execution = _Execution(session, cells, policy)
     try:
-        return execution.run(doubts)
+        return execution.run()
     finally:
-        execution.forget_edited_files()
-
-
-def make_job(session: Session, cell: Cell, repeat: int = 0) -> Job:
-    assert cell.pin.live is not None
-    flow = session.flow_specs[cell.id.flow]
-    case = cell.id.case.partition("::")[2]
-    if tests := cell.pin.collections.get(cell.suite):
-        request, steps = tests.request_for(case), tests.steps
-    else:
-        request = {
-            **flow.request,
-            "function": "harness.probe.cell:run_cell",
-            "suite": str(cell.suite.path),
-            "root": str(cell.suite.root),
-            "case": case,
-            "flow": cell.id.flow,
-            "seed": session.options.seed,
-            "diagnose": repeat == 0,  # One search for the culprit is enough.
-        }
-        steps = (*flow.steps, *preload_steps(cell.suite))
-    server = cell.pin.live.server_for(repeat)
-    timeout = session.options.timeout or flow.timeout
-    return Job(cell.id, server, steps, request, timeout, session.options.memory)
+        if execution.has_attempted:
+            cell_cache.forget_edited(session, execution.runnable)
 
 
 class _Execution:
-    def __init__(self, session: Session, cells: Sequence[Cell], known: KnownFailures) -> None:
-        self._session, self._options, self._known = session, session.options, known
+    def __init__(self, session: Session, cells: Sequence[Cell], policy: Policy) -> None:
+        self._session, self._options, self._policy = session, session.options, policy
         self._cells = {cell.id: cell for cell in cells}
-        self._runnable = [cell for cell in cells if not cell.settled]
-        self._caching = self._options.cache and self._options.repeat == 1
-        self._attempts: dict[CellId, list[Result]] = defaultdict(list)
+        self.runnable = [cell for cell in cells if not cell.settled]
+        self.has_attempted = False
+        self._attempts: dict[CellId, list[Attempted]] = defaultdict(list)
+        self._results = {cell.id: cell.settled for cell in cells if cell.settled}
+        self._others = {cell.id.pin for cell in cells} - {policy.baseline}
+        self._blocking: set[CellId] = set()
+        self._retried: set[CellId] = set()
+        self._first_attempts = 0
 
-    def run(self, doubts: Doubts) -> list[Result]:
-        options = self._options
-        missing = [cell for cell in self._runnable if not self._recall(cell)]
-        first = [(cell, repeat) for repeat in range(options.repeat) for cell in missing]
-        self._attempt("running", first, options.workers)
+    def run(self) -> list[Result]:
+        for cell in self.runnable:
+            self._recall(cell)
+        self._run_missing(self.runnable)
+        packs = [] if self._has_enough else self._failed_packs()
+        self._cells |= {cell.id: cell for cell in packs}
+        self._run_missing(packs)
+        failing = {(c.id.case, c.id.flow) for c in packs if self._is_failing(c.id)}
+        passing = {cell.id for cell in packs if (cell.id.case, cell.id.flow) not in failing}
+        missing = self._cells.keys() - self._results.keys()
+        # A result says nothing without the baseline's, if that was left out.
+        return [
+            self._results[cell]
+            for cell in self._cells
+            if cell not in passing and missing.isdisjoint([cell, self._on_baseline(cell)])
+        ]
 
-        results = self._results()
-        doubted = doubts(results)
-        timed_out, again = [], []
-        for cell in self._runnable if options.retries else []:
-            result = results[cell.id]
-            if cell.id not in doubted and result.outcome is not Outcome.ERROR:
-                if self._caching and result.failing and self._cacheable(result, confirmed=True):
-                    again += [(cell, options.repeat)] * (2 - len(result.attempts))
-                continue
-            if any(attempt.outcome is Outcome.TIMEOUT for attempt in result.attempts):
-                timed_out.append((cell, options.repeat))
-            else:
-                wanted = max(1 + options.retries, options.repeat)
-                again += [(cell, options.repeat)] * (wanted - len(result.attempts))
-        self._attempt("confirming", again, options.workers)
-        self._attempt("retrying timeouts alone", timed_out, 1)
-        for cell, _ in timed_out:
+    def _run_missing(self, cells: Sequence[Cell]) -> None:
+        """Retries may show that fewer cells block than it seemed, and then it goes on."""
+        while cells:
+            for wave in waves.waves(self._session, self._policy, cells):
+                if not self._has_enough:
+                    self._first_attempt([cell for cell in wave if cell.id not in self._results])
+            self._confirm()
+            if self._has_enough or all(cell.id in self._results for cell in cells):
+                return
+
+    def _first_attempt(self, cells: Sequence[Cell]) -> None:
+        if cells:
+            packs = list(waves.packs(self._session, self._policy, cells, self._results, self._last))
+            tasks = [self._task(pack, n) for n in range(self._options.repeat) for pack in packs]
+            self._first_attempts += len(tasks)
+            self._attempt("running", tasks, self._options.workers, may_stop=True)
+
+    def _confirm(self) -> None:
+        doubted = self._doubted()
+        self._retry(doubted, [cell for cell in self._seen_once() if cell.id not in doubted])
+        while doubted := self._doubted():
+            self._retry(doubted, [])
+
+    def _retry(self, doubted: set[CellId], once_more: list[Cell]) -> None:
+        options, again, timed_out = self._options, list(once_more), []
+        self._retried |= doubted
+        for cell in (cell for cell in self._cells.values() if cell.id in doubted):
+            result = self._results[cell.id]
+            if options.retries and any(a.outcome is Outcome.TIMEOUT for a in result.attempts):
+                timed_out.append(cell)
+            elif options.retries or result.packed:
+                made = 0 if result.packed else len(result.attempts)
+                again += [cell] * (max(1 + options.retries, options.repeat) - made)
+        tasks = [self._task([cell], options.repeat) for cell in again]
+        self._attempt("confirming", tasks, options.workers)
+        self._retry_timeouts(timed_out)
+
+    def _doubted(self) -> set[CellId]:
+        errors = [cell for cell, result in self._results.items() if result.outcome is Outcome.ERROR]
+        named = {*self._policy.doubts(self._results), *errors} - self._retried
+        return {cell for cell in named if cell in self._results and not self._cells[cell].settled}
+
+    def _seen_once(self) -> list[Cell]:
+        """An expected failure that has come only once may be a flake, which would hide a fault."""
+        useful = cell_cache.is_on(self._session) or self._policy.comparing
+        return [
+            self._cells[cell]
+            for cell, result in self._results.items()
+            if useful and self._options.retries and not self._has_enough
+            if len(result.attempts) == 1 and cell_cache.is_steady(result, attempts=1)
+            if self._is_expected(result) and not self._cells[cell].settled
+        ]
+
+    def _retry_timeouts(self, cells: Sequence[Cell]) -> None:
+        tasks = [self._task([cell], self._options.repeat) for cell in cells]
+        self._attempt("retrying timeouts alone", tasks, 1)
+        sharing = min(self._options.workers, self._first_attempts)
+        for cell in cells:
             *earlier, alone = self._attempts[cell.id]
             self._attempts[cell.id] = [
-                result
-                for result in earlier
-                if result.outcome is not Outcome.TIMEOUT
-                or not was_crowded_out(result, alone, min(options.workers, len(first)))
+                each
+                for each in earlier
+                if each.result.outcome is not Outcome.TIMEOUT
+                or not was_crowded_out(each.result, alone.result, sharing)
             ] + [alone]
-        return list(self._results().values())
+            self._update(cell.id)
 
-    def forget_edited_files(self) -> None:
-        """A suite or flow saved during the run gave results that its old key does not stand for."""
-        if all(attempts[-1].cached for attempts in self._attempts.values() if attempts):
+    def _failed_packs(self) -> list[Cell]:
+        """Give a cell on every pin to each pack that failed, if all its members are selected."""
+        found = {
+            (cell.suite.name, cell.id.flow, each.failed_pack)
+            for cell in self.runnable
+            for each in self._attempts[cell.id]
+            if each.failed_pack
+        }
+        selected: dict[tuple[str, str, str], dict[str, Cell]] = defaultdict(dict)
+        for cell in self.runnable if found else []:
+            suite, _, case = cell.id.case.partition("::")
+            selected[suite, cell.id.flow, cell.id.pin][tag(case)] = cell
+        return [
+            Cell(CellId(pin, f"{suite}::{name}", flow), member.suite, member.pin)
+            for suite, flow, name in sorted(found)
+            for (*where, pin), cells in selected.items()
+            if where == [suite, flow] and cells.keys() >= set(tags_in(name))
+            for member in [cells[tags_in(name)[0]]]
+        ]
+
+    def _task(self, cells: Sequence[Cell], repeat: int) -> Task:
+        server = self._session.server(cells[0].pin, repeat)
+        return tuple(make_job(self._session, cell, server, self._search(cell)) for cell in cells)
+
+    def _search(self, cell: Cell) -> Search:
+        """A search costs several attempts. A packed suite has too many old failures for that."""
+        if (earlier := self._results.get(cell.id)) and not earlier.packed:
+            return "never"
+        baseline = self._results.get(self._on_baseline(cell.id))
+        if not cell.suite.packed or (baseline and baseline.outcome is Outcome.PASSED):
+            return "always"
+        return "never" if self._policy.comparing else "wrong answers"
+
+    def _attempt(self, doing: str, tasks: list[Task], workers: int, may_stop: bool = False) -> None:
+        if not tasks:
             return
-        session = self._session
-        before, now = session.suite_keys, session.hash_suites()
-        own = tuple(name for name, flow in session.flow_specs.items() if flow.inputs)
-        rehashed = choose_flows(session.project, own) if own else {}
-        flows = {name: flow.key for name, flow in rehashed.items()}
-        for cell in self._runnable:
-            key = session.flow_specs[cell.id.flow].key
-            edited = before.get(cell.suite) != now.get(cell.suite)
-            if cell.pin.live and (edited or flows.get(cell.id.flow, key) != key):
-                cell.pin.live.results.drop(self._key(cell))
-                cell.pin.live.results.drop(listing_key(session, cell.suite))
+        from harness.engine.schedule import run_locally  # pytest is slow to import.
 
-    def _results(self) -> dict[CellId, Result]:
-        return {id: cell.settled or self._folded(id) for id, cell in self._cells.items()}
+        session, self.has_attempted = self._session, True
+        servers = {server: n for n, server in enumerate(dict.fromkeys(t[0].server for t in tasks))}
 
-    def _folded(self, cell: CellId) -> Result:
-        """A pass with fewer attempts than `--repeat` asked for has not been measured."""
-        result = fold(self._attempts[cell])
-        errors = [lost for lost in self._attempts[cell] if lost.outcome is Outcome.ERROR]
-        short = result.outcome is Outcome.PASSED and len(result.attempts) < self._options.repeat
-        return replace(errors[-1], attempts=result.attempts) if errors and short else result
-
-    def _attempt(self, doing: str, wanted: list[tuple[Cell, int]], workers: int) -> None:
-        if not wanted:
-            return
-        from harness.engine.schedule import schedule  # pytest is slow to import.
-
-        jobs = [make_job(self._session, cell, repeat) for cell, repeat in wanted]
-        # One server after another; on each the flows that are ready soonest; in each long cells
+        # One server after another, and on each the flows that are ready soonest. Long tasks go
         # first, so that no worker is left alone with one at the end.
-        servers = {server: n for n, server in enumerate(dict.fromkeys(j.server for j in jobs))}
-        took = self._last_seconds
-        jobs.sort(
-            key=lambda j: (
-                servers[j.server],
-                len(j.steps),
-                -took.get((j.cell.case, j.cell.flow), 0),
-            )
-        )
-        session = self._session
-        with session.progress.counting(doing, len(jobs)):
-            pins = {cell.id.pin: cell.pin for cell, _ in wanted}
-            schedule(session, pins, jobs, workers, self._receive)
+        def place(task: Task) -> tuple[int, ...]:
+            last = self._last.get(task[0].cell) or self._last.get(self._on_baseline(task[0].cell))
+            seconds = int(last.attempts[0].seconds) if last and last.attempts else 0
+            return servers[task[0].server], len(task[0].steps), -len(task), -seconds
 
-    @functools.cached_property
-    def _last_seconds(self) -> dict[tuple[str, str], int]:
-        """Whole seconds by case and flow in the last run, so that short cells keep their order."""
-        try:
-            results = Store(self._session.project.folder).last().results
-        except InputError:
-            return {}
-        return {(r.case, r.flow): int(r.attempts[0].seconds) for r in results if r.attempts}
+        def receive(attempted: Attempted) -> bool:
+            self._receive(attempted)
+            return not (may_stop and self._has_enough)
 
-    def _receive(self, result: Result) -> None:
+        tasks.sort(key=place)
+        with session.progress.counting(doing, sum(map(len, tasks))):
+            if session.on_hosts:
+                pins = {task[0].cell.pin: self._cells[task[0].cell].pin for task in tasks}
+                session.on_hosts(pins, tasks, workers, receive)
+            else:
+                run_locally(session, tasks, workers, receive)
+
+    def _receive(self, attempted: Attempted) -> None:
         """The cache is kept up to date attempt by attempt, so that an interrupted run resumes."""
+        result = attempted.result
         cell, attempts = self._cells[result.id], self._attempts[result.id]
-        attempts.append(result)
-        so_far = fold(attempts)
-        assert cell.pin.live is not None
-        if not self._cacheable(so_far):
-            if so_far.outcome is not Outcome.ERROR:
-                cell.pin.live.results.drop(self._key(cell))
-        elif self._caching:
-            cell.pin.live.results.put(self._key(cell), so_far)
+        if result.outcome is not Outcome.ERROR and (
+            packed := [a for a in attempts if a.result.packed]
+        ):
+            attempts.remove(packed[0])  # What a cell does alone is what counts.
+            attempted = replace(attempted, failed_pack=packed[0].failed_pack)
+        attempts.append(attempted)
+        self._update(cell.id)
+        if not self._is_listed_flaky(cell.id):
+            cell_cache.remember(self._session, cell, attempts)
         self._session.progress.advance(str(result.id), result.outcome)
 
-    def _recall(self, cell: Cell) -> bool:
-        assert cell.pin.live is not None
-        found = cell.pin.live.results.get(self._key(cell), Result) if self._caching else None
-        timeout = make_job(self._session, cell).timeout
-        if found is None or any(attempt.seconds > timeout for attempt in found.attempts):
-            return False
-        result = replace(found, pin=cell.id.pin, cached=True)
-        if not self._cacheable(result):
-            return False
-        self._attempts[cell.id].append(result)
-        return True
+    def _recall(self, cell: Cell) -> None:
+        found = cell_cache.recall(self._session, cell)
+        if found is None or self._is_listed_flaky(cell.id):
+            return
+        if found.result.packed and not waves.packable(self._session, self._policy, cell):
+            return
+        if found.result.outcome is Outcome.PASSED or self._is_expected(found.result):
+            self._attempts[cell.id].append(found)
+            self._update(cell.id)
 
-    def _cacheable(self, result: Result, confirmed: bool = False) -> bool:
-        """A pass, or a known failure seen twice, of a cell that is not listed as flaky."""
-        if any(entry.flaky for entry in self._known.listing(result.id).values()):
-            return False
-        confirmed = confirmed or len(result.attempts) > 1
-        steady = confirmed and result.outcome in (Outcome.FAILED, Outcome.CRASHED)
-        return result.outcome is Outcome.PASSED or (steady and bool(self._known.reason(result)))
+    def _update(self, cell: CellId) -> None:
+        attempts = [each.result for each in self._attempts[cell]]
+        result = attempts[0] if attempts[0].cached and len(attempts) == 1 else fold(attempts)
+        errors = [lost for lost in attempts if lost.outcome is Outcome.ERROR]
+        # A pass with fewer attempts than `--repeat` asked for has not been measured.
+        short = result.outcome is Outcome.PASSED and len(result.attempts) < self._options.repeat
+        self._results[cell] = (
+            replace(errors[-1], attempts=result.attempts) if errors and short else result
+        )
+        for pin in self._others if self._policy.maxfail else ():
+            other = replace(cell, pin=pin)
+            before, after = self._results.get(self._on_baseline(cell)), self._results.get(other)
+            self._blocking.discard(other)
+            if before and after and self._policy.blocks(before, after):
+                self._blocking.add(other)
 
-    def _key(self, cell: Cell) -> str | None:
-        """Tolerances are in the suite or the probe; the environment names the cache's folder."""
-        tests, options = cell.pin.collections.get(cell.suite), self._options
-        suite = tests.key if tests else self._session.suite_keys[cell.suite]
-        flow = self._session.flow_specs[cell.id.flow]
-        settings = (flow.key, options.seed, options.memory, options.isolation)
-        return suite and files.key(suite, cell.id.case, cell.id.flow, settings)
+    def _is_expected(self, failure: Result) -> bool:
+        policy = self._policy
+        if self._is_listed_flaky(failure.id):
+            return False
+        if policy.comparing:
+            return failure.pin == policy.baseline
+        return bool(policy.known and policy.known.reason(failure))
+
+    def _is_listed_flaky(self, cell: CellId) -> bool:
+        known = self._policy.known
+        return bool(known and any(entry.flaky for entry in known.listing(cell).values()))
+
+    def _is_failing(self, cell: CellId) -> bool:
+        return cell not in self._results or self._results[cell].outcome is not Outcome.PASSED
+
+    def _on_baseline(self, cell: CellId) -> CellId:
+        return replace(cell, pin=self._policy.baseline or cell.pin)
+
+    @property
+    def _has_enough(self) -> bool:
+        return 0 < self._policy.maxfail <= len(self._blocking)
+
+    @functools.cached_property
+    def _last(self) -> dict[CellId, Result]:
+        """The project's last run says which cells are long, and which are likely to fail."""
+        try:
+            return {
+                result.id: result for result in Store(self._session.project.folder).last().results
+            }
+        except InputError:
+            return {}

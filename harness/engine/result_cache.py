@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import os
+import time
+import zlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +17,7 @@ from harness.envs.cache import Cache
 from harness.machine import cpu_key
 
 T = TypeVar("T")
+_STARTED = time.time()
 # Variables that steer torch, executorch or their kernels, and those set aside for suites.
 _STEERING = (
     "ATEN_",
@@ -34,6 +38,14 @@ _STEERING = (
 )
 
 
+class _Entry(msgspec.Struct):
+    """`imported` has the hash of each file that the value depends on besides its key."""
+
+    value: msgspec.Raw
+    checksum: int
+    imported: dict[str, str]
+
+
 class ResultCache:
     """The part of the cache that belongs to one environment. Without its key, it holds nothing.
 
@@ -47,14 +59,22 @@ class ResultCache:
 
     def get(self, key: str | None, kind: type[T]) -> T | None:
         if path := self._path(key):
-            with contextlib.suppress(OSError, ValueError):
-                return msgspec.json.decode(path.read_bytes(), type=kind)
+            with contextlib.suppress(OSError, ValueError, RecursionError):
+                entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
+                whole = entry.checksum == zlib.crc32(bytes(entry.value) + path.name.encode())
+                if whole and entry.imported == _hashes(entry.imported):
+                    return msgspec.json.decode(entry.value, type=kind)
         return None
 
-    def put(self, key: str | None, value: object) -> None:
+    def put(self, key: str | None, value: object, imported: Collection[str] = ()) -> None:
         if path := self._path(key):
             with contextlib.suppress(OSError):
-                files.write(path, msgspec.json.encode(value))
+                # A file that was saved while this command ran may not be the one that was imported.
+                if all(os.stat(file).st_mtime < _STARTED for file in imported):
+                    encoded = msgspec.json.encode(value)
+                    checksum = zlib.crc32(encoded + path.name.encode())
+                    entry = _Entry(msgspec.Raw(encoded), checksum, _hashes(imported))
+                    files.write(path, msgspec.json.encode(entry))
 
     def drop(self, key: str | None) -> None:
         if path := self._path(key):
@@ -64,10 +84,23 @@ class ResultCache:
         return self._folder / f"{key}.json" if self._folder and key else None
 
 
+def code_key(*more: Path) -> str:
+    """Hash every module of the harness, so that no move of a file can drop it from a key."""
+    tops = (Path(harness.__file__).parent, *more)
+    return files.key([files.file_key(path) for top in tops for path in sorted(top.rglob("*.py"))])
+
+
 @functools.cache
 def _context() -> str:
-    """Hash what every result depends on: our own code that measures it, the CPU, variables."""
-    package = Path(harness.__file__).parent
-    code = package.rglob("*.py")
+    """Hash what every result depends on: our own code, the CPU, and variables."""
     steering = {k: v for k, v in os.environ.items() if k.startswith(_STEERING)}
-    return files.key([files.file_key(path) for path in sorted(code)], cpu_key(), steering)
+    return files.key(code_key(), cpu_key(), steering)
+
+
+def _hashes(paths: Collection[str]) -> dict[str, str]:
+    return {path: _hash(path, os.stat(path).st_mtime_ns) for path in paths}
+
+
+@functools.cache
+def _hash(path: str, modified: int) -> str:
+    return files.file_key(Path(path))

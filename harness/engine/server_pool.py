@@ -4,16 +4,18 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.engine.attempt import Job
+from harness.engine.jobs import Job
 from harness.engine.servers import Leases, Server
 from harness.errors import MachineError
+
+KEPT_SERVERS = 2
 
 
 class ServerPool:
     """Holds the server in use and the next, so that no core idles while one imports."""
 
     def __init__(self, jobs: Sequence[Job], leases: Leases, workers: int) -> None:
-        self._jobs, self._leases, self._ahead = jobs, leases, min(workers, 2)
+        self._jobs, self._leases, self._ahead = jobs, leases, min(workers, KEPT_SERVERS)
         self._left = Counter(job.server for job in jobs)
         self._warmed: set[Server] = set()
         self._look_ahead()
@@ -28,7 +30,8 @@ class ServerPool:
 
     def _look_ahead(self) -> None:
         wanted = list(self._left)[: self._ahead]
-        self._leases.keep_only(wanted)
+        # A later batch may need again the servers that this one has finished with.
+        self._leases.keep_only(list(dict.fromkeys([*wanted, *self._leases.servers]))[:KEPT_SERVERS])
         for server in [server for server in wanted if server not in self._warmed]:
             self._warmed.add(server)
             with contextlib.suppress(MachineError, OSError):  # Its cells will say so.

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from filelock import FileLock
 from msgspec import Struct
+from msgspec.structs import replace
 
 import harness.probe
 from harness.errors import MachineError
 from harness.probe.server import wire
 
 BOOT = Path(harness.probe.__file__).with_name("boot.py")
+FIRST_HASH_SEED = 1
 _START_SECONDS = 120
 # One parallel op in a server would deadlock every later child; cells are parallel instead.
 _ONE_THREAD = (
@@ -27,7 +29,7 @@ _ONE_THREAD = (
 
 
 class Server(Struct, frozen=True):
-    """Which server: whoever needs it first starts it, at the socket `address`.
+    """Names a server. The first worker that needs it starts it, at the socket `address`.
 
     Forks share their parent's hash seed, so each repeat needs a server of its own.
     """
@@ -37,6 +39,14 @@ class Server(Struct, frozen=True):
     hash_seed: int
     isolation: str
     variables: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def repeat(self) -> int:
+        return self.hash_seed - FIRST_HASH_SEED
+
+    def for_repeat(self, repeat: int) -> "Server":
+        address = f"{self.address}-{repeat}" if repeat else self.address
+        return replace(self, address=address, hash_seed=FIRST_HASH_SEED + repeat)
 
     def environment(self) -> dict[str, str]:
         """The user's variables, less those that would let anything but the pin be imported."""
@@ -121,16 +131,20 @@ class Leases:
         self._held: dict[Server, Lease] = {}
 
     def get(self, server: Server) -> Lease:
-        if server not in self._held:
-            self._held[server] = Lease(server)
-        return self._held[server]
+        self._held[server] = lease = self._held.pop(server, None) or Lease(server)
+        return lease
+
+    @property
+    def servers(self) -> list[Server]:
+        """The most recently used comes first."""
+        return list(self._held)[::-1]
 
     def release(self, server: Server) -> None:
         if lease := self._held.pop(server, None):
             lease.close()
 
     def keep_only(self, servers: Sequence[Server]) -> None:
-        for server in self._held.keys() - set(servers):
+        for server in set(self.servers) - set(servers):
             self.release(server)
 
 

@@ -1,54 +1,56 @@
-"""Watch one child: its facts, its output, its time and its memory."""
+"""Run one job in a child of a server, and watch its replies, output, time and memory."""
 
 import contextlib
-import json
 import os
+import pickle
 import select
+import shutil
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from pathlib import Path
 
 import psutil
 
+from harness.engine.ending import Ending
+from harness.engine.jobs import Job
 from harness.engine.servers import Lease
+from harness.errors import MachineError
+from harness.probe.protocol import Order, Passed
 from harness.probe.server import wire
 
 KEPT_OUTPUT = 8_000
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 10
-_IMPORT_SECONDS = 300
+IMPORT_SECONDS = 300
+# With less room than this, any failure may be the disk's.
+_LEAST_FREE_BYTES = 2**20
 
 
-@dataclass
-class Ending:
-    """`exit_code` is negative for a signal. It is None if the child was `stopped`, or its server
-    was lost."""
+def run_job(job: Job, lease: Lease, cancelled: Callable[[], bool] = lambda: False) -> Ending:
+    """Run a job in an empty working directory of its own."""
+    scratch = Path(job.server.address).parent
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as workdir:
+        # A spawned child inherits nothing, but a case may rely on what its suite preloads.
+        imports = [step for step in job.steps if step.startswith("import:")]
+        order = Order(job.request, workdir, (*imports,) if job.server.isolation == "spawn" else ())
+        ending = _supervise(job, order, lease, cancelled)
+        if cancelled():  # Then it was we who ended the child, which says nothing of the cell.
+            raise KeyboardInterrupt
+        if not ending.last(Passed) and shutil.disk_usage(scratch).free < _LEAST_FREE_BYTES:
+            raise MachineError(f"the disk that holds {scratch.parent} is full")
+    return ending
 
-    facts: dict[str, Any] = field(default_factory=dict)
-    stdout: str = ""
-    stderr: str = ""
-    started: float = 0.0
-    seconds: float = 0.0
-    exit_code: int | None = None
-    stopped: Literal["timeout", "memory"] | None = None
 
-
-def supervise(
-    lease: Lease,
-    steps: Sequence[str],
-    job: dict[str, Any],
-    timeout: float,
-    memory: int | None = None,
-    cancelled: Callable[[], bool] = lambda: False,
-) -> Ending:
-    """Run `job` in a new child. Its time starts with its first word, once torch is imported."""
-    ending = Ending(started=time.time())
+def _supervise(job: Job, order: Order, lease: Lease, cancelled: Callable[[], bool]) -> Ending:
+    """The child's time starts with its first reply, once torch is imported."""
+    ending, timeout, memory = Ending(started=time.time()), job.timeout, job.memory
     with contextlib.ExitStack() as stack:
-        control, channel, stdout, stderr = streams = _open(lease, steps, stack)
+        control, channel, stdout, stderr = streams = _open(lease, job.steps, stack)
         with contextlib.suppress(ConnectionError):
-            os.write(channel.fd, json.dumps(job).encode() + b"\n")
+            os.write(channel.fd, pickle.dumps(order, protocol=4))
         start: float | None = None
         checked, importing = time.monotonic(), True
         while control.open:
@@ -63,9 +65,9 @@ def supervise(
                 raise KeyboardInterrupt
             if start is None or not control.open:
                 continue
-            if now - start > (max(timeout, _IMPORT_SECONDS) if importing else timeout):
+            if now - start > (max(timeout, IMPORT_SECONDS) if importing else timeout):
                 ending.stopped = "timeout"
-            elif memory and _resident(int(control.data.split()[0])) > memory:
+            elif memory and resident(int(control.data.split()[0])) > memory:
                 ending.stopped = "memory"
             if ending.stopped:
                 break
@@ -81,18 +83,9 @@ def supervise(
     numbers = control.data.split()
     if len(numbers) == 2 and not ending.stopped:
         ending.exit_code = int(numbers[1])
-    ending.facts = merge_facts(bytes(channel.data))
+    ending.read(bytes(channel.data))
     ending.stdout, ending.stderr = (s.data.decode(errors="replace") for s in (stdout, stderr))
     return ending
-
-
-def merge_facts(lines: bytes) -> dict[str, Any]:
-    facts: dict[str, Any] = {}
-    for line in lines.split(b"\n")[:-1]:  # A crash may cut the last one short.
-        for name, value in json.loads(line).items():
-            both = isinstance(value, dict) and isinstance(facts.get(name), dict)
-            facts[name] = facts[name] | value if both else value
-    return facts
 
 
 @dataclass
@@ -136,7 +129,7 @@ def _pump(streams: list[_Stream], seconds: float) -> None:
         waiting[fd].read()
 
 
-def _resident(pid: int) -> int:
+def resident(pid: int) -> int:
     """Count what a child and its descendants hold, with the pages that it shares with its server.
 
     A resource limit would not do: it shows as an ordinary RuntimeError, and passes for a failure.

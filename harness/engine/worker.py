@@ -1,45 +1,52 @@
-"""The pytest plugin in each xdist worker: every job is a test item."""
+"""The pytest plugin in each xdist worker: every task is a test item."""
 
 import os
+import pickle
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 
-from harness.engine.attempt import Job, lost, run_job, to_result
+from harness.engine.ending import Ending
+from harness.engine.jobs import Attempted, Job, Task
+from harness.engine.packs import Splitter
 from harness.engine.servers import Lease
+from harness.engine.supervise import run_job
 from harness.errors import MachineError
-from harness.results.record import Result
+from harness.results.attempts import lost
 
 
 class Worker:
-    """Holds a lease on one server at a time, so that a pin's server ends with its last cell."""
+    """Holds a lease on one server at a time, so that a pin's server can end with its last cell."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        self.jobs = msgspec.json.decode(given["jobs"], type=list[Job])
+        self.tasks: list[Task] = pickle.loads(given["tasks"])
         self._name: str = given.get("name", given["workerid"])
         os.environ.update(given.get("variables", {}))
         self._stop_file = Path(given["stop_file"])
         self._parent = os.getppid()
         self._lease: Lease | None = None
 
-    def attempt(self, job: Job) -> Result:
+    def attempt(self, task: Task) -> list[Attempted]:
+        try:
+            return Splitter(self._run, self._name).results(task)
+        except (MachineError, OSError) as error:
+            return [Attempted(lost(job.cell, str(error))) for job in task]
+
+    def _run(self, job: Job) -> Ending:
         if self._cancelled():
             raise KeyboardInterrupt
-        try:
-            if self._lease is None or self._lease.server != job.server:
-                self._release()
-                self._lease = Lease(job.server)
-            return to_result(job, run_job(job, self._lease, self._cancelled), self._name)
-        except (MachineError, OSError) as error:
-            return lost(job.cell, str(error))
+        if self._lease is None or self._lease.server != job.server:
+            self._release()
+            self._lease = Lease(job.server)
+        return run_job(job, self._lease, self._cancelled)
 
     @pytest.hookimpl
     def pytest_collection(self, session: pytest.Session) -> bool:
         session.items = [
-            CellItem.from_parent(session, name=str(job.cell), nodeid=str(number), run=(self, job))
-            for number, job in enumerate(self.jobs)
+            TaskItem.from_parent(session, name=str(number), nodeid=str(number), run=(self, task))
+            for number, task in enumerate(self.tasks)
         ]
         session.testscollected = len(session.items)
         session.config.hook.pytest_collection_finish(session=session)
@@ -60,16 +67,16 @@ class Worker:
             self._lease = None
 
 
-class CellItem(pytest.Item):
+class TaskItem(pytest.Item):
     """It passes whenever there is a result to report; what the result means is decided later."""
 
-    def __init__(self, *, run: tuple[Worker, Job], **arguments: Any) -> None:
+    def __init__(self, *, run: tuple[Worker, Task], **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._worker, self._job = run
+        self._worker, self._task = run
 
     def runtest(self) -> None:
-        result = self._worker.attempt(self._job)
-        self.user_properties.append(("result", msgspec.json.encode(result).decode()))
+        attempts = self._worker.attempt(self._task)
+        self.user_properties.append(("result", msgspec.json.encode(attempts).decode()))
 
     def teardown(self) -> None:
         self.user_properties.clear()

@@ -1,19 +1,24 @@
 """Decide which cells a run has."""
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from harness.engine.attempt import lost
-from harness.engine.prepare import ListedPin
 from harness.errors import InputError
-from harness.plan.repo_tests import PYTEST, file_of, needless
-from harness.plan.suites import RepoSuite, Suite
-from harness.results.record import CellId, Outcome, Result
+from harness.plan.keywords import selector
+from harness.plan.listed import ListedPin
+from harness.plan.repo_tests import file_of, needless
+from harness.plan.suites import Suite
+from harness.results.attempts import lost
+from harness.results.record import PACK, CellId, Outcome, Result
 
 MOST_CELLS = 500_000
+
+
+class NothingSelected(InputError):
+    """`-k` matches no case."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,6 @@ class Cell:
     settled: Result | None = None
 
 
-def selector(expression: str | None) -> Callable[[str], bool]:
-    """Read `-k`: a case's whole id, or parts of ids joined as in pytest by and, or, not."""
-    if expression is None:
-        return lambda case: True
-    from _pytest.mark.expression import Expression
-
-    try:
-        parsed = Expression.compile(expression)
-    except (SyntaxError, RecursionError) as error:
-        if "::" in expression:  # An id may hold any character.
-            return lambda case: case == expression
-        raise InputError(f"-k {expression!r}: {getattr(error, 'msg', 'too deep')}") from None
-    return lambda case: parsed.evaluate(lambda part, /, **_: part.lower() in case.lower())
-
-
 def plan(
     pins: Sequence[ListedPin],
     baseline: str,
@@ -49,7 +39,6 @@ def plan(
     select: str | None,
 ) -> list[Cell]:
     """Give the cells by pin, then suite, case and flow. A repository's tests ignore `flows`."""
-    selected = selector(select)
     everywhere = {s: [case for pin in pins for case in pin.cases.get(s, [])] for s in suites}
     for suite, cases in everywhere.items():
         if not cases and all(suite in pin.collections for pin in pins):
@@ -58,9 +47,7 @@ def plan(
                 'args, and add "--run-excluded" to those if the repository ignores the tests'
             )
     all_cases = [case for cases in everywhere.values() for case in cases]
-    if select in all_cases:  # Though it may be a part of other ids too.
-        selected = select.__eq__
-    flows = [flow for flow in flows if flow != PYTEST.name]
+    selected, exact = selector(select, set(all_cases)), select in all_cases
     expected = next(pin for pin in pins if pin.name == baseline).cases
     wanted = []
     for pin in pins:
@@ -74,24 +61,37 @@ def plan(
             # Nobody can say whether -k would match a case of a suite that nobody can list.
             if suite in pin.unlisted and not cases:
                 chosen = [pin.unlisted[suite].case]
-            elif select not in all_cases:
+            elif not exact:
                 hidden = _in_hiding(pin, suite, cases, select)
                 chosen = list(dict.fromkeys([*chosen, *hidden]))
-            its_flows = [PYTEST.name] if isinstance(suite, RepoSuite) else flows
-            wanted.append((pin, suite, chosen, its_flows))
+            if suite.packed and select and select.startswith(f"{suite.name}::{PACK}["):
+                chosen = [select]
+            wanted.append((pin, suite, chosen, suite.flows_among(flows)))
 
     count = sum(len(chosen) * len(its_flows) for _, _, chosen, its_flows in wanted)
     if count > MOST_CELLS:
         raise InputError(f"that is {count:,} cells, and the limit is {MOST_CELLS:,}; select fewer")
-    if not count and any(pin.live for pin in pins):
+    if not count and any(pin.environment for pin in pins):
         nearest = difflib.get_close_matches(str(select), all_cases[:5000], n=1, cutoff=0.4)
         hint = f"did you mean {nearest[0]!r}?" if nearest else "see `harness list`"
-        raise InputError(f"-k {select!r} matches no case; {hint}")
+        raise NothingSelected(f"-k {select!r} matches no case; {hint}")
     return [
         _cell(CellId(pin.name, case, flow), suite, pin)
         for pin, suite, chosen, its_flows in wanted
         for case in chosen
         for flow in its_flows
+    ]
+
+
+def cells_for(
+    pins: Sequence[ListedPin], suites: Sequence[Suite], wanted: Sequence[tuple[str, str]]
+) -> list[Cell]:
+    """Give each pin a cell for each of these cases and flows, whether or not it lists the case."""
+    named = {suite.name: suite for suite in suites}
+    return [
+        _cell(CellId(pin.name, case, flow), named[case.partition("::")[0]], pin)
+        for pin in pins
+        for case, flow in wanted
     ]
 
 
@@ -132,10 +132,7 @@ def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
     if suite in pin.unlisted:
         failure = replace(pin.unlisted[suite], case=cell.case, flow=cell.flow)
         if failure.failing:
-            what = f"{suite.path.name} does not import"
-            if isinstance(suite, RepoSuite):
-                what = f"pytest does not start on [tests.{suite.name}]"
-            failure = replace(failure, message=f"{what}: {failure.message}")
+            failure = replace(failure, message=f"{suite.not_listed}: {failure.message}")
         return Cell(cell, suite, pin, failure)
     if suite in pin.collections:
         hung = pin.collections[suite].uncollected.get(file_of(cell.case.partition("::")[2]))

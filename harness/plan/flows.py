@@ -1,26 +1,30 @@
-"""What the controller knows of each flow. The flows themselves are in the probe."""
+"""Choose flows. The built-in ones are defined in `harness.probe.flows.built_in`."""
 
 import os
 import re
 import shutil
+import sys
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import files
-from harness.envs.cache import Cache
 from harness.errors import InputError, unknown
 from harness.pins.model import Project
-from harness.plan.suites import content_key, find_suites
+from harness.plan.suites import PYTEST_FLOW, content_key, find_suites, own_files
+from harness.probe.flows.definition import Definition
+from harness.probe.flows.registry import definitions
 
 DEFAULT_FLOWS = ("aten", "portable", "xnnpack")
+TORCH_STEPS = definitions()["aten"].warm_up
+"""The warm-up of a server that has torch, and nothing of executorch."""
 # A flow's name is also a part of file names and of commands.
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
 
 
 @dataclass(frozen=True)
 class FlowSpec:
-    """`steps` warm up the server that its children are forked from, and `request` joins each job.
+    """`steps` warm up the server that its children are forked from. A user's flow has a `file`.
 
     `key` hashes whatever outside the probe decides its results. `choose_flows` fills it in.
     """
@@ -28,30 +32,23 @@ class FlowSpec:
     name: str
     steps: tuple[str, ...]
     packages: tuple[str, ...] = ()
-    timeout: float = 300.0
-    request: dict[str, str] = field(default_factory=dict)
+    timeout: float = Definition.timeout
+    file: Path | None = None
     key: str = ""
     inputs: tuple[Path, ...] = ()
     compiles: bool = False
-
-
-_BUILT_IN = (
-    FlowSpec("aten", ("torch",)),
-    FlowSpec("portable", ("torch", "edge")),
-    FlowSpec("xnnpack", ("torch", "edge", "xnnpack")),
-    FlowSpec("xnnpack-int8", ("torch", "edge", "xnnpack", "pt2e")),
-    FlowSpec("aoti", ("torch", "import:torch._inductor.compile_fx"), timeout=1200, compiles=True),
-    FlowSpec("meta", ("torch",)),
-)
+    packs: bool = False
 
 
 def available_flows(project: Project) -> dict[str, FlowSpec]:
     """Give every flow that this project can ask for, by name."""
-    available = {flow.name: flow for flow in _BUILT_IN}
+    available = {
+        name: FlowSpec(name, d.warm_up, timeout=d.timeout, compiles=d.compiles, packs=d.packs)
+        for name, d in definitions().items()
+    }
     for entry in filter(_is_file, project.flows):
         flow = _from_file(entry, project)
-        # A repository's own tests are cells of the flow "pytest".
-        if flow.name == "pytest" or available.setdefault(flow.name, flow) != flow:
+        if flow.name == PYTEST_FLOW or available.setdefault(flow.name, flow) != flow:
             raise InputError(
                 f"{project.file.name}: flows: {entry}: there is already a flow called "
                 f"{flow.name!r}; rename the file"
@@ -90,22 +87,20 @@ def _from_file(entry: str, project: Project) -> FlowSpec:
     (needs,) = find_suites([str(path)], project.folder)  # It says what it needs as a suite does.
     return FlowSpec(
         path.stem,
-        ("torch", *(f"import:{module}" for module in needs.preload)),
+        (*TORCH_STEPS, *needs.steps),
         needs.packages,
-        request={"flow_file": str(path)},
+        file=path,
         inputs=(path.parent, *needs.data),
     )
 
 
 def _with_key(flow: FlowSpec, project: Project) -> FlowSpec:
     if flow.compiles:
-        compiler = os.environ.get("CXX", "g++")
+        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
         found = shutil.which(compiler)
         return replace(flow, key=files.key(compiler, found and files.file_key(Path(found))))
     if not flow.inputs:
         return flow
-    own = [project.file, project.file.with_suffix(".lock"), Cache().root]
-    own += [project.folder / "known-failures.toml", project.folder / "snapshots"]
-    content = content_key(flow.inputs, [path.resolve() for path in own])
+    content = content_key(flow.inputs, own_files(project))
     # What is too large to hash gets a key that nothing was ever stored under.
     return replace(flow, key=content or uuid.uuid4().hex)

@@ -31,6 +31,8 @@ class Options:
     memory: int | None = None
     seed: int = 0
     cache: bool = True
+    pack: bool = True
+    maxfail: int = 0  # A bump stops at this many regressions, unless it is 0.
     isolation: str = "fork" if sys.platform == "linux" else "spawn"
     part: Part | None = None
     hosts: tuple[Host, ...] = ()

@@ -1,28 +1,45 @@
 """A repository's own pytest files as a suite: which tests a pin has, and how one is run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from harness import files
-from harness.plan.flows import FlowSpec
-from harness.plan.suites import RepoSuite
+from harness.plan.flows import TORCH_STEPS, FlowSpec
+from harness.plan.suites import PYTEST_FLOW, RepoSuite
+from harness.probe.flows.registry import definitions
+from harness.probe.protocol import (
+    CasesListed,
+    FilesFound,
+    FindFiles,
+    ListFile,
+    Pytest,
+    Reply,
+    Request,
+    RunTest,
+)
 from harness.results.assess import plural
 from harness.results.record import Outcome, Result
 
 if TYPE_CHECKING:  # GitPython is slow to import.
     from harness.envs.checkout import Checkout
 
-PYTEST = FlowSpec("pytest", ("torch",), packages=("pytest",))
+PYTEST = FlowSpec(PYTEST_FLOW, TORCH_STEPS, packages=("pytest",))
 _JOBS = "harness.probe.repo_tests.jobs"
 # Each import that a server takes is one more process, and deepens its children's stacks.
 _MOST_IMPORTS = 12
 _LEAST_SECONDS = 0.1
 
-Ask = Callable[[str, dict[str, Any], tuple[str, ...]], tuple[dict[str, Any], Result | None]]
-"""Given what it is doing, a request and warm-up steps, gives a child's facts and its failure."""
+R = TypeVar("R", bound=Reply)
+
+
+class Ask(Protocol):
+    def __call__(
+        self, doing: str, request: Request, steps: tuple[str, ...], kind: type[R]
+    ) -> tuple[R | None, Result | None]:
+        """Give a child's reply of this kind, and its failure. It may have both."""
 
 
 @dataclass
@@ -47,8 +64,8 @@ class Collection:
 
     @property
     def steps(self) -> tuple[str, ...]:
-        lowering = ("edge",) if self.suite.tests.repo == "executorch" else ()
-        return (*PYTEST.steps, *lowering, *(f"import:{name}" for name in (_JOBS, *self.imports)))
+        flow = definitions()["portable" if self.suite.tests.repo == "executorch" else "aten"]
+        return (*flow.warm_up, *(f"import:{name}" for name in (_JOBS, *self.imports)))
 
     @property
     def notes(self) -> list[str]:
@@ -59,22 +76,13 @@ class Collection:
             if not any(file.is_relative_to(path) for file in listed)
         ]
 
-    def request(self, function: str, **more: Any) -> dict[str, Any]:
-        return {
-            "function": f"{_JOBS}:{function}",
-            "root": str(self.checkout.root),
-            "in_place": self.checkout.key is None,
-            "config": self.config,
-            "args": list(self.suite.tests.args),
-            "seed": self.seed,
-            **more,
-        }
+    @property
+    def pytest(self) -> Pytest:
+        root, in_place = str(self.checkout.root), self.checkout.key is None
+        return Pytest(root, in_place, self.config, self.suite.tests.args, self.seed)
 
-    def request_for(self, case: str) -> dict[str, Any]:
-        excluded, unlisted = self.why_excluded(case), case in self.uncollected
-        return self.request(
-            "run_test", case=case, flow=PYTEST.name, excluded=excluded, unlisted=unlisted
-        )
+    def request_for(self, case: str) -> RunTest:
+        return RunTest(self.pytest, case, self.why_excluded(case), case in self.uncollected)
 
     def why_excluded(self, case: str) -> str | None:
         file = PurePosixPath(file_of(case))
@@ -89,19 +97,22 @@ def file_of(case: str) -> str:
 def collect(suite: RepoSuite, checkout: "Checkout", seed: int, ask: Ask) -> Collection | Result:
     """List the tests, file by file. A result says why not even the files could be found."""
     found = Collection(suite, checkout, seed)
-    request = found.request("find_files", paths=list(suite.tests.paths))
-    facts, failure = ask(f"finding the files of {suite.name}", request, found.steps)
-    if failure:
+    request = FindFiles(found.pytest, suite.tests.paths)
+    where, failure = ask(f"finding the files of {suite.name}", request, found.steps, FilesFound)
+    if failure or where is None:
+        assert failure is not None
         return failure
-    found.config, found.exclusions = facts["config"], dict(facts["exclusions"])
-    for file in facts["files"]:
-        listed, failure = ask(f"listing {file}", found.request("list_file", file=file), found.steps)
+    found.config, found.exclusions = where.config, dict(where.exclusions)
+    for file in where.files:
+        listing = ListFile(found.pytest, file)
+        listed, failure = ask(f"listing {file}", listing, found.steps, CasesListed)
         if failure:
             found.uncollected[file] = failure
             found.cases.append(file)
-        found.cases += listed.get("cases", [])
-        found.exclusions |= listed.get("exclusions", {})
-        found.imports += _worth_importing(listed.get("imports", {}), found.imports)
+        if listed:
+            found.cases += listed.cases
+            found.exclusions |= listed.exclusions
+            found.imports += _worth_importing(listed.imports, found.imports)
     return found
 
 

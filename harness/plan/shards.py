@@ -1,7 +1,9 @@
 """One shard's share of a run: which pins it builds, which cells it runs, and what it agrees on."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 import msgspec
@@ -9,23 +11,23 @@ from msgspec.structs import replace
 
 import harness
 from harness import files
-from harness.engine.prepare import ListedPin
-from harness.engine.session import Session
 from harness.envs.cache import Cache
 from harness.errors import InputError
-from harness.expectations.snapshots import stored_snapshots
 from harness.history import store
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin
 from harness.pins.sources import without_credentials
-from harness.plan.cells import Cell, plan, selector
+from harness.plan.cells import Cell, NothingSelected, plan
 from harness.plan.flows import FlowSpec
+from harness.plan.keywords import selector
+from harness.plan.listed import ListedPin
 from harness.plan.options import Part
 from harness.plan.repo_tests import PYTEST
+from harness.plan.selection import Selection
 from harness.plan.suites import RepoSuite, Suite, files_below
 from harness.results.record import CellId, KnownFailure, Result, Shard
-from harness.results.split import cells_in, costs_of, spans
+from harness.results.split import Span, cells_in, costs_of, spans
 
 MOST_SHARDS = 1000
 
@@ -45,26 +47,24 @@ def parse_part(text: str | None, balance: Path | None) -> Part | None:
 class Share:
     """`pins` are those of the run's pins that this shard has cells of."""
 
-    def __init__(self, session: Session, part: Part, pins: Sequence[Pin]) -> None:
-        self._session, self._part, self._all = session, part, pins
+    def __init__(self, selection: Selection, part: Part, pins: Sequence[Pin]) -> None:
+        self._selection, self._part, self._all = selection, part, pins
         self._costs = self._read_costs()
         self._spans = spans([pin.name for pin in pins], part.number, part.count, self._costs)
         self._planned: dict[str, list[tuple[str, str]]] = {}
         self._uncollected: list[Result] = []
         self.pins = [pin for pin in pins if pin.name in self._spans]
 
-    def plan(self, surveyed: Sequence[ListedPin]) -> list[Cell]:
+    def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
         """Plan each pin alone, so that its cells are the same whichever pins share its shard."""
-        session, select = self._session, self._session.options.select
-        if len(surveyed) == len(self._all):  # Then it can tell a -k that matches nothing.
-            plan(surveyed, surveyed[0].name, session.suites, session.flows, select)
+        selection, select = self._selection, self._selection.options.select
+        if len(listed) == len(self._all):  # Then it can tell a -k that matches nothing.
+            plan(listed, listed[0].name, selection.suites, selection.flows, select)
         chosen = []
-        for pin in (pin for pin in surveyed if pin.live):
+        for pin in (pin for pin in listed if pin.environment):
             try:
-                cells = plan([pin], pin.name, session.suites, session.flows, select)
-            except InputError as error:
-                if "matches no case" not in str(error):
-                    raise
+                cells = plan([pin], pin.name, selection.suites, selection.flows, select)
+            except NothingSelected:
                 cells = []  # Another pin may have the case, which the merge will see.
             self._uncollected += [
                 replace(failure, case=f"{suite.name}::{file}", flow=PYTEST.name)
@@ -78,23 +78,23 @@ class Share:
 
     def describe(self, frozen: Mapping[str, Frozen], entries: Sequence[KnownFailure]) -> Shard:
         """Nothing that is hashed here may depend on where a machine keeps its files."""
-        session, options, folder = (
-            self._session,
-            self._session.options,
-            self._session.project.folder,
+        selection, options, folder = (
+            self._selection,
+            self._selection.options,
+            self._selection.project.folder,
         )
         # Not an interpreter's path: what it loads is compared instead.
         pins = [
             (pin.name, None if pin.interpreter else without_credentials(pin_to_toml(pin, folder)))
             for pin in self._all
         ]
-        snapshots = sorted(stored_snapshots(folder))
+        snapshots = sorted(folder.glob("snapshots/*/*/*.txt"))
         inputs = {
             "the harness's version": harness.__version__,
             "the pins": pins,
             "the lock": msgspec.to_builtins(dict(frozen)),
-            "the suites": [_code(suite) for suite in session.suites],
-            "the flows": [_flow_code(flow) for flow in session.flow_specs.values()],
+            "the suites": [_code(suite) for suite in selection.suites],
+            "the flows": [_flow_code(flow) for flow in selection.flow_specs.values()],
             "the known failures": msgspec.to_builtins(entries),
             "the snapshots": [(p.relative_to(folder), files.file_key(p)) for p in snapshots],
             "-k": options.select,
@@ -107,8 +107,8 @@ class Share:
             count=self._part.count,
             inputs={what: files.key(value) for what, value in inputs.items()},
             pins=[pin.name for pin in self._all],
-            suites=[suite.name for suite in session.suites],
-            generated=[suite.name for suite in session.suites if suite.generated],
+            suites=[suite.name for suite in selection.suites],
+            generated=[suite.name for suite in selection.suites if suite.generated],
             planned=self._planned,
             uncollected=self._uncollected,
         )
@@ -117,15 +117,37 @@ class Share:
         """Only what this run selects counts, of a record that may hold much else."""
         if self._part.balance is None:
             return {}
-        record, session = store.load(self._part.balance), self._session
+        record, selection = store.load(self._part.balance), self._selection
         if record.shard:
             raise InputError(f"--balance {self._part.balance}: it is a shard; give a merged run")
-        selected = selector(session.options.select)
-        suites = {suite.name for suite in session.suites}
-        flows = session.flows
+        selected = selector(selection.options.select)
+        suites = {suite.name for suite in selection.suites}
+        flows = selection.flows
         return costs_of(
             r for r in record.results if r.suite in suites and r.flow in flows and selected(r.case)
         )
+
+
+class BumpShare(Share):
+    """A shard of a bump has both pins and some of the cases, so it can confirm and blame alone."""
+
+    def __init__(self, selection: Selection, part: Part, pins: Sequence[Pin]) -> None:
+        super().__init__(selection, part, pins)
+        self.pins = list(pins)
+
+    def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
+        selection, number, count = self._selection, self._part.number, self._part.count
+        select = selection.options.select
+        cells = plan(listed, listed[0].name, selection.suites, selection.flows, select)
+        self._planned = {
+            pin.name: [(c.id.case, c.id.flow) for c in cells if c.pin is pin] for pin in listed
+        }
+        costs: Counter[CellId] = Counter()
+        for cell, cost in self._costs.items():
+            costs[CellId("", cell.case, "")] += cost
+        cases = list({CellId("", cell.id.case, "") for cell in cells})
+        ours = cells_in(Span(Fraction(number - 1, count), Fraction(number, count)), cases, costs)
+        return [cell for cell in cells if CellId("", cell.id.case, "") in ours]
 
 
 def _code(suite: Suite) -> list[object]:
@@ -144,7 +166,7 @@ def _code(suite: Suite) -> list[object]:
 
 
 def _flow_code(flow: FlowSpec) -> object:
-    if not flow.inputs:
+    if not flow.file:
         return flow.name
     folder, *data = flow.inputs
-    return _code(Suite(Path(flow.request["flow_file"]), folder, data=tuple(data)))
+    return _code(Suite(flow.file, folder, data=tuple(data)))

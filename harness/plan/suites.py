@@ -1,20 +1,25 @@
 """Find suite files, and learn what they need without running them."""
 
-import ast
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import harness
 from harness import files
+from harness.envs.cache import Cache
 from harness.errors import InputError, unknown
-from harness.pins.file import parse_requirements
 from harness.pins.model import Project, RepoTests
-from harness.tables import Value
+from harness.plan.needs import read_needs
 
 CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
+GROUPS = {
+    "core": CORE,
+    "wide": (*CORE, "metadata", "dynamic_shapes", "control_flow", "state", "programs", "sweep"),
+}
 TESTS = "tests:"
+PYTEST_FLOW = "pytest"
+"""The one flow of a repository's own tests."""
 _PACKAGE = Path(harness.__file__).parent
 # Inside the package in a wheel, beside it in a checkout.
 BUILTIN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
@@ -40,6 +45,23 @@ class Suite:
     def name(self) -> str:
         return self.path.stem
 
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """What a server imports for this suite."""
+        return tuple(f"import:{module}" for module in self.preload)
+
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        """The project's files and folders that its results depend on."""
+        return self.root, *self.data
+
+    @property
+    def not_listed(self) -> str:
+        return f"{self.path.name} does not import"
+
+    def flows_among(self, flows: Iterable[str]) -> list[str]:
+        return [flow for flow in flows if flow != PYTEST_FLOW]
+
 
 @dataclass(frozen=True, kw_only=True)
 class RepoSuite(Suite):
@@ -52,9 +74,29 @@ class RepoSuite(Suite):
     def name(self) -> str:
         return self.label
 
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        return ()  # Each pin has its own checkout.
+
+    @property
+    def not_listed(self) -> str:
+        return f"pytest does not start on [tests.{self.name}]"
+
+    def flows_among(self, flows: Iterable[str]) -> list[str]:
+        return [PYTEST_FLOW]
+
 
 def builtin_names() -> list[str]:
     return sorted(path.stem for path in BUILTIN.glob("[!_]*.py"))
+
+
+def with_bump_suites(project: Project) -> Project:
+    """A bump runs the suites of `[bump]` besides the project's own, or else `builtin:wide`."""
+    if project.bump_suites:
+        return replace(project, suites=(*project.suites, *project.bump_suites))
+    return (
+        project if project.suites or project.tests else replace(project, suites=("builtin:wide",))
+    )
 
 
 def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:
@@ -80,7 +122,7 @@ def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:
 
 
 def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
-    """Each entry is `builtin:NAME`, `builtin:core`, or a file or folder relative to `folder`."""
+    """Each entry is `builtin:NAME`, or a file or folder relative to `folder`."""
     found: dict[str, Suite] = {}
     for entry in entries or ["builtin:core"]:
         for path, root in [] if entry.startswith(TESTS) else _expand(entry, folder):
@@ -89,8 +131,15 @@ def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
                 raise InputError(
                     f"{earlier.path} and {path} would give their cases the same ids; rename one"
                 )
-            found[path.stem] = earlier or _read_needs(path, root)
+            found[path.stem] = earlier or Suite(path, root, **read_needs(path))
     return list(found.values())
+
+
+def own_files(project: Project) -> list[Path]:
+    """Give what the harness itself keeps, which is no input of a suite that lies beside it."""
+    own = [project.file, project.file.with_suffix(".lock"), Cache().root]
+    own += [project.folder / "known-failures.toml", project.folder / "snapshots"]
+    return [path.resolve() for path in own]
 
 
 def content_key(paths: Sequence[Path], leave_out: Sequence[Path]) -> str | None:
@@ -122,10 +171,10 @@ def files_below(top: Path, leave_out: Sequence[Path] = ()) -> Iterator[Path]:
 
 def _expand(entry: str, folder: Path) -> list[tuple[Path, Path]]:
     if entry.startswith("builtin:"):
-        name, names = entry.removeprefix("builtin:").strip(), ["core", *builtin_names()]
+        name, names = entry.removeprefix("builtin:").strip(), [*GROUPS, *builtin_names()]
         if name not in names:
             raise InputError(unknown("built-in suite", name, names))
-        return [(BUILTIN / f"{n}.py", BUILTIN) for n in (CORE if name == "core" else [name])]
+        return [(BUILTIN / f"{n}.py", BUILTIN) for n in GROUPS.get(name, [name])]
     path = Path(os.path.normpath(folder / os.path.expanduser(entry)))
     if not path.exists() and Path(f"{path}.py").is_file():
         path = Path(f"{path}.py")
@@ -145,42 +194,3 @@ def _expand(entry: str, folder: Path) -> list[tuple[Path, Path]]:
     if not suites:
         raise InputError(f"suite {entry}: the folder {path} holds no suite (a .py file)")
     return suites
-
-
-def _read_needs(path: Path, root: Path) -> Suite:
-    try:
-        statements = ast.parse(files.read_bytes(path)).body
-    except (SyntaxError, ValueError, RecursionError):
-        return Suite(path, root)  # The pin's own Python will say what is wrong with it.
-    calls = [
-        statement.value
-        for statement in statements
-        if isinstance(statement, ast.Expr)
-        and isinstance(statement.value, ast.Call)
-        and ast.unparse(statement.value.func) in ("needs", "harness.needs")
-    ]
-    if len(calls) > 1:
-        raise InputError(f"{path}:{calls[1].lineno}: call needs() once, with all that it needs")
-    declared = {}
-    for keyword in calls[0].keywords if calls else []:
-        try:
-            value = ast.literal_eval(keyword.value)
-        except (ValueError, TypeError):
-            raise InputError(f"{path}:{keyword.lineno}: needs() takes only literals") from None
-        declared[str(keyword.arg)] = list(value) if isinstance(value, tuple) else value
-    needs = Value(declared, path, "needs").table(
-        ["packages", "data", "preload", "generated", "packed"]
-    )
-    data = needs["data"].items() if "data" in needs else []
-    for item in data:
-        if not item.path().exists():
-            item.fail(f"is {item.shown}, but there is no {item.path()}")
-    return Suite(
-        path,
-        root,
-        packages=parse_requirements(needs["packages"]) if "packages" in needs else (),
-        data=tuple(item.path() for item in data),
-        preload=needs["preload"].texts() if "preload" in needs else (),
-        generated="generated" in needs and needs["generated"].flag(),
-        packed="packed" in needs and needs["packed"].flag(),
-    )

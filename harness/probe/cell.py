@@ -5,75 +5,89 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 from harness.probe import compat, culprit
 from harness.probe.authoring import suites
-from harness.probe.authoring.calls import Call, call_all, runner_of, seed_everything
-from harness.probe.authoring.cases import Example, skip
+from harness.probe.authoring.calls import Call, runner_of, seed_everything
+from harness.probe.authoring.cases import Example, find_case, skip
 from harness.probe.channel import Channel
 from harness.probe.checks import deprecations, metadata
 from harness.probe.checks.compare import compare
 from harness.probe.failure import Mismatch, describe
-from harness.probe.flows import built_in as flows
-from harness.probe.flows import meta
+from harness.probe.flows import meta, registry
 from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.packs import members
+from harness.probe.protocol import OutputsCompared, RunCase, Warned
 
-__all__ = ["attempt", "build", "call_all", "run_cell", "seed_everything"]
 
-
-def run_cell(job: dict[str, Any], channel: Channel) -> None:
+def run_case(request: RunCase, channel: Channel) -> None:
     deprecations.watch()
-    with _reporting_warnings(channel), stage(channel, "build"):
-        flow, example = flows.find(job), build(job)
-    trial = Trial(example, channel, job["seed"])
+    with reporting_warnings(channel), stage(channel, "build"):
+        flow, example = registry.find(request.flow), build(request)
+    trial = Trial(example, channel, request.seed)
     try:
-        with _reporting_warnings(channel):
-            _carry_out(trial, flow)
+        with reporting_warnings(channel):
+            carry_out(trial, flow)
     except Exception as error:
         # The failure is on record before the search begins, whatever becomes of this process.
-        channel.send(**describe(error))
-        culprit.report(error, trial, partial(_carry_out, flow=flow), job.get("diagnose", True))
+        channel.send(describe(error))
+        culprit.report(error, trial, partial(carry_out, flow=flow), request.search)
         raise
 
 
-def build(job: dict[str, Any]) -> Example:
-    flow = flows.find(job)
-    if reason := compat.predates(flow.since):
-        skip(f"{reason}, the first to have what the {job['flow']} flow uses")
-    seed_everything(job["seed"])  # Suites make tensors at import too.
-    cases = {case.name: case for case in suites.load(job["suite"], job["root"])}
-    if job["case"] not in cases:
+def build(request: RunCase) -> Example:
+    load_suite(request)
+    return build_loaded(request, request.case)
+
+
+def load_suite(request: RunCase) -> None:
+    if reason := compat.predates(registry.find(request.flow).since):
+        name = Path(request.flow).name.removesuffix(".py")
+        skip(f"{reason}, the first to have what the {name} flow uses")
+    seed_everything(request.seed)  # Suites make tensors at import too.
+    suites.load(request.suite, request.root)
+
+
+def build_loaded(request: RunCase, name: str) -> Example:
+    """Build a case of the suite that `load_suite` has imported."""
+    if inside := members.named_by(name):
+        return members.pack([build_loaded(request, member) for member in inside])
+    flow, case = registry.find(request.flow), find_case(name)
+    if case is None:
         raise Mismatch("absent", "the suite does not define this case on this pin")
-    seed_everything(job["seed"])
+    seed_everything(request.seed)
     with meta.device_of(flow), meta.skip_for_data(flow):
-        example = cases[job["case"]].build()
+        example = case.build()
     if not isinstance(example, Example):
         raise TypeError(f"a case must return an Example, not {type(example).__name__}")
     return meta.suited(example, flow)
 
 
-def attempt(example: Example, flow: Flow, seed: int, channel: Channel) -> None:
-    """Return if the flow does what eager does; raise otherwise."""
-    _carry_out(Trial(example, channel, seed), flow)
-
-
 @contextlib.contextmanager
-def _reporting_warnings(channel: Channel) -> Iterator[None]:
+def reporting_warnings(channel: Channel) -> Iterator[None]:
     try:
         yield
     finally:
-        channel.send(warnings=deprecations.seen())
+        channel.send(Warned(deprecations.seen()))
 
 
-def _carry_out(trial: Trial, flow: Flow) -> None:
-    declared = trial.example.outputs
+def carry_out(trial: Trial, flow: Flow) -> None:
+    """Return if the flow does what eager does, and raise otherwise."""
+    run_eager(trial, flow)
+    check(trial, flow, lower_and_run(trial, flow))
+
+
+def run_eager(trial: Trial, flow: Flow) -> None:
+    with meta.device_of(flow), trial.stage("eager"):
+        with meta.skip_for_data(flow):
+            trial.eager = trial.call(runner_of(trial.fresh()[0]))
+        if trial.example.outputs is not None:
+            metadata.check_calls(trial.example.outputs, trial.eager, "eager")
+
+
+def lower_and_run(trial: Trial, flow: Flow) -> list[Call]:
     with meta.device_of(flow):
-        with trial.stage("eager"):
-            with meta.skip_for_data(flow):
-                trial.eager = trial.call(runner_of(trial.fresh()[0]))
-            if declared is not None:
-                metadata.check_calls(declared, trial.eager, "eager")
         trial.begin("lower")  # Until the flow names a stage; eager is not to blame.
         runner = flow.lower(trial)
         if not callable(runner):
@@ -81,19 +95,17 @@ def _carry_out(trial: Trial, flow: Flow) -> None:
                 f"a flow must return a function of (args, kwargs), not {type(runner).__name__}"
             )
         with trial.stage("run"):
-            actual = trial.call(runner)
+            return trial.call(runner)
+
+
+def check(trial: Trial, flow: Flow, actual: list[Call]) -> None:
+    example = trial.example
     with trial.stage("compare"):
-        if declared is not None:
-            metadata.check_calls(declared, actual, "the program", flow.keeps_layout)
-        _compare(trial, flow, actual)
-
-
-def _compare(trial: Trial, flow: Flow, actual: list[Call]) -> None:
-    found = compare(
-        trial.example, trial.seed, flow.tolerances, trial.eager, trial.reference, actual
-    )
-    trial.channel.send(error=found.error, digests={"outputs": found.digest} if found.digest else {})
-    for name, value in found.metrics.items():
-        trial.measure(name, value)
-    if found.mismatch:
-        raise found.mismatch
+        if example.outputs is not None:
+            metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
+        found = compare(example, trial.seed, flow.tolerances, trial.eager, trial.reference, actual)
+        trial.channel.send(OutputsCompared(found.error, found.digest))
+        for name, value in found.metrics.items():
+            trial.measure(name, value)
+        if found.mismatch:
+            raise found.mismatch

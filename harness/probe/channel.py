@@ -1,31 +1,43 @@
-"""A child's line to its supervisor: one JSON job comes in, JSON lines of facts go out."""
+"""A child's connection to the worker that supervises it."""
 
 from __future__ import annotations
 
-import json
+import copy
 import os
+import pickle
 import socket
-from typing import Any
+
+from harness.probe.protocol import Order, Reply
 
 
 class Channel:
-    """Facts are sent as soon as they are known, so that a crash loses none of them.
+    """This base sends nothing, which suits a warm-up or a search for a culprit."""
 
-    The supervisor merges them: a later value replaces an earlier one, and dicts are updated.
-    """
+    def send(self, reply: Reply) -> None:
+        pass
 
+    def about(self, member: str) -> Channel:
+        """Give a channel whose replies are about one member of a pack."""
+        return self
+
+
+class SocketChannel(Channel):
     def __init__(self, fd: int) -> None:
         os.set_inheritable(fd, False)
         self._socket = socket.socket(fileno=fd)
         self._pid = os.getpid()
+        self._member: str | None = None
 
-    def job(self) -> dict[str, Any] | None:
-        """Wait for the job. There is none where the request only served to warm a server."""
+    def order(self) -> Order | None:
+        """Wait for the order. There is none where the request only served to warm a server."""
         with self._socket.makefile("rb") as stream:
-            line = stream.readline()
-        return json.loads(line) if line else None
+            return pickle.load(stream) if stream.peek(1) else None
 
-    def send(self, **facts: Any) -> None:
+    def send(self, reply: Reply) -> None:
         if os.getpid() == self._pid:  # A case that forks must not answer twice.
-            text = json.dumps(facts, ensure_ascii=False, allow_nan=False)
-            self._socket.sendall(text.encode(errors="replace") + b"\n")
+            self._socket.sendall(reply.line(self._member))
+
+    def about(self, member: str) -> Channel:
+        channel = copy.copy(self)
+        channel._member = member
+        return channel

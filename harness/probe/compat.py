@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from harness.probe.flows.trial import Trial
-
 
 @dataclass(frozen=True)
 class Identity:
@@ -71,7 +69,7 @@ def pt2e() -> tuple[Any, Any]:
     return quantizer, importlib.import_module(f"{home}.quantize_pt2e")
 
 
-def trainable(exported: Any, trial: Trial) -> Any:
+def trainable(exported: Any, trial: Any) -> Any:
     """Give the graph that PT2E works on. Where torch has an export of its own for it, use that."""
     import torch
 

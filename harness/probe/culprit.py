@@ -13,7 +13,6 @@ import os
 import re
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,30 +22,26 @@ from torch.utils._pytree import tree_leaves
 from harness.probe.authoring.cases import Example, Skip
 from harness.probe.channel import Channel
 from harness.probe.checks import graphs
-from harness.probe.failure import Mismatch, chain_of
+from harness.probe.failure import Mismatch, chain_of, frames_of
 from harness.probe.flows.trial import Trial
+from harness.probe.protocol import Culprit, Search
+from harness.probe.stages import GUARD
 
 SEARCH_SECONDS = 90
 _OPENING_LINES = 3
 _OPERATOR = re.compile(r"\b(\w+)(?:\.|::)(?=(\w+))")
 
 
-class _Silence(Channel):
-    def __init__(self) -> None:
-        pass
-
-    def send(self, **facts: Any) -> None:
-        pass
-
-
-def report(error: Exception, trial: Trial, attempt: Callable[[Trial], None], search: bool) -> None:
-    """`attempt` takes another trial through the same flow. `search` allows its use."""
+def report(
+    error: Exception, trial: Trial, attempt: Callable[[Trial], None], search: Search
+) -> None:
+    """`attempt` takes another trial through the same flow, which a search needs."""
     with contextlib.suppress(Exception, Skip, SystemExit), _quietly():
         if named := _from_error(error, trial):
-            trial.channel.send(culprit=named)
-        elif search and _worth_a_search(error, trial):
+            trial.channel.send(Culprit(named))
+        elif _worth_a_search(error, trial, search):
             for named in _narrow(error, trial, attempt):
-                trial.channel.send(culprit=named)
+                trial.channel.send(Culprit(named))
 
 
 @contextlib.contextmanager
@@ -69,11 +64,7 @@ def _from_error(error: Exception, trial: Trial) -> str | None:
     """Read the answer off the stack or the message, which costs nothing."""
     if isinstance(error, Mismatch):
         return None
-    frames = [
-        frame.f_locals
-        for link in chain_of(error)
-        for frame, _ in traceback.walk_tb(link.__traceback__)
-    ]
+    frames = frames_of(error)
     if trial.current_stage in ("eager", "export") or not trial.programs:
         paths = {id(m): (path, m) for top in trial.copies for path, m in top.named_modules()}
         running = [paths[id(f.get("self"))] for f in frames if id(f.get("self")) in paths]
@@ -103,23 +94,23 @@ def _named_in(message: str, programs: list[Any]) -> str | None:
     return None
 
 
-def _worth_a_search(error: Exception, trial: Trial) -> bool:
+def _worth_a_search(error: Exception, trial: Trial, search: Search) -> bool:
     """Each step lowers a graph again. Spend that on wrong answers and on models."""
     if not trial.programs or trial.current_stage == "export" or isinstance(error, ImportError):
         return False
     if isinstance(error, Mismatch):
-        return not error.kind.startswith("metadata")
-    return any(True for _ in trial.example.module.children())
+        return search != "never" and not error.kind.startswith("metadata")
+    return search == "always" and any(True for _ in trial.example.module.children())
 
 
 def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) -> Iterator[str]:
     """Bisect for the shortest start of the graph that fails in the same way. Yield each answer."""
-    if sum(map(_is_operator, trial.programs[0].graph_module.graph.nodes)) < 2:
+    if sum(map(_is_operator, trial.programs[0].graph_module.graph.nodes)) < 2:  # Nothing to narrow.
         return
     example = dataclasses.replace(
         trial.example, dynamic_shapes=None, more_args=(), checks={}, outputs=None
     )
-    whole = Trial(example, _Silence(), trial.seed).export().module()
+    whole = Trial(example, Channel(), trial.seed).export().module()
     operators = list(filter(_is_operator, whole.graph.nodes))
     inputs = tuple(tree_leaves((example.args, dict(example.kwargs or {}))))
 
@@ -128,7 +119,7 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
         part = Example(
             start, inputs, atol=example.atol, rtol=example.rtol, check_values=example.check_values
         )
-        probe = Trial(part, _Silence(), trial.seed)
+        probe = Trial(part, Channel(), trial.seed)
         try:
             attempt(probe)
         except Exception as other:
@@ -184,7 +175,7 @@ def _start(whole: Any, operators: list[Any], count: int) -> Any:
 def _is_operator(node: Any) -> bool:
     if not isinstance(node, torch.fx.Node) or node.op != "call_function":
         return False
-    return graphs.operator_name(node.target) not in ("getitem", graphs.GUARD)
+    return graphs.operator_name(node.target) not in ("getitem", GUARD)
 
 
 def _describe(nodes: list[Any]) -> str:

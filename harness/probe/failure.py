@@ -1,4 +1,4 @@
-"""Turn an exception into facts."""
+"""Turn an exception into a reply."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import sys
 import traceback
 from pathlib import Path
 from typing import Any
+
+from harness.probe.protocol import Failed, Frame
 
 _LONGEST = 16_000
 _MACHINE_FAULTS = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT)]
@@ -30,26 +32,28 @@ def chain_of(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def describe(error: BaseException) -> Failed:
     chain = chain_of(error)
     root = chain[-1]
     message = "\n\nwhich led to: ".join(str(link).strip() for link in reversed(chain))
-    machine = any(fault in message for fault in _MACHINE_FAULTS)
-    facts = {
-        "outcome": "error" if machine else "failed",
-        "exception": root.kind if isinstance(root, Mismatch) else type(root).__name__,
-        "message": (message or type(root).__name__)[:_LONGEST],
-    }
+    by_machine = any(fault in message for fault in _MACHINE_FAULTS)
+    message = (message or type(root).__name__)[:_LONGEST]
     if isinstance(root, Mismatch):
-        return facts
-    return {
-        **facts,
-        "traceback": "".join(traceback.format_exception(error))[-_LONGEST:],
-        "origin": _origin(root),
-    }
+        return Failed(root.kind, message, by_machine=by_machine)
+    stack = "".join(traceback.format_exception(error))[-_LONGEST:]
+    return Failed(type(root).__name__, message, stack, _origin(root), by_machine)
 
 
-def _origin(error: BaseException) -> dict[str, Any] | None:
+def frames_of(error: BaseException) -> list[dict[str, Any]]:
+    """Give the variables of every frame that an exception or its causes passed through."""
+    return [
+        frame.f_locals
+        for link in chain_of(error)
+        for frame, _ in traceback.walk_tb(link.__traceback__)
+    ]
+
+
+def _origin(error: BaseException) -> Frame | None:
     """Find the innermost frame outside the standard library, and the package that it is in."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         package = str(frame.f_globals.get("__name__", "")).partition(".")[0]
@@ -58,10 +62,6 @@ def _origin(error: BaseException) -> dict[str, Any] | None:
             continue
         installed = package in path.parts[:-1] and not package.startswith("_")
         start = len(path.parts) - 1 - path.parts[::-1].index(package) if installed else -1
-        return {
-            "package": package if installed else "suite",
-            "file": "/".join(path.parts[start:]),
-            "line": line,
-            "function": frame.f_code.co_name,
-        }
+        file = "/".join(path.parts[start:])
+        return Frame(package if installed else "suite", file, line, frame.f_code.co_name)
     return None

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from harness.results.record import STAGES, Outcome, Result
+from harness.credentials import redact
+from harness.results.record import STAGES, CellId, Outcome, Result
 
 KILLED = "SIGKILL"
 # Among failures, the one to show.
@@ -67,3 +68,9 @@ def _varies(results: Sequence[Result]) -> list[str]:
             seen.setdefault((name, ""), set()).add(digest)
     differing = {name for (name, _), values in seen.items() if len(values) > 1}
     return sorted(differing.union(*(result.varies for result in results)))
+
+
+def lost(cell: CellId, why: str, kind: str = "no result") -> Result:
+    """The result of a cell that the harness or the machine failed."""
+    message, signature = redact(why), f"error: {kind}"
+    return Result(**asdict(cell), outcome=Outcome.ERROR, signature=signature, message=message)

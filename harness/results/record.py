@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from harness.probe.packs.names import PACK as PACK
+from harness.probe.stages import STAGES as STAGES
+
 SCHEMA = 1
-STAGES = ("build", "eager", "export", "decompose", "edge", "program", "load", "run", "compare")
 WHOLE_SUITE = "<import>"
 """Stands in a case's id for all the cases of a suite that no pin could list."""
-PACK = "<pack>"
-"""Starts the name of a case that is several others lowered as one program. No suite lists it."""
 
 
 class Outcome(StrEnum):

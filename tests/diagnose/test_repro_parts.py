@@ -16,6 +16,7 @@ from harness.diagnose.repro.search import smaller
 from harness.errors import InputError
 from harness.pins.model import Project
 from harness.probe.authoring import suites
+from harness.probe.protocol import RunCase
 from harness.probe.repro.source import quote
 from harness.report.commands import commands_for
 from harness.results.assess import assess
@@ -112,10 +113,10 @@ def quoted(tmp_path, monkeypatch, case):
     monkeypatch.delitem(sys.modules, "_repro_shared", raising=False)
     (tmp_path / "_repro_shared.py").write_text(SHARED)
     (tmp_path / "suite.py").write_text(textwrap.dedent(SUITE), "utf-8-sig", newline="\r\n")
-    job = {"suite": str(tmp_path / "suite.py"), "root": str(tmp_path), "case": case, "seed": 3}
-    suites.load(job["suite"], job["root"])
+    job = RunCase(str(tmp_path / "suite.py"), str(tmp_path), 3, case, "aten")
+    suites.load(job.suite, job.root)
     found, seeds = quote(job), []
-    text = "\n".join([*found["imports"], found["body"]])
+    text = "\n".join([*found.imports, found.body])
     names = {"torch": SimpleNamespace(manual_seed=seeds.append)}
     exec(text, names)
     assert seeds == [3]

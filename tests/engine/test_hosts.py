@@ -16,7 +16,7 @@ from support import BASIC, wait_until
 from test_shards import cells
 
 from harness.engine.hosts.connections import _difference
-from harness.engine.hosts.upload import pack
+from harness.engine.hosts.upload import choose_upload
 from harness.engine.session import Session
 from harness.errors import InputError
 from harness.pins.file import load_project
@@ -182,12 +182,12 @@ def test_what_is_sent(project, monkeypatch):
     session = Session(load_project(project.folder / "pins.toml"), Options(), Progress())
     a, b = session.project.pins.values()
 
-    parcel = pickle.loads(pickle.dumps(pack(session, [a])))
-    assert [path.name for path in parcel.paths] == ["cases.py", "fix.diff"]
-    there, _ = parcel.unpacked(Path("/mirror"))
-    assert there.pins["a"].sources["executorch"].patches == (Path(f"/mirror{parcel.paths[1]}"),)
+    upload = pickle.loads(pickle.dumps(choose_upload(session, [a])))
+    assert [path.name for path in upload.paths] == ["cases.py", "fix.diff"]
+    there, _ = upload.unpacked(Path("/mirror"))
+    assert there.pins["a"].sources["executorch"].patches == (Path(f"/mirror{upload.paths[1]}"),)
     with pytest.raises(InputError, match="pin b is a work tree"):
-        pack(session, [a, b])
+        choose_upload(session, [a, b])
 
 
 def test_a_host_is_written_as_for_xdist():

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from support import record, result
 
 from harness.diagnose.merge import merge
-from harness.engine.prepare import ListedPin
 from harness.errors import InputError, MachineError
 from harness.pins.model import Pin
 from harness.plan.cells import dropped_cases, plan
+from harness.plan.listed import ListedPin
 from harness.plan.options import Options, Part
 from harness.plan.shards import Share, parse_part
 from harness.plan.suites import Suite

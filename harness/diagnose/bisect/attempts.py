@@ -1,4 +1,4 @@
-"""Run single attempts on the pin with one package moved, and remember every one."""
+"""Ask for attempts on the pin with one package moved, and keep them so that a search can resume."""
 
 import copy
 import queue
@@ -10,19 +10,19 @@ from dataclasses import replace as replace_field
 from msgspec.structs import replace
 
 from harness import files
-from harness.engine.attempt import lost, run_job, to_result
-from harness.engine.execute import make_job
-from harness.engine.prepare import ListedPin, survey
+from harness.engine.prepare import prepare
 from harness.engine.result_cache import ResultCache
-from harness.engine.servers import Lease
 from harness.engine.session import Session
+from harness.engine.single import SingleAttempts, keep_servers
 from harness.errors import InputError, MachineError
 from harness.pins.lock import read_lock
 from harness.pins.model import Build, Commit, Pin, Release, Source, binaries_of
-from harness.plan.cells import Cell, plan
+from harness.plan.cells import Cell, cells_for, plan
 from harness.plan.flows import choose_flows
+from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import BUILTIN, Suite
+from harness.results.attempts import lost
 from harness.results.record import WHOLE_SUITE, CellId, Outcome, PinRecord, Result
 
 Point = Release | Commit
@@ -68,10 +68,10 @@ class Attempts:
         }
         self.pin = pin.moved(pin.name, exact)
         self.tested: dict[Point, None] = {}
-        self._surveyed: dict[Point, ListedPin] = {}
+        self._prepared: dict[Point, ListedPin] = {}
         self._ends: list[ListedPin] = []
         self._suites: dict[str, Suite] = {}
-        self._leases: dict[Point, dict[int, Lease]] = {}
+        self._engine = SingleAttempts()
         self._attempts: dict[Point, dict[str, list[Result]]] = {}
         self._saved: dict[str, dict[str, list[Result]]] = {}
         self._journal, self._key = ResultCache(session.cache, None), ""
@@ -84,8 +84,8 @@ class Attempts:
         if exact and " " not in select:  # No other suite need even be listed.
             named = [suite for suite in session.suites if suite.name.lower().endswith(prefix)]
             session.suites = named or session.suites
-        self.each([old, new], self._survey)
-        self._ends = [self._surveyed[old], self._surveyed[new]]
+        self.each([old, new], self._prepare)
+        self._ends = [self._prepared[old], self._prepared[new]]
         for end in self._ends:
             if end.record.error:
                 raise MachineError(
@@ -110,7 +110,7 @@ class Attempts:
         return "aten" if self.package == "torch" else "portable"
 
     def record(self, point: Point) -> PinRecord:
-        return self._survey(point).record
+        return self._prepare(point).record
 
     def seen(self, point: Point, target: Target, repeats: Iterable[int]) -> list[Result]:
         if point not in self._attempts:
@@ -155,9 +155,7 @@ class Attempts:
 
     def keep_warm(self, points: Collection[Point]) -> None:
         """Let every other point's servers end."""
-        for point in self._leases.keys() - set(points):
-            for lease in self._leases.pop(point).values():
-                lease.close()
+        keep_servers(self._session, [self._prepared[p] for p in points if p in self._prepared])
 
     def finish(self) -> None:
         """Only an interrupted search is kept: a failure may have been the machine's."""
@@ -168,13 +166,12 @@ class Attempts:
         session = self._session
         suites = [key for suite, key in session.suite_keys.items() if suite in session.suites]
         suites += [tests.key for end in self._ends for tests in end.collections.values()]
-        lives = [end.live for end in self._ends if end.live]
         if not (session.options.cache and all(suites)):
             return
         options = {**asdict(session.options), "workers": None}
         flows = [flow.key for flow in session.flow_specs.values()]
-        environments = [live.environment.key for live in lives]
-        self._journal = lives[0].results
+        environments = [end.environment and end.environment.key for end in self._ends]
+        self._journal = session.results(self._ends[0])
         self._key = files.key("bisect", old, new, environments, suites, flows, options)
         saved = self._journal.get(self._key, dict[str, dict[str, list[Result]]]) or {}
         for point, attempts in saved.items():
@@ -185,8 +182,8 @@ class Attempts:
         if saved:
             session.progress.say("resuming an interrupted search; --no-cache starts afresh")
 
-    def _survey(self, point: Point) -> ListedPin:
-        if point not in self._surveyed:
+    def _prepare(self, point: Point) -> ListedPin:
+        if point not in self._prepared:
             wheel = binaries_of(point)
             # The pin's day and lock suit its own wheels, and may not suit others.
             same = wheel == binaries_of(self.pin.sources[self.package])
@@ -194,45 +191,19 @@ class Attempts:
             pin = replace_field(pin, as_of=pin.as_of if same else None)
             frozen = self._frozen if same and not isinstance(wheel, Build) else None
             locked = {pin.name: replace(frozen, commits={})} if frozen else {}
-            (found,) = survey(self._session, [pin], locked)
-            if found.live:  # Take over the server that the survey has warmed.
-                self._lease(point, found, 0)
-                self._session.leases.release(found.live.server)
-            self._surveyed[point] = found
-        return self._surveyed[point]
-
-    def _lease(self, point: Point, surveyed: ListedPin, repeat: int) -> Lease:
-        assert surveyed.live is not None
-        leases = self._leases.setdefault(point, {})
-        if repeat not in leases:
-            leases[repeat] = Lease(surveyed.live.server_for(repeat))
-        return leases[repeat]
+            (self._prepared[point],) = prepare(self._session, [pin], locked)
+        return self._prepared[point]
 
     def _run(self, point: Point, target: Target, repeat: int) -> Result:
-        session, surveyed, (case, flow) = self._session, self._survey(point), target
-        wanted = CellId(surveyed.name, case, flow)
-        if surveyed.record.error:
-            return lost(wanted, surveyed.record.error, "pin not set up")
+        session, listed, (case, flow) = self._session, self._prepare(point), target
+        wanted = CellId(listed.name, case, flow)
+        if listed.record.error:
+            return lost(wanted, listed.record.error, "pin not set up")
         if case in TRIVIAL_CASES:
             session = copy.copy(session)
             session.flow_specs = choose_flows(session.project, (flow,))
-            cell = Cell(wanted, _TRIVIAL, surveyed)
+            cell = Cell(wanted, _TRIVIAL, listed)
         else:
-            suite = self._suites[case]
-            pins = [*(end for end in self._ends if end is not surveyed), surveyed]
-            cells = plan(pins, surveyed.name, [suite], [flow], case)
             # Where the case is not listed, its child says why: it is absent, or its file is broken.
-            cell = next((c for c in cells if c.id == wanted), Cell(wanted, suite, surveyed))
-        if cell.settled:
-            return cell.settled
-        job = make_job(session, cell, repeat)
-        job = replace(job, request={**job.request, "diagnose": False})
-        try:
-            lease = self._lease(point, surveyed, repeat)
-            return to_result(job, run_job(job, lease, session.cancelled.is_set))
-        except (MachineError, OSError) as error:
-            return lost(wanted, str(error))
-        finally:
-            if repeat and session.options.repeat > 1:  # Each server holds half a gigabyte.
-                for lease in self._leases.pop(point, {}).values():
-                    lease.close()
+            (cell,) = cells_for([listed], [self._suites[case]], [target])
+        return self._engine.attempt(session, cell, repeat)

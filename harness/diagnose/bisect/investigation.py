@@ -15,7 +15,7 @@ from harness.diagnose.bisect.search import Line, Search
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.model import PACKAGES, Binaries, Build, Commit, Release, binaries_of, other
-from harness.plan.cells import selector
+from harness.plan.keywords import selector
 from harness.results.assess import plural
 from harness.results.attempts import fold
 from harness.results.bisection import Bisection, Side, Step

@@ -5,8 +5,9 @@ from dataclasses import replace as replace_field
 import msgspec
 from msgspec.structs import replace
 
-from harness.engine.execute import execute
-from harness.engine.prepare import survey
+from harness.engine.execute import run_cells
+from harness.engine.policy import Policy
+from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
@@ -16,10 +17,10 @@ from harness.pins.model import (
     Pin,
     Source,
 )
-from harness.plan.cells import plan
+from harness.plan.cells import cells_for
 from harness.results.blame import blame_causes, lands_first
-from harness.results.known import KnownFailures
-from harness.results.record import Blame, Bump, Record, Verdict
+from harness.results.culprits import cause_signature
+from harness.results.record import Blame, Bump, Outcome, Record, Verdict
 
 
 def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) -> Bump:
@@ -32,8 +33,8 @@ def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) 
         if was != now or old.sources[package] != new.sources[package]
     ]
     if len(moved) < 2:
-        sole: Blame = "unknown" if not moved else "torch" if moved == ["torch"] else "executorch"
-        return replace(findings, blame={str(result.signature): sole for result in regressed})
+        sole: Blame = next(iter(moved), "unknown")
+        return replace(findings, blame={cause_signature(result): sole for result in regressed})
 
     def exact(pin: Pin) -> dict[str, Source]:
         frozen = msgspec.convert(record.pins[pin.name].frozen, Frozen)
@@ -49,24 +50,16 @@ def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) 
         before, after = exact(old), exact(new)
     except MachineError as error:  # The verdict stands without the blame.
         session.progress.say(f"the crossed pairs could not be set up: {error}")
-        return replace(findings, blame={str(result.signature): "unknown" for result in regressed})
+        return replace(findings, blame={cause_signature(result): "unknown" for result in regressed})
     pins = {p: new.moved(f"only-{p}", {**before, p: after[p]}) for p in PACKAGES}
-    surveyed = survey(session, list(pins.values()), {})
+    listed = prepare(session, list(pins.values()), {})
     wanted = {(result.case, result.flow) for result in regressed}
-    records = {pin.name: pin.record for pin in surveyed}
-    cells = [
-        cell
-        for cell in plan(surveyed, surveyed[0].name, session.suites, session.flows, None)
-        if (cell.id.case, cell.id.flow) in wanted
-    ]
+    records = {pin.name: pin.record for pin in listed}
+    cells = cells_for(listed, session.suites, [(r.case, r.flow) for r in regressed])
     # A flake may pass once by luck, which would clear the guilty side.
-    flaky = {(r.case, r.flow) for r in regressed if r.passes}
-    results = execute(
-        session,
-        cells,
-        KnownFailures([], records),
-        lambda first: {cell for cell in first if (cell.case, cell.flow) in flaky},
-    )
+    flaky = {(r.case, r.flow) for r in regressed if r.outcome is Outcome.FLAKY}
+    policy = Policy(doubts=lambda first: {c for c in first if (c.case, c.flow) in flaky})
+    results = [r for r in run_cells(session, cells, policy) if (r.case, r.flow) in wanted]
     crossed = {
         package: {(r.case, r.flow): r for r in results if r.pin == pin.name}
         for package, pin in pins.items()

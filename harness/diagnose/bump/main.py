@@ -8,15 +8,21 @@ from harness.diagnose.bump.candidate import Candidate
 from harness.diagnose.bump.crossed import blame
 from harness.diagnose.bump.headers import with_headers
 from harness.diagnose.bump.native import with_untested_code
-from harness.diagnose.run import run_pins
+from harness.diagnose.run import run_pins, where_asked
 from harness.engine.session import Session
 from harness.pins.model import PACKAGES
 from harness.results.assess import assess
 from harness.results.record import Bump, Record
+from harness.results.shard import assess_shard
 
 
 def bump(session: Session, candidate: Candidate) -> Record:
     """Nothing is edited here; `write.write_bump` moves the pin once the verdict is known."""
+    pins = [candidate.old, candidate.held]
+    return where_asked(session, pins, lambda: _bump(session, candidate))
+
+
+def _bump(session: Session, candidate: Candidate) -> Record:
     clock, old, new = time.monotonic(), candidate.old, candidate.new
     record = run_pins(session, [old, candidate.held], candidate.frozen, "bump")
 
@@ -30,4 +36,5 @@ def bump(session: Session, candidate: Candidate) -> Record:
     record = replace(record, bump=findings, notes=[*candidate.notes, *record.notes])
     record = with_untested_code(session, candidate, record)
     record = with_headers(session, new, record)
-    return assess(replace(record, seconds=round(time.monotonic() - clock, 2)))
+    record = replace(record, seconds=round(time.monotonic() - clock, 2))
+    return assess_shard(record) if record.shard else assess(record)

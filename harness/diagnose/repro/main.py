@@ -4,32 +4,31 @@ import contextlib
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from harness import files
-from harness.diagnose.repro.foreground import Show, run_here
 from harness.diagnose.repro.proof import Scripter
-from harness.diagnose.repro.recipes import RECIPES
 from harness.diagnose.repro.script import Seen
 from harness.diagnose.repro.target import Target
-from harness.engine.attempt import Job
-from harness.engine.execute import make_job
+from harness.engine.foreground import Show, run_here
+from harness.engine.jobs import Job
+from harness.engine.servers import FIRST_HASH_SEED
 from harness.engine.session import Session
+from harness.engine.single import job_for
 from harness.errors import InputError
 from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.plan.suites import RepoSuite
+from harness.probe.flows.registry import definitions
+from harness.probe.protocol import RunCase, RunTest, WatchCase
 from harness.results.record import CellId, Outcome, Result
 
 DEFAULT_BUDGET = 300.0
-_SHORT_TIMEOUT = 300
 # Our metadata, and then our caption: a user's own uv script starts in the same way.
 _OURS = re.compile(rb"\Z|# /// script\n(#.*\n)+\n# (With|This passes with) torch ")
-_ORDINARY_CELL = "harness.probe.cell:run_cell"
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,11 @@ class Wishes:
 
 def check_wishes(wishes: Wishes, flows: list[str]) -> None:
     """Refuse what cannot be done before anything slow begins."""
-    if wishes.scripting and not RECIPES.keys() & set(flows):
+    if wishes.scripting and not definitions().keys() & set(flows):
         why = "a repository's own test is its reproducer" if flows == ["pytest"] else None
         raise InputError(
             f"--script and --shrink cannot write the flow {', '.join(flows)}: "
-            + (why or f"they know {', '.join(RECIPES)}")
+            + (why or f"they know {', '.join(definitions())}")
         )
     path = wishes.script
     if path and path.is_file() and not _OURS.match(files.read_bytes(path)):
@@ -62,7 +61,7 @@ def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, s
     """Try the cells until one does not pass, and give the exit code."""
     if wishes.scripting:
         check_wishes(wishes, [cell.id.flow for cell in cells])
-        cells = [cell for cell in cells if cell.id.flow in RECIPES]
+        cells = [cell for cell in cells if cell.id.flow in definitions()]
     if (settled := cells[0].settled) and isinstance(cells[0].suite, RepoSuite):
         show("summary", f"{settled.outcome}: {settled.signature}\n{settled.message}")
         return _exit_code(settled)  # pytest did not get as far as the test, so there is no job.
@@ -91,33 +90,34 @@ def _exit_code(result: Result) -> int:
 
 
 def _job(session: Session, target: Target, cell: Cell) -> Job:
-    job, before = make_job(session, cell), target.as_recorded(cell.id)
+    before = target.as_recorded(cell.id)
     # A flake may depend on the hash seed of the attempt that failed.
     for attempt in before.attempts if before else []:
         if attempt.signature and attempt.hash_seed:
-            return make_job(session, cell, attempt.hash_seed - job.server.hash_seed)
-    return job
+            return job_for(session, cell, attempt.hash_seed - FIRST_HASH_SEED)
+    return job_for(session, cell)
 
 
 def _attempt(job: Job, folder: Path, pdb: bool, show: Show) -> Seen:
-    request = {**job.request, "foreground": True, "pdb": pdb}
-    ordinary = request["function"] == _ORDINARY_CELL
-    if ordinary:
-        request["function"] = "harness.probe.repro.watch:run_cell"
-        if job.timeout < _SHORT_TIMEOUT:  # In a run, imports and first uses are a server's time.
-            request["warm_up"] = job.steps
+    request = job.request
+    if isinstance(request, RunCase):
+        request = WatchCase(request, pdb)
+    elif isinstance(request, RunTest):
+        request = replace(request, foreground=True, pdb=pdb)
     with open(folder / "output.log", "w", encoding="utf-8") as log:
 
         def tee(kind: str, text: str) -> None:
             log.write(f"-- {text}\n" if kind == "stage" else text)
             show(kind, text)
 
-        seen = Seen.of(job, run_here(replace(job, request=request), folder, tee))
+        seen = Seen.of(job, run_here(replace(job, request=request), folder, tee, pdb))
     result = seen.result
     files.write(folder / "result.json", msgspec.json.format(msgspec.json.encode(result)) + b"\n")
-    if pdb and ordinary and result.outcome is Outcome.CRASHED:
+    if pdb and isinstance(request, WatchCase) and result.outcome is Outcome.CRASHED:
         show("summary", f"{result.message}; running it again, to stop as {result.stage} begins")
-        run_here(replace(job, request={**request, "stop_before": result.stage}), folder, show)
+        run_here(
+            replace(job, request=replace(request, stop_before=result.stage)), folder, show, pdb
+        )
     return seen
 
 

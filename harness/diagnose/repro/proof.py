@@ -3,29 +3,30 @@
 import shlex
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from harness import files
 from harness.credentials import redact
 from harness.diagnose.repro import metadata
-from harness.diagnose.repro.foreground import run_here
 from harness.diagnose.repro.script import Opening, Seen, Unscriptable, from_source, write_script
 from harness.diagnose.repro.shrink import from_graph
 from harness.diagnose.repro.target import Target
-from harness.engine.attempt import Job, to_result
+from harness.engine.ending import to_result
+from harness.engine.foreground import run_here
+from harness.engine.jobs import Job
 from harness.engine.session import Session
 from harness.pins.model import PACKAGES
 from harness.plan.cells import Cell
+from harness.probe.protocol import RunScript
+from harness.probe.stages import BUILDING
 from harness.results.record import Outcome, Result
 
 # A source longer than this is mostly its suite's machinery, and the graph may read better.
 _SHORT_LINES = 50
 # Unlike a cell, a script imports everything and pays for each first use.
 _IMPORT_SECONDS = 120
-_NO_GRAPH = ("build", "eager", "export")
+_NO_GRAPH = (*BUILDING, "export")
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,8 @@ class Scripter:
         with tempfile.TemporaryDirectory(dir=self.session.scratch) as folder:
             path = Path(folder, "repro.py")
             path.write_text(text, "utf-8")
-            function = "harness.probe.repro.proof:run_script"
-            request = {"function": function, "script": str(path), "stages": stages}
+            request = RunScript(str(path), stages)
             timeout = self.job.timeout + _IMPORT_SECONDS
             # On its own a script has no memory limit, so one that only passes ours shows nothing.
-            job = replace(self.job, request=request, timeout=timeout, memory=None)
+            job = replace(self.job, steps=(), request=request, timeout=timeout, memory=None)
             return to_result(job, run_here(job, path.parent, lambda kind, text: None))

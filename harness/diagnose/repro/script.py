@@ -4,14 +4,14 @@ import re
 import sys
 import textwrap
 from dataclasses import dataclass
-from typing import Any
-
-import msgspec
 
 from harness.credentials import redact
-from harness.diagnose.repro.recipes import RECIPES, Line, Recipe, Traits, export
-from harness.engine.attempt import Job, to_result
-from harness.engine.supervise import Ending
+from harness.engine.ending import Ending, to_result
+from harness.engine.jobs import Job
+from harness.probe.flows.definition import Line, Recipe, export_line
+from harness.probe.flows.registry import definitions
+from harness.probe.protocol import Source, Traits
+from harness.probe.stages import BUILDING
 from harness.results.record import Result
 
 
@@ -23,12 +23,11 @@ class Unscriptable(Exception):
 class Seen:
     result: Result
     traits: Traits
-    source: dict[str, Any] | None = None
+    source: Source | None = None
 
     @staticmethod
     def of(job: Job, ending: Ending) -> "Seen":
-        traits = msgspec.convert(ending.facts.get("traits", {}), Traits)
-        return Seen(to_result(job, ending), traits, ending.facts.get("source"))
+        return Seen(to_result(job, ending), ending.last(Traits) or Traits(), ending.last(Source))
 
 
 @dataclass(frozen=True)
@@ -51,18 +50,18 @@ class Script:
 def from_source(seen: Seen) -> Opening:
     if seen.source is None:
         raise Unscriptable("the case is not a plain function of its suite's file")
-    code = seen.source["body"]
-    if not seen.source["inlined"]:
+    code = seen.source.body
+    if not seen.source.inlined:
         for name in ("kwargs", "dynamic_shapes", "more_args", "checks"):
             code += f'\n{name} = options["{name}"]' if getattr(seen.traits, name) else ""
-    return Opening(seen.source["imports"], code, seen)
+    return Opening(seen.source.imports, code, seen)
 
 
 def write_script(header: str, versions: str, opening: Opening) -> Script:
     result, traits = opening.seen.result, opening.seen.traits
-    recipe = RECIPES[result.flow]
+    recipe = definitions()[result.flow].recipe
     lowering = _lowering(recipe, traits, result)
-    order = ["build", "eager", *dict.fromkeys(line.stage for line in lowering), "run", "compare"]
+    order = [*BUILDING, *dict.fromkeys(line.stage for line in lowering), "run", "compare"]
     reached = order[: order.index(result.stage) + 1] if result.stage in order else order
     steps = [
         line
@@ -90,7 +89,7 @@ def write_script(header: str, versions: str, opening: Opening) -> Script:
 
 def _lowering(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
     lines = []
-    for line in (export(traits), *recipe.lower(traits)):
+    for line in (export_line(traits), *recipe.lines(traits)):
         lines.append(line)
         if line.program and line.stage in traits.checks:
             lines.append(Line(line.stage, f'checks["{line.stage}"]({line.program})'))

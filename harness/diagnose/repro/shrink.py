@@ -3,15 +3,25 @@
 import contextlib
 import time
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
 from harness.diagnose.repro.cut import Cut, Graph, Node, exposes_uninitialised, render, seeded
 from harness.diagnose.repro.script import Opening, Seen, Unscriptable
 from harness.diagnose.repro.search import smaller
-from harness.engine.attempt import Job, run_job, to_result
+from harness.engine.ending import R, to_result
+from harness.engine.jobs import Job
 from harness.engine.session import Session
+from harness.engine.single import run_one
+from harness.probe.protocol import (
+    GraphTraced,
+    Request,
+    RunCase,
+    RunCut,
+    SpellValues,
+    TraceCase,
+    ValuesSpelt,
+)
 from harness.results.record import Outcome
 
 _MOST_GUESSES = 3
@@ -36,7 +46,10 @@ class _Shrinker:
         self._latest: Seen | None = None  # The last attempt that had the signature.
         self._deadline: float | None = None
         self._tried, self._passed = 0, False
-        self._graph = msgspec.convert(self._ask("trace")["graph"], Graph)
+        assert isinstance(job.request, RunCase)
+        self._case, self._values = job.request, str(session.scratch / "values.pt")
+        traced = self._ask(TraceCase(self._case, self._values), GraphTraced)
+        self._graph = msgspec.convert(traced, Graph, from_attributes=True)
 
     def opening(self, budget: float | None) -> Opening:
         graph = self._graph
@@ -47,7 +60,9 @@ class _Shrinker:
         if self._latest is None:
             raise Unscriptable("no part of the exported graph fails in the same way on its own")
         exact = self._exact_values(cut, start + (budget or 0))
-        literals = self._ask("spell", keys=exact)["literals"] if exact else {}
+        literals = (
+            self._ask(SpellValues(self._values, exact), ValuesSpelt).literals if exact else {}
+        )
         imports, code = render(
             graph, cut, lambda node, call: literals.get(_key(node, call), node.values[call])
         )
@@ -56,7 +71,7 @@ class _Shrinker:
                 f"shrank {len(graph.operators)} operators to {len(cut.kept)} in {self._tried} "
                 f"attempts and {time.monotonic() - start:.0f} s"
             )
-        return Opening(imports, seeded(code, self._job.request["seed"]), self._latest)
+        return Opening(imports, seeded(code, self._case.seed), self._latest)
 
     def _whole(self) -> Cut:
         """Do without dynamic shapes and further calls where the failure does."""
@@ -115,14 +130,10 @@ class _Shrinker:
         if left <= 0:
             raise _OutOfTime
         imports, code = render(self._graph, cut, spell)
-        traits = self._wanted.traits
-        job = self._job_for(
-            "watch:run_cut",
-            min(left, self._job.timeout),
-            code="\n".join([*imports, seeded(code, self._job.request["seed"])]),
-            options={n: getattr(traits, n) for n in ("strict", "atol", "rtol", "check_values")},
-        )
-        seen = Seen.of(job, run_job(job, self._session.leases.get(job.server)))
+        code = "\n".join([*imports, seeded(code, self._case.seed)])
+        request = RunCut(self._case, self._values, code, self._wanted.traits)
+        job = replace(self._job, request=request, timeout=min(left, self._job.timeout))
+        seen = Seen.of(job, run_one(self._session, job))
         if seen.result.outcome is Outcome.TIMEOUT and job.timeout < self._job.timeout:
             raise _OutOfTime  # Our own limit, which must not pass for the cell's timeout.
         self._tried += 1
@@ -132,20 +143,13 @@ class _Shrinker:
             self._latest = seen
         return same
 
-    def _ask(self, function: str, **request: Any) -> dict[str, Any]:
-        job = self._job_for(f"trace:{function}", max(self._job.timeout, _LEAST_SECONDS), **request)
-        ending = run_job(job, self._session.leases.get(job.server))
-        if ending.facts.get("outcome") != "passed":
+    def _ask(self, request: Request, kind: type[R]) -> R:
+        job = replace(self._job, request=request, timeout=max(self._job.timeout, _LEAST_SECONDS))
+        ending = run_one(self._session, job)
+        if (reply := ending.last(kind)) is None:
             said = str(to_result(job, ending).message).partition("\n")[0]
             raise Unscriptable(f"its graph cannot be written out: {said}")
-        return ending.facts
-
-    def _job_for(self, function: str, timeout: float, **request: Any) -> Job:
-        request |= {"function": f"harness.probe.repro.{function}"}
-        request["values"] = str(self._session.scratch / "values.pt")
-        return msgspec.structs.replace(
-            self._job, request={**self._job.request, **request}, timeout=timeout
-        )
+        return reply
 
 
 def _key(node: Node, call: int) -> str:

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.diagnose.repro import recorded
-from harness.engine.prepare import survey
+from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError
 from harness.pins.file import load_project
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import Pin, Project
-from harness.plan.cells import Cell, plan, selector
+from harness.plan.cells import Cell, plan
+from harness.plan.keywords import selector
 from harness.plan.options import Options
 from harness.plan.suites import builtin_names, find_suites
 from harness.results.record import CellId, Record, Result
@@ -80,7 +81,7 @@ def aim(
 def find_cells(session: Session, target: Target) -> list[Cell]:
     """Give the case's cell in each flow to try. Those that failed in the record come first."""
     name = target.pin.name
-    (pin,) = survey(session, [target.pin], {name: target.frozen} if target.frozen else {})
+    (pin,) = prepare(session, [target.pin], {name: target.frozen} if target.frozen else {})
     was = recorded.pins_of(target.record)[name] if target.record else None
     if error := pin.record.error:
         plain = MachineError(f"pin {name} could not be set up: {error}")

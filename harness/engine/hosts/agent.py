@@ -16,17 +16,21 @@ import msgspec
 
 import harness
 from harness.credentials import redact
-from harness.engine.execute import make_job
-from harness.engine.hosts.upload import Upload, below, code_key
-from harness.engine.prepare import ListedPin, survey
+from harness.engine.hosts.upload import Upload, below, pin_below
+from harness.engine.jobs import Job, Task, make_job
+from harness.engine.prepare import prepare
+from harness.engine.result_cache import code_key
 from harness.engine.server_pool import ServerPool
 from harness.engine.session import Session
 from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
+from harness.pins.model import Pin
 from harness.plan.cells import Cell
+from harness.plan.listed import ListedPin
+from harness.plan.suites import BUILTIN
 from harness.progress import Progress
-from harness.results.record import CellId, PinRecord
+from harness.results.record import PinRecord
 
 
 class Greeting(msgspec.Struct, frozen=True):
@@ -45,7 +49,13 @@ def serve(channel: Any) -> None:
         mirror = stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-"))
         mirror = str(Path(mirror).resolve())
         agent = _Agent(Path(mirror), stack)
-        about = (harness.__version__, code_key(), describe_machine(), default_workers(), mirror)
+        about = (
+            harness.__version__,
+            code_key(BUILTIN),
+            describe_machine(),
+            default_workers(),
+            mirror,
+        )
         channel.send((None, msgspec.json.encode(Greeting(*about))))
         for message in channel:
             method, arguments = pickle.loads(message)
@@ -70,32 +80,30 @@ class _Agent:
             stream.write(content)
         path.chmod(0o700 if executable else 0o600)
 
-    def open(self, parcel: Upload, workers: int) -> None:
-        project, options = parcel.unpacked(self._mirror)
+    def open(self, upload: Upload, workers: int) -> None:
+        project, options = upload.unpacked(self._mirror)
         project.folder.mkdir(parents=True, exist_ok=True)
         session = Session(project, replace(options, workers=workers), Progress())
         self._session = self._stack.enter_context(session)
 
-    def build(self, frozen: Mapping[str, Frozen | None]) -> dict[str, PinRecord]:
-        pins = [self._session.project.pins[name] for name in frozen]
-        found = survey(self._session, pins, {n: lock for n, lock in frozen.items() if lock})
+    def build(self, pins: Sequence[Pin], frozen: Mapping[str, Frozen]) -> dict[str, PinRecord]:
+        found = prepare(self._session, [pin_below(self._mirror, pin) for pin in pins], frozen)
         self._pins |= {pin.name: pin for pin in found}
         return {pin.name: pin.record for pin in found}
 
-    def batch(self, wanted: Sequence[tuple[CellId, int]], workers: int) -> object:
-        """Give the job for each cell and repeat."""
-        session, jobs = self._session, []
-        suites = {suite.name: suite for suite in session.suites}
-        for cell, repeat in wanted:
-            suite, pin = suites[cell.case.partition("::")[0]], self._pins[cell.pin]
-            if suite in pin.unlisted:
-                raise MachineError(f"{suite.name} does not import: {pin.unlisted[suite].message}")
-            jobs.append(make_job(session, Cell(cell, suite, pin), repeat))
-        self._warmth = ServerPool(jobs, session.leases, workers)
-        return jobs
+    def batch(self, tasks: Sequence[Task], workers: int) -> bytes:
+        """Make these tasks anew with this machine's paths, for its workers to unpickle."""
+        ours = [tuple(map(self._job, task)) for task in tasks]
+        ServerPool([task[0] for task in ours], self._session.leases, workers)
+        return pickle.dumps(ours)
 
     def ping(self) -> bool:
         return True
 
-    def done(self, number: int) -> None:
-        self._warmth.done(number)
+    def _job(self, job: Job) -> Job:
+        session, pin = self._session, self._pins[job.cell.pin]
+        (suite,) = [s for s in session.suites if s.name == job.cell.case.partition("::")[0]]
+        if suite in pin.unlisted:
+            raise MachineError(f"{suite.name} does not import: {pin.unlisted[suite].message}")
+        server = session.server(pin, job.server.repeat)
+        return make_job(session, Cell(job.cell, suite, pin), server, job.search)

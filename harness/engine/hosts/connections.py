@@ -4,9 +4,7 @@ import contextlib
 import os
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import execnet
@@ -14,21 +12,20 @@ import msgspec
 
 from harness.credentials import redact
 from harness.engine.hosts.agent import Greeting
-from harness.engine.hosts.upload import Upload, code_key, pack
-from harness.engine.prepare import ListedPin
+from harness.engine.hosts.upload import Upload
+from harness.engine.jobs import Task
+from harness.engine.result_cache import code_key
 from harness.engine.session import Session
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
-from harness.pins.model import Pin
 from harness.plan.hosts import Host
+from harness.plan.listed import ListedPin
+from harness.plan.suites import BUILTIN
 from harness.results.record import CellId, PinRecord
 
 T = TypeVar("T")
-FLEET: ContextVar["Hosts"] = ContextVar("fleet")
-"""Where jobs go instead of this machine, within `connected`."""
 
 _CHUNK = 8 * 2**20
-_CLOSING_SECONDS = 10
 _START = """
 import os, sys
 os.environ.update(channel.receive())
@@ -47,7 +44,7 @@ class Link:
     """One host. Whatever goes wrong with it is a `MachineError`."""
 
     def __init__(self, host: Host, group: execnet.Group) -> None:
-        self.host, self.jobs = host, b""
+        self.host, self.tasks = host, b""
         try:
             self._channel = group.makegateway(host.gateway()).remote_exec(_START)
             self._channel.send(host.environment())
@@ -58,7 +55,7 @@ class Link:
             raise MachineError("its shell prints something on logging in") from None
         except _CUT_OFF as error:
             raise MachineError(f"{host.python} could not be started over ssh: {error}") from None
-        if self.about.code != code_key():
+        if self.about.code != code_key(BUILTIN):
             raise MachineError(
                 f"its harness ({self.about.version}) is not the same code as this one; "
                 "install the same release or commit on both"
@@ -86,13 +83,13 @@ class Link:
         except msgspec.DecodeError as odd:
             raise MachineError(f"its harness is not the same as this one: {odd}") from None
 
-    def deliver(self, parcel: Upload) -> None:
-        for path in parcel.paths:
+    def deliver(self, upload: Upload) -> None:
+        for path in upload.paths:
             with path.open("rb") as stream:
                 self.send("append", path, stream.read(_CHUNK), os.access(path, os.X_OK))
                 while chunk := stream.read(_CHUNK):
                     self.send("append", path, chunk, os.access(path, os.X_OK))
-        self.send("open", parcel, self.workers)
+        self.send("open", upload, self.workers)
 
     def as_here(self, text: str) -> str:
         """Turn the paths of files that were sent back into this machine's."""
@@ -130,37 +127,26 @@ class Hosts:
 
     def build(self, pins: Mapping[str, ListedPin]) -> None:
         """Have each host build these pins to the very versions and commits that we have."""
-        frozen = {
-            name: msgspec.convert(pin.record.frozen, Frozen | None)
-            for name, pin in pins.items()
-            if name not in self._built
-        }
+        new = [pin for name, pin in pins.items() if name not in self._built]
+        frozen = {p.name: msgspec.convert(p.record.frozen, Frozen) for p in new if p.record.frozen}
 
         def check(link: Link) -> None:
             for name, theirs in link.receive(dict[str, PinRecord]).items():
                 if problem := _difference(pins[name].record, theirs):
                     raise MachineError(f"pin {name} {link.as_here(problem)}")
 
-        if frozen and self.links:
-            self._built.update(frozen)
-            with self._progress.task(f"building {', '.join(frozen)} on the hosts"):
-                self._ask(check, "build", frozen)
+        if new and self.links:
+            self._built.update(pins)
+            with self._progress.task(f"building {', '.join(p.name for p in new)} on the hosts"):
+                self._ask(check, "build", [pin.definition for pin in new], frozen)
 
-    def batch(self, wanted: Sequence[tuple[CellId, int]], workers: int) -> None:
-        """Have each host make its own jobs for these cells and repeats, and keep them in `jobs`."""
-
-        def keep(link: Link) -> None:
-            link.jobs = bytes(link.receive(msgspec.Raw))
-
-        self._ask(keep, "batch", wanted, workers)
+    def batch(self, tasks: Sequence[Task], workers: int) -> None:
+        """Have each host make its own version of these tasks, and keep that in its `tasks`."""
+        self._ask(lambda link: setattr(link, "tasks", link.receive(bytes)), "batch", tasks, workers)
 
     def call_roll(self) -> None:
         """Drop the hosts that no longer answer."""
         self._ask(lambda link: link.receive(bool), "ping")
-
-    def done(self, number: int) -> None:
-        for link in self.links:
-            link.send("done", number)
 
     def _ask(self, take: Callable[[Link], object], method: str, *arguments: Any) -> None:
         """All hosts work at once."""
@@ -175,25 +161,6 @@ class Hosts:
     def _note(self, host: Host, why: str) -> None:
         self.notes.append(redact(f"host {host.name} was lost: {why}"))
         self._progress.say(self.notes[-1])
-
-
-@contextlib.contextmanager
-def connected(session: Session, pins: Sequence[Pin]) -> Iterator[Hosts]:
-    """Reach the hosts and send them the project. Meanwhile `options.workers` is for each host."""
-    parcel, options, group = pack(session, pins), session.options, execnet.Group()
-    with contextlib.ExitStack() as stack:
-        stack.callback(group.terminate, _CLOSING_SECONDS)
-        fleet = Hosts(session, group)
-        for link in fleet.links:
-            stack.callback(link.close)
-            with session.progress.task(f"{link.host.name}: sending the suites"):
-                link.deliver(parcel)
-        stack.callback(FLEET.reset, FLEET.set(fleet))
-        stack.callback(setattr, session, "options", options)
-        # A result holds for the machine that measured it, so ours are neither read nor written.
-        workers = max(link.workers for link in fleet.links)
-        session.options = replace(options, workers=workers, cache=False)
-        yield fleet
 
 
 def _difference(ours: PinRecord, theirs: PinRecord) -> str | None:

@@ -1,85 +1,110 @@
-"""Spread jobs over hosts, through the ssh gateways of pytest-xdist."""
+"""Run tasks on the hosts, through the ssh gateways of pytest-xdist."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import execnet
 import pytest
 
 from harness.credentials import redact
-from harness.engine.attempt import Job, lost
-from harness.engine.batch import Batch
+from harness.engine.batch import Batch, lose
 from harness.engine.hosts.connections import Hosts, Link
-from harness.engine.prepare import ListedPin
-from harness.results.record import CellId, Result
+from harness.engine.hosts.upload import choose_upload
+from harness.engine.jobs import Task
+from harness.engine.session import Receive, Session
+from harness.pins.model import Pin
+from harness.plan.listed import ListedPin
+from harness.results.record import CellId
 
 # A cell that takes its worker down with it must not go on to take down every host.
 _MOST_LOSSES = 2
 _MOST_IDLE_BATCHES = 2
+_CLOSING_SECONDS = 10
 
 
-def spread(
-    fleet: Hosts,
+@contextlib.contextmanager
+def on_hosts(session: Session, pins: Sequence[Pin]) -> Iterator[Hosts]:
+    """Reach the hosts and send them the project. Meanwhile `options.workers` is for each host."""
+    upload, options, group = choose_upload(session, pins), session.options, execnet.Group()
+    with contextlib.ExitStack() as stack:
+        stack.callback(group.terminate, _CLOSING_SECONDS)
+        hosts = Hosts(session, group)
+        for link in hosts.links:
+            stack.callback(link.close)
+            with session.progress.task(f"{link.host.name}: sending the suites"):
+                link.deliver(upload)
+        stack.callback(vars(session).update, options=options, on_hosts=None)
+        # A result holds for the machine that measured it, so ours are neither read nor written.
+        workers = max(link.workers for link in hosts.links)
+        session.options = replace(options, workers=workers, cache=False)
+        session.on_hosts = partial(_dispatch, session, hosts)
+        yield hosts
+
+
+def _dispatch(
+    session: Session,
+    hosts: Hosts,
     pins: Mapping[str, ListedPin],
-    jobs: Sequence[Job],
+    tasks: Sequence[Task],
     workers: int,
-    on_result: Callable[[Result], None],
+    receive: Receive,
 ) -> None:
-    """Hand what is left to the hosts that are left, for as long as that gets anywhere.
+    """Hand the remaining tasks to the remaining hosts, for as long as that makes progress.
 
     xdist would replace a lost worker on the same host, and give up on all if it cannot.
     """
 
-    def repeat(job: Job) -> int:
-        live = pins[job.cell.pin].live
-        assert live is not None
-        return job.server.hash_seed - live.server.hash_seed
+    def give_up(task: Task, why: str, kind: str = "no result") -> None:
+        for attempted in lose(task, why, kind):
+            receive(attempted)
 
-    def without_dangerous(jobs: Iterable[Job]) -> Iterator[Job]:
-        for job in jobs:
-            if fleet.losses[job.cell] < _MOST_LOSSES:
-                yield job
+    def without_dangerous(tasks: Iterable[Task]) -> Iterator[Task]:
+        for task in tasks:
+            if hosts.losses[task[0].cell] < _MOST_LOSSES:
+                yield task
             else:
-                on_result(lost(job.cell, "its worker was lost twice while running this cell"))
+                give_up(task, "its worker was lost twice while running this cell")
 
-    fleet.build(pins)
-    left, idle, why = list(without_dangerous(jobs)), 0, ""
-    while left and fleet.links and idle < _MOST_IDLE_BATCHES:
-        fleet.batch([(job.cell, repeat(job)) for job in left], workers)
-        if not (links := list(fleet.links)):
+    session.leases.keep_only([])
+    hosts.build(pins)
+    left, idle, why = list(without_dangerous(tasks)), 0, ""
+    while left and hosts.links and idle < _MOST_IDLE_BATCHES:
+        hosts.batch(left, workers)
+        if not (links := list(hosts.links)):
             break
-        batch = _HostBatch(fleet, links, left, workers, on_result)
+        batch = _HostBatch(links, left, workers, receive)
         batch.run(batch.gateways, restarts=0)
-        fleet.losses.update(batch.cut_short)
+        if batch.stopped:
+            return
+        hosts.losses.update(batch.cut_short)
         if batch.pending:
-            fleet.call_roll()
-        if (link := batch.unreachable) and link in fleet.links:
-            fleet.drop(link, f"a worker could not start: {batch.trouble}")
-        idle += len(batch.pending) == len(left) and links == fleet.links
+            hosts.call_roll()
+        if (link := batch.unreachable) and link in hosts.links:
+            hosts.drop(link, f"a worker could not start: {batch.trouble}")
+        idle += len(batch.pending) == len(left) and links == hosts.links
         why = batch.trouble
         left = list(without_dangerous([left[number] for number in sorted(batch.pending)]))
-    for job in left:
-        reason = why if fleet.links else "; ".join(fleet.notes)
-        on_result(lost(job.cell, f"no host could run this cell: {reason}", "no host"))
+    for task in left:
+        reason = why if hosts.links else "; ".join(hosts.notes)
+        give_up(task, f"no host could run this cell: {reason}", "no host")
 
 
 class _HostBatch(Batch):
     """It ends soon after any worker does. `cut_short` are the cells that lost their worker."""
 
     def __init__(
-        self,
-        fleet: Hosts,
-        links: Sequence[Link],
-        jobs: Sequence[Job],
-        workers: int,
-        on_result: Callable[[Result], None],
+        self, links: Sequence[Link], tasks: Sequence[Task], workers: int, receive: Receive
     ) -> None:
-        super().__init__(jobs, on_result)
-        self._fleet = fleet
+        super().__init__(tasks, receive)
+        self._links = links
         self.cut_short: set[CellId] = set()
-        # In turns, so that a few jobs go to several hosts.
+        # In turns, so that a few tasks go to several hosts.
         self._seats = [
             (link, seat) for seat in range(workers) for link in links if seat < link.workers
-        ][: len(jobs)]
+        ][: len(tasks)]
         self.gateways = [
             f"id={number}//{link.host.gateway()}//chdir={link.about.mirror}"
             for number, (link, _) in enumerate(self._seats)
@@ -93,11 +118,10 @@ class _HostBatch(Batch):
 
     def received(self, number: int, report: Any, answer: str | None) -> None:
         if report.when == "???":  # xdist's word for a worker that died.
-            self.cut_short.add(self._jobs[number].cell)
+            self.cut_short.add(self._tasks[number][0].cell)
             return
         link = self._seats[int(report.node.gateway.id)][0]
         super().received(number, report, answer and link.as_here(answer))
-        self._fleet.done(number)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, config: pytest.Config) -> None:
@@ -111,7 +135,7 @@ class _HostBatch(Batch):
     def pytest_configure_node(self, node: Any) -> None:
         link, seat = self._seats[int(node.gateway.id)]
         node.workerinput |= {
-            "jobs": link.jobs,
+            "tasks": link.tasks,
             "stop_file": f"{link.about.mirror}/.stop",
             "name": f"{link.host.name}/gw{seat}",
             "variables": link.host.environment(),
@@ -129,5 +153,5 @@ class _HostBatch(Batch):
         # xdist raises a subclass when a worker was interrupted, as one is whose agent has gone.
         if excinfo.type is KeyboardInterrupt:
             self._raised = KeyboardInterrupt()
-            for link in self._fleet.links:
+            for link in self._links:
                 link.close()

@@ -5,26 +5,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import harness
-from harness import files
 from harness.engine.session import Session
 from harness.errors import InputError
 from harness.pins.model import Commit, Pin, PinnedBy, Project, Source, Wheel, WorkTree
 from harness.plan.flows import available_flows
 from harness.plan.options import Options
-from harness.plan.suites import BUILTIN, TESTS, RepoSuite, content_key, files_below
-
-
-def code_key() -> str:
-    """Hash the harness and its suites: two checkouts of one version may measure differently."""
-    package = Path(harness.__file__).parent
-    paths = [path for part in (package, BUILTIN) for path in sorted(part.rglob("*.py"))]
-    return files.key([files.file_key(path) for path in paths])
+from harness.plan.suites import TESTS, content_key, files_below
 
 
 def below(mirror: Path, path: Path) -> Path:
     """Give the place in `mirror` of a path of the controller's. It cannot lie outside."""
     return mirror / os.path.abspath(path).lstrip("/")
+
+
+def pin_below(mirror: Path, pin: Pin) -> Pin:
+    """Give a pin whose wheels and patches are the copies in `mirror`."""
+
+    def source(old: Source) -> Source:
+        if isinstance(old, Wheel) and isinstance(old.location, Path):
+            return replace(old, location=below(mirror, old.location))
+        if isinstance(old, Commit):
+            old = replace(old, patches=tuple(below(mirror, patch) for patch in old.patches))
+        if isinstance(old, Commit | PinnedBy) and isinstance(old.binaries, Wheel):
+            wheel = source(old.binaries)
+            assert isinstance(wheel, Wheel)
+            return replace(old, binaries=wheel)
+        return old
+
+    return pin.moved(pin.name, {package: source(old) for package, old in pin.sources.items()})
 
 
 @dataclass(frozen=True)
@@ -45,22 +53,8 @@ class Upload:
                 for e in given
             )
 
-        def source(old: Source) -> Source:
-            if isinstance(old, Wheel) and isinstance(old.location, Path):
-                return replace(old, location=below(mirror, old.location))
-            if isinstance(old, Commit):
-                old = replace(old, patches=tuple(below(mirror, patch) for patch in old.patches))
-            if isinstance(old, Commit | PinnedBy) and isinstance(old.binaries, Wheel):
-                wheel = source(old.binaries)
-                assert isinstance(wheel, Wheel)
-                return replace(old, binaries=wheel)
-            return old
-
         project = self.project
-        pins = {
-            name: pin.moved(name, {package: source(old) for package, old in pin.sources.items()})
-            for name, pin in project.pins.items()
-        }
+        pins = {name: pin_below(mirror, pin) for name, pin in project.pins.items()}
         file, suites = below(mirror, project.file), entries(project.suites, project.folder)
         options = replace(self.options, suites=entries(self.options.suites, self.folder))
         flows = tuple(
@@ -70,12 +64,11 @@ class Upload:
         return replace(project, file=file, pins=pins, suites=suites, flows=flows), options
 
 
-def pack(session: Session, pins: Sequence[Pin]) -> Upload:
+def choose_upload(session: Session, pins: Sequence[Pin]) -> Upload:
     """Choose what to send: the suites' folders and data, flow files, wheels and patches."""
     project, options = session.project, session.options
     tops = [path for flow in available_flows(project).values() for path in flow.inputs]
-    for suite in session.suites:  # A host checks out a repository's tests for itself.
-        tops += [] if isinstance(suite, RepoSuite) else [suite.root, *suite.data]
+    tops += [path for suite in session.suites for path in suite.inputs]
     ours = [session.cache.root.resolve()]
     for top in dict.fromkeys(tops):
         if content_key([top], ours) is None:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from functools import partial
 from typing import Any, NoReturn, TypeVar, overload
 
+from harness.probe.stages import LOWERING
+
 MOST_CASES = 500_000
-CHECKED_STAGES = ("export", "decompose", "edge", "program")
 _LAYOUTS = ("torch.contiguous_format", "torch.channels_last", "torch.channels_last_3d")
 
 
@@ -84,8 +87,8 @@ class Example:
             raise TypeError("outputs must be a list, such as [Output(torch.float32, (2, 3))]")
         # A check on a misspelt stage would never run, and so never fail.
         for stage in self.checks:
-            if stage not in CHECKED_STAGES:
-                raise ValueError(f"checks: no stage {stage!r}; use {', '.join(CHECKED_STAGES)}")
+            if stage not in LOWERING:
+                raise ValueError(f"checks: no stage {stage!r}; use {', '.join(LOWERING)}")
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,67 @@ class Case:
 class Skip(BaseException):
     """Raised by `skip`. Not an `Exception`, so that no library between can swallow it."""
 
+    def __init__(self, reason: str, expected_to_fail: bool = False) -> None:
+        super().__init__(reason)
+        self.expected_to_fail = expected_to_fail
 
-registered: list[Case] = []
+
+@dataclass(frozen=True)
+class _Product:
+    """The cases of one `@case`. An attempt makes only the one that it runs."""
+
+    name: str
+    function: Callable[..., Example]
+    axes: dict[str, list[tuple[str, Any]]]
+
+    def cases(self) -> Iterator[Case]:
+        return map(self._case, itertools.product(*self.axes.values()))
+
+    def find(self, name: str) -> Case | None:
+        if name.partition("[")[0] != self.name:
+            return None
+        axes = [[pair for pair in axis if pair[0] in name] for axis in self.axes.values()]
+        return next((c for c in map(self._case, itertools.product(*axes)) if c.name == name), None)
+
+    def _case(self, combination: Sequence[tuple[str, Any]]) -> Case:
+        labels = f"[{'-'.join(label for label, _ in combination)}]" if combination else ""
+        values = dict(zip(self.axes, (value for _, value in combination), strict=True))
+        return Case(self.name + labels, partial(self.function, **values))
+
+
+@dataclass(frozen=True)
+class _Named:
+    """The cases of one `cases_from`."""
+
+    names: Callable[[], Iterable[str]]
+    build: Callable[[str], Example]
+
+    def cases(self) -> Iterator[Case]:
+        return (Case(name, partial(self.build, name)) for name in self.names())
+
+
+registered: list[_Product | _Named] = []
+
+
+def all_cases() -> list[Case]:
+    """Give the cases of the suite that was loaded last, in order."""
+    found = itertools.chain.from_iterable(source.cases() for source in registered)
+    cases = list(itertools.islice(found, MOST_CASES + 1))
+    if len(cases) > MOST_CASES:
+        raise ValueError(f"the suite has more cases than the limit of {MOST_CASES:,}")
+    return cases
+
+
+def find_case(name: str) -> Case | None:
+    """Give one of those cases. A suite's only `cases_from` is trusted to know any other name."""
+    products = (source.find(name) for source in registered if isinstance(source, _Product))
+    if found := next(filter(None, products), None):
+        return found
+    named = [source for source in registered if isinstance(source, _Named)]
+    if len(named) == 1:
+        return Case(name, partial(named[0].build, name))
+    return next((case for source in named for case in source.cases() if case.name == name), None)
+
 
 Builder = TypeVar("Builder", bound=Callable[..., Example])
 
@@ -114,16 +176,12 @@ def case(builder: Any = None, /, **parameters: Iterable[Any]) -> Any:
 
     A parameter is a list of values, or a dict from the label in the case's id to the value.
     """
-    axes = [_labelled(name, values) for name, values in parameters.items()]
-    if (count := math.prod(map(len, axes))) > MOST_CASES:
+    axes = {name: _labelled(name, values) for name, values in parameters.items()}
+    if (count := math.prod(map(len, axes.values()))) > MOST_CASES:
         raise ValueError(f"@case would make {count:,} cases, and the limit is {MOST_CASES:,}")
 
     def register(function: Builder) -> Builder:
-        for combination in itertools.product(*axes):
-            labels = "-".join(label for label, _ in combination)
-            values = dict(zip(parameters, (value for _, value in combination), strict=True))
-            name = function.__name__ + (f"[{labels}]" if combination else "")
-            registered.append(Case(name, partial(function, **values)))
+        registered.append(_Product(function.__name__, function, axes))
         return function
 
     return register if builder is None else register(builder)
@@ -134,7 +192,7 @@ def cases_from(names: Callable[[], Iterable[str]], build: Callable[[str], Exampl
 
     Only a listing calls `names`, so an attempt costs no more than its own case.
     """
-    registered.extend(Case(name, partial(build, name)) for name in names())
+    registered.append(_Named(names, build))
 
 
 def skip(reason: str) -> NoReturn:
@@ -158,6 +216,9 @@ def needs(
     `generated` says that the cases come from the pin itself, so that one may come and go.
     `packed` says that the cases are small and independent, so that many can share one program.
     """
+    caller = sys._getframe(1)
+    if (file := os.path.basename(caller.f_code.co_filename)).startswith("_"):
+        raise RuntimeError(f"{file}:{caller.f_lineno}: needs() is read only from the suite's file")
 
 
 def _is_count(value: object) -> bool:
@@ -167,10 +228,13 @@ def _is_count(value: object) -> bool:
 def _labelled(name: str, values: Iterable[Any]) -> list[tuple[str, Any]]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"@case({name}=...) takes a list of values; write {name}=[{values!r}]")
+    listed = list(itertools.islice(values, MOST_CASES + 1))
+    if len(listed) > MOST_CASES:
+        raise ValueError(f"@case({name}=...) has more values than the limit of {MOST_CASES:,}")
     if isinstance(values, Mapping):
-        pairs = [(str(label), value) for label, value in values.items()]
+        pairs = [(str(label), values[label]) for label in listed]
     else:
-        pairs = [(_label(name, value), value) for value in values]
+        pairs = [(_label(name, value), value) for value in listed]
     if not pairs:
         raise ValueError(f"@case({name}=...) has no values, so the case would never run")
     return pairs
@@ -178,6 +242,8 @@ def _labelled(name: str, values: Iterable[Any]) -> list[tuple[str, Any]]:
 
 def _label(name: str, value: Any) -> str:
     """Spell a value in the same way on every pin and in every process."""
+    if type(value) in (int, str):  # The usual values of a long list.
+        return str(value)
     if isinstance(value, Enum):
         return value.name
     if value is None or isinstance(value, (str, int, float)):

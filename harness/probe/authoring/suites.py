@@ -48,8 +48,7 @@ def import_file(path: str, root: str) -> ModuleType:
     return module
 
 
-def load(path: str, root: str) -> list[cases.Case]:
-    """Import a suite and return its cases, in order."""
+def load(path: str, root: str) -> None:
+    """Import a suite, which registers its cases."""
     cases.registered.clear()
     import_file(path, root)
-    return list(cases.registered)

@@ -8,6 +8,8 @@ from typing import Any
 
 _KINDS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
 _MOST = 20
+# Python gives these only while it compiles a file, so not once the bytecode is cached.
+_BY_COMPILER = re.compile(r"invalid (\w+ )?(escape sequence|literal)|.* is an invalid escape")
 _seen: set[str] = set()
 _show = warnings.showwarning
 
@@ -23,6 +25,8 @@ def seen() -> list[str]:
 
 
 def _record(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+    if _BY_COMPILER.match(str(message)):
+        return
     if issubclass(category, _KINDS):
         text = re.sub(r"\S*site-packages/", "", " ".join(str(message).split()))
         _seen.add(f"{category.__name__}: {text[:200]}")

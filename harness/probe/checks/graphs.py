@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-GUARD = "aten._assert_tensor_metadata.default"
 DELEGATE_CALL = "executorch_call_delegate"
 
 _SYMBOL = re.compile(r"\b(zuf|zf|s|u)\d+\b")
@@ -46,6 +45,14 @@ def delegated(program: Any) -> Counter[str]:
             lowered = getattr(node.graph.owning_module, node.args[0].target)
             counts += operators(lowered.original_module)
     return counts
+
+
+def user_outputs(program: Any) -> list[Any]:
+    """Give the nodes and constants that a graph returns to its caller."""
+    returned = next(iter(reversed(program.graph_module.graph.nodes))).args[0]
+    count = sum(spec.kind.name == "USER_OUTPUT" for spec in program.graph_signature.output_specs)
+    # Mutations come first, and a finished program's signature may list more than its graph returns.
+    return list(returned[max(len(returned) - count, 0) :])
 
 
 def render(program: Any) -> str:

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from harness.probe.authoring.calls import Call, Reference, Runner, call_all
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
+from harness.probe.protocol import Began, FileMade, GraphMade, Measured, Timed
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Flow:
 @contextlib.contextmanager
 def stage(channel: Channel, name: str) -> Iterator[None]:
     """Whatever goes wrong from here until the next stage begins is put down to this one."""
-    channel.send(stage=name)
+    channel.send(Began(name))
     start = time.perf_counter()
     try:
         yield
     finally:
-        channel.send(times={name: round(time.perf_counter() - start, 4)})
+        channel.send(Timed(name, round(time.perf_counter() - start, 4)))
 
 
 class Trial:
@@ -75,7 +76,7 @@ class Trial:
     def begin(self, name: str) -> None:
         """Start a stage that is not timed."""
         self.current_stage = name
-        self.channel.send(stage=name)
+        self.channel.send(Began(name))
 
     def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """Copy the module, args and kwargs. A program shares buffers with its module."""
@@ -112,16 +113,10 @@ class Trial:
         from harness.probe.checks import graphs, metadata
 
         self.programs.append(program)
-        operators = graphs.operators(program)
-        self.channel.send(
-            ops={name: operators.total()},
-            asserts={name: operators[graphs.GUARD]},
-            operators={name: dict(sorted(operators.items()))},
-        )
-        if name in ("export", "edge"):
-            self.channel.send(graphs={name: graphs.render(program)})
-        if name == "edge":
-            self.channel.send(delegated=graphs.delegated(program).total())
+        operators = dict(sorted(graphs.operators(program).items()))
+        delegated = graphs.delegated(program).total() if name == "edge" else None
+        text = graphs.render(program) if name in ("export", "edge") else None
+        self.channel.send(GraphMade(name, operators, delegated, text))
         metadata.check_program(self.example, program, self.eager)
         if name in self.example.checks:
             self.example.checks[name](program)
@@ -129,9 +124,9 @@ class Trial:
     def observe_file(self, content: bytes) -> None:
         """Record the size and hash of the finished program."""
         digest = hashlib.sha256(content).hexdigest()[:16]
-        self.channel.send(program_size=len(content), digests={"program": digest})
+        self.channel.send(FileMade(len(content), digest))
 
     def measure(self, name: str, value: float) -> None:
         """Record a figure in the result's `metrics`. JSON cannot hold one that is not finite."""
         if math.isfinite(value):
-            self.channel.send(metrics={name: float(value)})
+            self.channel.send(Measured(name, float(value)))

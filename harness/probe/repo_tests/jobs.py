@@ -17,56 +17,69 @@ from typing import Any
 
 import pytest
 
-from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
 from harness.probe.failure import Mismatch
 from harness.probe.flows.trial import stage
+from harness.probe.protocol import (
+    Began,
+    CasesListed,
+    Excluded,
+    FilesFound,
+    FindFiles,
+    ListFile,
+    Pytest,
+    RunTest,
+)
 from harness.probe.repo_tests import pin_packages
-from harness.probe.repo_tests.pytest_run import Watcher, skip_reason
+from harness.probe.repo_tests.pytest_run import Watcher, skip_of
 
 _STAGES = {"setup": "build", "call": "run", "teardown": "teardown"}
 
 
-def find_files(job: dict[str, Any], channel: Channel) -> None:
+def find_files(request: FindFiles, channel: Channel) -> None:
     """Say which files pytest would collect, and import none of them."""
-    finder = _Finder(job)
-    present = [path for path in job["paths"] if (finder.root / path).exists()]
+    finder = _Finder(request.pytest)
+    present = [path for path in request.paths if (finder.root / path).exists()]
     if present:
         finder.start(present)
     # What is absent, or is a folder whose conftest.py fails, will say so when it is listed.
     broken = [report.nodeid for report in finder.collected if report.failed]
-    absent = [path for path in job["paths"] if path not in present]
+    absent = [path for path in request.paths if path not in present]
     exclusions = finder.exclusions
     reasons = {path: exclusions.why_ignored(path) for path in (*finder.files, *exclusions.ignored)}
-    channel.send(
+    found = FilesFound(
         files=list(dict.fromkeys([*map(finder.relative, finder.files), *broken, *absent])),
         exclusions={finder.relative(path): why for path, why in reasons.items() if why},
-        config=finder.config_file and finder.relative(finder.config_file),
+        config=finder.relative(finder.config_file) if finder.config_file else None,
     )
+    channel.send(found)
 
 
-def list_file(job: dict[str, Any], channel: Channel) -> None:
+def list_file(request: ListFile, channel: Channel) -> None:
     """Give a file's tests, and what a server could import for it."""
-    watcher, imports = Watcher(job), _Imports(job["root"])
+    watcher, imports = Watcher(request.pytest), _Imports(request.pytest.root)
     sys.meta_path.insert(0, imports)
-    watcher.start([job["file"]])
+    watcher.start([request.file])
     deselected = watcher.exclusions.deselected
-    channel.send(
+    listed = CasesListed(
         cases=[name for name, item in watcher.items.items() if item in watcher.selected],
         exclusions={n: deselected[item] for n, item in watcher.items.items() if item in deselected},
         imports=imports.seconds(),
     )
+    channel.send(listed)
     watcher.raise_for_collection()
 
 
-def run_test(job: dict[str, Any], channel: Channel) -> None:
+def run_test(request: RunTest, channel: Channel) -> None:
     """Run one test. A case that is only a path passes if pytest can collect it."""
-    channel.send(stage="build", excluded=job["excluded"])
-    case, runner = job["case"], _Runner(job, channel)
-    runner.start([case.partition("::")[0]])
+    channel.send(Began("build"))
+    if request.excluded:
+        channel.send(Excluded(request.excluded))
+    case, runner = request.case, _Runner(request, channel)
+    runner.start([case.partition("::")[0]], request.foreground, request.pdb)
     if "::" not in case:
         runner.raise_for_collection()
-        if job["unlisted"]:
+        if request.unlisted:
             raise Mismatch("unlisted", "it collects now but did not before, so its tests never ran")
     elif case not in runner.items:
         runner.raise_for_collection(above=case)
@@ -76,8 +89,8 @@ def run_test(job: dict[str, Any], channel: Channel) -> None:
 
 
 class _Finder(Watcher):
-    def __init__(self, job: dict[str, Any]) -> None:
-        super().__init__(job)
+    def __init__(self, settings: Pytest) -> None:
+        super().__init__(settings)
         self.files: list[Path] = []
 
     def relative(self, path: Path) -> str:
@@ -93,30 +106,30 @@ class _Finder(Watcher):
 
 
 class _Runner(Watcher):
-    def __init__(self, job: dict[str, Any], channel: Channel) -> None:
-        super().__init__(job)
-        self._channel = channel
+    def __init__(self, request: RunTest, channel: Channel) -> None:
+        super().__init__(request.pytest)
+        self._case, self._channel = request.case, channel
         self._reports: list[pytest.TestReport] = []
 
     def conclude(self) -> None:
         """The first failure counts, be it a subtest's or one that a plugin went on to rerun."""
         for report in self._reports:
             if report.outcome not in ("passed", "skipped"):
-                self._channel.send(stage=_STAGES[report.when])
+                self._channel.send(Began(_STAGES[report.when]))
                 raise self.error_of(report)
         own = [report for report in self._reports if not hasattr(report, "context")]  # No subtests.
         for report in own:
             if report.skipped:
-                self._channel.send(stage=_STAGES[report.when])
-                raise Skip(skip_reason(report))
+                self._channel.send(Began(_STAGES[report.when]))
+                raise skip_of(report)
         if not any(report.when == "call" for report in own):
             raise Mismatch("not run", "pytest ended before the test did")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Take the test even if this pin deselects it: the baseline has it, so it is a cell."""
-        item = self.items.get(self.job["case"])
+        item = self.items.get(self._case)
         session.items = [item] if item else []
-        os.chdir(pin_packages.mirror(self.root, Path(self.job["workdir"], "repository")))
+        os.chdir(pin_packages.mirror(self.root, self.workdir / "repository"))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)

@@ -16,6 +16,7 @@ import pytest
 from harness.probe.authoring.calls import seed_everything
 from harness.probe.authoring.cases import Skip
 from harness.probe.failure import Mismatch
+from harness.probe.protocol import Pytest
 from harness.probe.repo_tests import pin_packages
 from harness.probe.repo_tests.exclusions import Exclusions
 
@@ -28,9 +29,9 @@ _MACHINERY = ("_pytest", "pluggy", "importlib", "_frozen_importlib", "unittest")
 class Watcher:
     """The plugin that every job has. By itself it collects, and runs nothing."""
 
-    def __init__(self, job: dict[str, Any]) -> None:
-        self.job, self.root = job, Path(job["root"])
-        self.exclusions = Exclusions(self.root, job["args"])
+    def __init__(self, settings: Pytest) -> None:
+        self._settings, self.root, self.workdir = settings, Path(settings.root), Path.cwd()
+        self.exclusions = Exclusions(self.root, settings.args)
         self.config_file: Path | None = None
         self.collected: list[pytest.CollectReport] = []
         self.items: dict[str, pytest.Item] = {}  # All, by stable id.
@@ -38,28 +39,28 @@ class Watcher:
         self._errors: list[tuple[Report, BaseException]] = []
         self._fatal: BaseException | None = None
 
-    def start(self, paths: Sequence[str]) -> None:
+    def start(self, paths: Sequence[str], foreground: bool = False, pdb: bool = False) -> None:
         """Raise where pytest itself could not do its work."""
-        job = self.job
+        settings = self._settings
         for path in paths:
             if not (self.root / path).exists():
                 raise Mismatch("absent", f"the repository has no {path} on this pin")
         pin_packages.fix_packages()
         os.chdir(self.root)
-        sys.dont_write_bytecode = job["in_place"]
+        sys.dont_write_bytecode = settings.in_place
         sys.argv[:] = ["pytest"]  # torch's test utilities read it.
-        seed_everything(job["seed"])
+        seed_everything(settings.seed)
         arguments = [
-            *(["-c", job["config"]] if job.get("config") else []),
-            *job["args"],
+            *(["-c", settings.config] if settings.config else []),
+            *settings.args,
             *("--rootdir=.", "--confcutdir=.", "--maxfail=0", "--continue-on-collection-errors"),
-            *("-o", f"cache_dir={job['workdir']}/pytest-cache"),
+            *("-o", f"cache_dir={self.workdir}/pytest-cache"),
             # What pytest captures is lost in a crash, and our supervisor captures anyway.
             "--capture=no",
             # The server may have imported a plugin's package before pytest could rewrite it.
             *("-W", "ignore::pytest.PytestAssertRewriteWarning"),
-            *(["--tb=short"] if job.get("foreground") else ["--tb=no", "-qq", "-rN", "--color=no"]),
-            *(["--pdb"] if job.get("pdb") else []),
+            *(["--tb=short"] if foreground else ["--tb=no", "-qq", "-rN", "--color=no"]),
+            *(["--pdb"] if pdb else []),
             *(f"./{path}" for path in paths),
         ]
         status = pytest.main(arguments, plugins=[self, self.exclusions])
@@ -77,7 +78,7 @@ class Watcher:
                 raise self.error_of(report)
         for report in reports:
             if report.skipped and (above or not self.items):
-                raise Skip(skip_reason(report))
+                raise skip_of(report)
 
     def error_of(self, report: Report) -> BaseException:
         error = next((error for failed, error in self._errors if failed is report), None)
@@ -131,7 +132,7 @@ class Watcher:
 
     def _stable(self, nodeid: str) -> str:
         """Take out of a test's parameters what differs between pins and between machines."""
-        places = {str(self.root): "<repo>", self.job["workdir"]: "<tmp>"}
+        places = {str(self.root): "<repo>", str(self.workdir): "<tmp>"}
         places |= {path: "<site>" for path in sys.path if path.endswith("site-packages")}
         for path, name in places.items():
             for spelling in (path, path.encode("unicode_escape").decode()):
@@ -139,11 +140,11 @@ class Watcher:
         return _ADDRESS.sub("0x", nodeid)
 
 
-def skip_reason(report: Report) -> str:
+def skip_of(report: Report) -> Skip:
     if hasattr(report, "wasxfail"):
-        return f"expected to fail: {report.wasxfail}".removesuffix(": ")
+        return Skip(f"expected to fail: {report.wasxfail}".removesuffix(": "), True)
     said = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-    return said.removeprefix("Skipped: ")
+    return Skip(said.removeprefix("Skipped: "))
 
 
 def _holds(collector: str, test: str) -> bool:

@@ -7,10 +7,10 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from harness.probe.channel import Channel
 from harness.probe.failure import Mismatch
+from harness.probe.protocol import Began, RunScript
 
 # What torch.testing.assert_close says, for each kind of mismatch.
 _KINDS = {
@@ -22,13 +22,12 @@ _KINDS = {
 }
 
 
-def run_script(job: dict[str, Any], channel: Channel) -> None:
-    """`stages` says, by line, which stage a statement belongs to."""
-    path, stages, current = job["script"], job["stages"], [""]
+def run_script(request: RunScript, channel: Channel) -> None:
+    path, stages, current = request.script, request.stages, [""]
 
     def enter(name: str) -> None:
         current[0] = name
-        channel.send(stage=name.partition(" ")[0])
+        channel.send(Began(name.partition(" ")[0]))
 
     tree = ast.parse(Path(path).read_bytes(), path)
     tree.body = _announced(tree.body, stages)
@@ -47,10 +46,10 @@ def run_script(job: dict[str, Any], channel: Channel) -> None:
         raise
 
 
-def _announced(body: list[ast.stmt], stages: dict[str, str]) -> list[ast.stmt]:
+def _announced(body: list[ast.stmt], stages: dict[int, str]) -> list[ast.stmt]:
     found: list[ast.stmt] = []
     for statement in body:
-        if name := stages.get(str(statement.lineno)):
+        if name := stages.get(statement.lineno):
             call = ast.Call(ast.Name("__stage__", ast.Load()), [ast.Constant(name)], [])
             found.append(ast.copy_location(ast.Expr(call), statement))
         if isinstance(statement, ast.For):

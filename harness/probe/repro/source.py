@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.probe.authoring import cases
+from harness.probe.protocol import RunCase, Source
 
 OPTIONS = ("kwargs", "dynamic_shapes", "more_args", "checks")
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
@@ -26,18 +27,19 @@ def Example(model, inputs, **options):
 """
 
 
-def quote(job: dict[str, Any]) -> dict[str, Any]:
-    """Give `imports`, `body`, and whether the options are variables or in the dict `options`."""
-    path = Path(job["suite"])
-    (build,) = [case.build for case in cases.registered if case.name == job["case"]]
-    statements = list(_flatten(path, [path.parent, Path(job["root"])], set()))
+def quote(request: RunCase) -> Source:
+    """Quote a case of the suite that was loaded last."""
+    path, case = Path(request.suite), cases.find_case(request.case)
+    assert case is not None
+    build = case.build
+    statements = list(_flatten(path, [path.parent, Path(request.root)], set()))
     function: Any = build.func  # type: ignore[attr-defined]
     (definition,) = [
         s for s in statements if isinstance(s, ast.FunctionDef) and s.name == function.__name__
     ]
     (decorator,) = [d for d in definition.decorator_list if "case" in _names(d)]
     definition.decorator_list.remove(decorator)
-    arguments = _arguments(decorator, build, statements)
+    arguments = _arguments(decorator, case.name, statements)
 
     opening = _inlined(definition, arguments)
     inlined = opening is not None
@@ -51,9 +53,9 @@ def quote(job: dict[str, Any]) -> dict[str, Any]:
     imports = [ast.unparse(s) for s in needed if isinstance(s, _IMPORTS)]
     shared = [s for s in needed if not isinstance(s, _IMPORTS)]
     bound = {name for statement in needed for name in _bound(statement)}
-    seeds = [f"torch.manual_seed({job['seed']})"]
+    seeds = [f"torch.manual_seed({request.seed})"]
     seeds += [
-        f"{name}({job['seed']})"
+        f"{name}({request.seed})"
         for name in ("random.seed", "np.random.seed", "numpy.random.seed")
         if name.partition(".")[0] in bound
     ]
@@ -61,7 +63,7 @@ def quote(job: dict[str, Any]) -> dict[str, Any]:
     if any("rand" in ast.unparse(s) for s in shared if not isinstance(s, _DEFINITIONS)):
         shared = [*seeding, *shared]
     body = _unparse([*shared, *seeding, *opening])
-    return {"imports": imports, "body": body, "inlined": inlined}
+    return Source(imports, body, inlined)
 
 
 def _flatten(path: Path, folders: list[Path], seen: set[Path]) -> Iterator[ast.stmt]:
@@ -109,10 +111,11 @@ class _Plain(ast.NodeTransformer):
         return node
 
 
-def _arguments(decorator: ast.expr, build: Any, statements: list[ast.stmt]) -> dict[str, ast.expr]:
+def _arguments(decorator: ast.expr, name: str, statements: list[ast.stmt]) -> dict[str, ast.expr]:
     """Find the expression for each parameter's value, by the case's place in their product."""
-    siblings: list[Any] = [case.build for case in cases.registered]
-    place = [sibling for sibling in siblings if sibling.func is build.func].index(build)
+    builds: dict[str, Any] = {other.name: other.build for other in cases.all_cases()}
+    build = builds[name]
+    place = [other for other in builds if builds[other].func is build.func].index(name)
     tables = {n: s.value for s in statements if isinstance(s, ast.Assign) for n in _bound(s)}
     found = {}
     for keyword in reversed(getattr(decorator, "keywords", [])):

@@ -18,14 +18,15 @@ from harness.probe import cell
 from harness.probe.channel import Channel
 from harness.probe.checks import graphs
 from harness.probe.flows.trial import Trial, stage
+from harness.probe.protocol import GraphTraced, SpellValues, TraceCase, ValuesSpelt
 
 _MOST_SPELT = 50_000
 
 
-def trace(job: dict[str, Any], channel: Channel) -> None:
-    """Send the `graph`, and save its tensors to the file `values`, by `name@call`."""
+def trace(request: TraceCase, channel: Channel) -> None:
+    """Send the graph, and save its tensors to the file `values`, by `name@call`."""
     with stage(channel, "build"):
-        example = cell.build(job)
+        example = cell.build(request.case)
     program = Trial(example, channel).export()
     module = program.module()
     nodes = [node for node in module.graph.nodes if node.op != "call_module"]  # Input guards.
@@ -42,18 +43,18 @@ def trace(job: dict[str, Any], channel: Channel) -> None:
         for node, value in values.items()
         if isinstance(value, torch.Tensor)
     }
-    torch.save(tensors, job["values"])
+    torch.save(tensors, request.values)
     described = [_describe(node, [call[node] for call in calls], program) for node in nodes[:-1]]
     outputs = [node.name for node in nodes[-1].all_input_nodes]
-    channel.send(graph={"nodes": described, "outputs": outputs, "calls": len(calls)})
+    channel.send(GraphTraced(described, outputs, len(calls)))
 
 
-def spell(job: dict[str, Any], channel: Channel) -> None:
+def spell(request: SpellValues, channel: Channel) -> None:
     """Send the tensors of `keys` as Python."""
-    values = torch.load(job["values"], mmap=True, weights_only=True)
-    if (count := sum(values[key].numel() for key in job["keys"])) > _MOST_SPELT:
+    values = torch.load(request.values, mmap=True, weights_only=True)
+    if (count := sum(values[key].numel() for key in request.keys)) > _MOST_SPELT:
         raise ValueError(f"the failure needs {count:,} exact numbers, too many for a script")
-    channel.send(literals={key: _literal(values[key]) for key in job["keys"]})
+    channel.send(ValuesSpelt({key: _literal(values[key]) for key in request.keys}))
 
 
 class _Recorder(torch.fx.Interpreter):

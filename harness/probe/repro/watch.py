@@ -21,36 +21,32 @@ from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
 from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch
-from harness.probe.flows import built_in as flows
-from harness.probe.flows import meta
-from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.flows import meta, registry
+from harness.probe.flows.trial import Trial, stage
+from harness.probe.protocol import Began, Reply, RunCase, RunCut, Traits, WatchCase
 from harness.probe.repro import source
-from harness.probe.server import warm_up
 
 _PLUMBING = [__name__, "contextlib", "harness.probe.channel", "harness.probe.flows.trial"]
 
 
-def run_cell(job: dict[str, Any], channel: Channel) -> None:
-    """Keep what each stage makes in the working directory, and stop where the job asks."""
-    for step in job.get("warm_up", []):
-        with contextlib.suppress(Exception):  # The cell will meet that fault at its own stage.
-            warm_up.take(step)
-    if job.get("stop_before"):
-        channel = _Stopping(channel, job["stop_before"])
+def watch_case(request: WatchCase, channel: Channel) -> None:
+    """Keep what each stage makes in the working directory, and stop where the request asks."""
+    case = request.case
+    if request.stop_before:
+        channel = _Stopping(channel, request.stop_before)
     try:
         with stage(channel, "build"):
-            flow = flows.find(job)
             try:
-                example = cell.build(job)
+                example = cell.build(case)
             finally:
                 with contextlib.suppress(Exception):  # A script can still be made from the graph.
-                    channel.send(source=source.quote(job))
-        _Watcher(job, flow, channel, keep=True).attempt(example)
+                    channel.send(source.quote(case))
+        _Watcher(case, channel, keep=True).attempt(example)
     except Exception as error:
         if not isinstance(error, Mismatch):
             # A signature reads the runtime's words from stderr, so ours must stay out of it.
             traceback.print_exc(file=sys.stdout)
-        if job.get("pdb") and not job.get("stop_before"):
+        if request.pdb and not request.stop_before:
             import pdb
 
             print(f"\n{type(error).__name__}: {error}\nEntering pdb; `q` leaves it.")
@@ -59,18 +55,21 @@ def run_cell(job: dict[str, Any], channel: Channel) -> None:
         raise
 
 
-def run_cut(job: dict[str, Any], channel: Channel) -> None:
-    """Take the opening of a script, `code`, through the flow in the place of the case."""
+def run_cut(request: RunCut, channel: Channel) -> None:
     with stage(channel, "build"):
-        flow = flows.find(job)
+        flow = registry.find(request.case.flow)
         module = sys.modules["cut"] = ModuleType("cut")
-        names, code = vars(module), job["code"]
-        names["recorded"] = torch.load(job["values"], mmap=True, weights_only=True)
+        names, code = vars(module), request.code
+        names["recorded"] = torch.load(request.values, mmap=True, weights_only=True)
         linecache.cache["cut"] = (len(code), None, code.splitlines(keepends=True), "cut")
         exec(compile(code, "cut", "exec", dont_inherit=True), names)
-        optional = {name: names[name] for name in ("dynamic_shapes", "more_args") if name in names}
-        example = Example(names["model"], names["inputs"], **optional, **job["options"])
-    _Watcher(job, flow, channel, keep=False).attempt(meta.suited(example, flow))
+        optional: dict[str, Any] = {
+            name: names[name] for name in ("dynamic_shapes", "more_args") if name in names
+        }
+        for name in ("strict", "atol", "rtol", "check_values"):
+            optional[name] = getattr(request.traits, name)
+        example = Example(names["model"], names["inputs"], **optional)
+    _Watcher(request.case, channel, keep=False).attempt(meta.suited(example, flow))
 
 
 class _Stopping(Channel):
@@ -79,9 +78,9 @@ class _Stopping(Channel):
     def __init__(self, channel: Channel, before: str) -> None:
         self._channel, self._before = channel, before
 
-    def send(self, **facts: Any) -> None:
-        self._channel.send(**facts)
-        if facts.get("stage") == self._before:
+    def send(self, reply: Reply) -> None:
+        self._channel.send(reply)
+        if reply == Began(self._before):
             import pdb
 
             self._before = ""
@@ -89,16 +88,21 @@ class _Stopping(Channel):
 
 
 class _Watcher:
-    """Wraps a flow. It sends the `traits` that a script must allow for, and changes no outcome."""
+    """Wraps a flow. It sends the traits that a script must allow for, and changes no outcome."""
 
-    def __init__(self, job: dict[str, Any], flow: Flow, channel: Channel, keep: bool) -> None:
-        self._job, self._inner, self._channel, self._keep = job, flow, channel, keep
+    def __init__(self, case: RunCase, channel: Channel, keep: bool) -> None:
+        self._case, self._channel, self._keep = case, channel, keep
+        self._inner, self._traits = registry.find(case.flow), Traits()
+
+    def _note(self, traits: dict[str, Any]) -> None:
+        self._traits = dataclasses.replace(self._traits, **traits)
+        self._channel.send(self._traits)
 
     def attempt(self, example: Example) -> None:
         with _aside("look at the case"):
             self._look_at_case(example)
         watched = dataclasses.replace(self._inner, lower=self._lower)
-        cell.attempt(example, watched, self._job["seed"], self._channel)
+        cell.carry_out(Trial(example, self._channel, self._case.seed), watched)
 
     def _lower(self, trial: Trial) -> Runner:
         with _aside("look at what eager did"):
@@ -120,7 +124,7 @@ class _Watcher:
             returned = runner(args, kwargs)
             with _aside("look at the outputs"):
                 outputs = returned if isinstance(returned, Outputs) else Outputs(returned, {})
-                self._channel.send(traits={"returned_inputs": list(outputs.mutated)})
+                self._note({"returned_inputs": list(outputs.mutated)})
                 actual.append(snapshot(outputs.values))
                 self._save("actual", actual)
             return returned
@@ -130,8 +134,8 @@ class _Watcher:
     def _look_at_case(self, example: Example) -> None:
         kwargs = dict(example.kwargs or {})
         calls = [(args, kwargs) for args in (example.args, *example.more_args)]
-        self._channel.send(
-            traits={
+        self._note(
+            {
                 "kwargs": bool(kwargs),
                 "dynamic_shapes": example.dynamic_shapes is not None,
                 "more_args": bool(example.more_args),
@@ -149,8 +153,8 @@ class _Watcher:
         example, expected = trial.example, [call.outputs for call in trial.eager]
         self._save("expected", expected)
         given = [(args, dict(example.kwargs or {})) for args in (example.args, *example.more_args)]
-        self._channel.send(
-            traits={
+        self._note(
+            {
                 "nan": any(tensor.isnan().any() for tensor in _tensors(expected)),
                 "mutates_inputs": _differ(given, [call.inputs for call in trial.eager]),
                 "mutates_state": _differ(_state(example.module), _state(trial.copies[0])),
@@ -173,12 +177,9 @@ class _Watcher:
             inputs = program.graph_signature.inputs_to_buffers
             mutated = program.graph_signature.buffers_to_mutate.values()
             found["mutable_buffers"] = [key for key, buffer in inputs.items() if buffer in mutated]
-        self._channel.send(traits=found)
-        if name == "export" and self._inner.lower is flows.xnnpack_int8:
-            quantizer, pt2e = compat.pt2e()
-            found = {"quantizer": quantizer.__name__, "pt2e": pt2e.__name__}
-            found["export_for_training"] = hasattr(torch.export, "export_for_training")
-            self._channel.send(traits=found)
+        self._note(found)
+        if name == "export" and self._case.flow in registry.definitions():
+            self._note(registry.definitions()[self._case.flow].recipe.traits())
 
     def _save(self, name: str, calls: list[Any]) -> None:
         if self._keep:

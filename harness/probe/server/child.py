@@ -1,7 +1,4 @@
-"""One process, one job.
-
-A job names a `module:function` that takes the job and the channel. It has passed when that returns.
-"""
+"""A child: one process that carries out one order."""
 
 from __future__ import annotations
 
@@ -12,37 +9,57 @@ import os
 import resource
 import sys
 import tempfile
+from pathlib import Path
 from typing import NoReturn
 
 from harness.probe.authoring.cases import Skip
-from harness.probe.channel import Channel
+from harness.probe.channel import SocketChannel
 from harness.probe.failure import describe
+from harness.probe.protocol import Imported, Passed, Reply, Skipped
+from harness.probe.server import warm_up
 
 
 def main(channel_fd: int) -> NoReturn:
-    channel = Channel(channel_fd)
-    job = channel.job()
-    if job is None:
+    channel = SocketChannel(channel_fd)
+    order = channel.order()
+    if order is None:
         os._exit(0)
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    status = 0
+    for step in order.warm_up:
+        with contextlib.suppress(Exception):  # The cell will meet that fault at its own stage.
+            warm_up.take(step)
+    status, inherited = 0, set(sys.modules)
+    outcome: Reply | None = None
     try:
-        os.chdir(job["workdir"])
-        tempfile.tempdir = os.environ["TMPDIR"] = job["workdir"]
-        module, _, function = job["function"].partition(":")
-        getattr(importlib.import_module(module), function)(job, channel)
+        os.chdir(order.workdir)
+        tempfile.tempdir = os.environ["TMPDIR"] = order.workdir
+        module, _, function = f"harness.probe.{order.request.function}".partition(":")
+        getattr(importlib.import_module(module), function)(order.request, channel)
     except Skip as skip:
-        channel.send(outcome="skipped", message=str(skip))
+        outcome = Skipped(str(skip), skip.expected_to_fail)
     except SystemExit as stop:
         # No outcome is sent: the supervisor reports a child that left early as crashed.
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         print(f"SystemExit: {stop.code}", file=sys.stderr)
     except BaseException as error:
-        channel.send(**describe(error))
+        outcome = describe(error)
     else:
-        channel.send(outcome="passed")
+        outcome = Passed()
+    if outcome:
+        channel.send(Imported(_foreign_files(set(sys.modules) - inherited, order.workdir)))
+        channel.send(outcome)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # A case may have closed or replaced it.
             stream.flush()
     os._exit(status)
+
+
+def _foreign_files(modules: set[str], workdir: str) -> list[str]:
+    """Name the files that a result depends on although they are no part of the pin."""
+    probe = str(Path(__file__).parents[1])
+    ours = tuple(top + os.sep for top in (sys.prefix, sys.base_prefix, probe, workdir))
+    # Not getattr, which a lazy module would answer by importing something.
+    files = [getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in modules]
+    paths = {os.path.abspath(file) for file in files if isinstance(file, str)}
+    return sorted(path for path in paths if not path.startswith(ours) and os.path.isfile(path))

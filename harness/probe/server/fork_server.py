@@ -3,7 +3,7 @@
 A pin's first server has imported nothing. For each warm-up step that a request names it forks a
 copy of itself, which takes the step and then serves the rest of the request in the same way:
 
-    bare -> torch -> edge -> xnnpack
+    bare -> flow:aten -> flow:portable -> flow:xnnpack
 
 So a flow's children hold only what that flow imports. Where a step fails, crashes or hangs, its
 copy is dropped and the children start without it: each then meets the fault itself, and reports
@@ -129,6 +129,7 @@ class _Server:
             _close(request.fds)
             ours.close()
             warm_up.take(step)
+            warm_up.check_threads(step)
             _Server(theirs, None, spawn=False).serve()
 
         self.copies[step] = _Copy(self._fork(become_copy), ours, time.monotonic() + WARM_UP_SECONDS)

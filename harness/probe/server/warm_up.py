@@ -12,28 +12,32 @@ import os
 import sys
 import threading
 import time
-from typing import Any
 
-from harness.probe import compat
+from harness.probe.authoring.calls import runner_of, seed_everything
+from harness.probe.authoring.cases import Example
+from harness.probe.channel import Channel
 from harness.probe.checks import deprecations
+from harness.probe.flows import registry
+from harness.probe.flows.trial import Trial
 
 
 def take(step: str) -> None:
-    """Take `torch`, `edge`, `xnnpack`, `pt2e` or `import:MODULE`. Raise if forking is unsafe."""
+    """Take `flow:NAME` or `import:MODULE`."""
     deprecations.watch()
+    kind, _, name = step.partition(":")
     gc.disable()  # Imports make no garbage worth the search.
-    kind, _, argument = step.partition(":")
-    if kind == "import":
-        importlib.import_module(argument)
-    elif kind == "pt2e":
-        compat.pt2e()
-    else:
-        _lower_something(kind)
+    try:
+        importlib.import_module(name) if kind == "import" else _lower_something(name)
+    finally:
+        gc.freeze()  # A child's collector would otherwise touch, and so copy, every shared page.
+        gc.enable()
+
+
+def check_threads(step: str) -> None:
+    """Raise if it is not safe to fork."""
     for thread in threading.enumerate():
         if thread.name == "tqdm_monitor":  # Decomposing starts one; a child can start its own.
             thread.exit()  # type: ignore[attr-defined]
-    gc.freeze()  # A child's collector would otherwise touch, and so copy, every shared page.
-    gc.enable()
     deadline = time.monotonic() + 10  # A thread that was joined takes a moment to leave the list.
     while sys.platform == "linux" and len(os.listdir("/proc/self/task")) > 1:
         if time.monotonic() > deadline:
@@ -41,17 +45,13 @@ def take(step: str) -> None:
         time.sleep(0.01)
 
 
-def _lower_something(step: str) -> None:
+def _lower_something(flow: str) -> None:
     import torch
 
-    from harness.probe import cell
-    from harness.probe.flows import built_in as flows
-
-    cell.seed_everything(0)
-    module = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
-    exported: Any = torch.export.export(module, (torch.ones(1, 2),))
-    if step == "torch":
-        exported.run_decompositions().module()
-    else:
-        lower = {"edge": flows.to_edge, "xnnpack": flows.to_xnnpack}[step]
-        compat.to_executorch(lower(exported))
+    for module in ("cell", "pack"):
+        importlib.import_module(f"harness.probe.{module}")
+    seed_everything(0)
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
+    trial = Trial(Example(model, (torch.ones(1, 2),)), Channel())
+    trial.eager = trial.call(runner_of(model))
+    registry.definitions()[flow].lower(trial)

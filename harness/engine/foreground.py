@@ -1,8 +1,8 @@
 """Run a job in a process of its own, with the user's terminal and all of its output."""
 
 import contextlib
-import json
 import os
+import pickle
 import select
 import signal
 import socket
@@ -14,9 +14,11 @@ from pathlib import Path
 import psutil
 
 from harness.credentials import redact
-from harness.engine.attempt import Job
+from harness.engine.ending import Ending
+from harness.engine.jobs import Job
 from harness.engine.servers import BOOT
-from harness.engine.supervise import KEPT_OUTPUT, Ending, merge_facts
+from harness.engine.supervise import IMPORT_SECONDS, KEPT_OUTPUT, resident
+from harness.probe.protocol import Began, Order
 from harness.probe.server.linux import die_with_parent
 
 Show = Callable[[str, str], None]
@@ -24,13 +26,11 @@ Show = Callable[[str, str], None]
 
 _TICK_SECONDS = 0.1
 _STACK_SECONDS = 2
-_LONGEST_IMPORT = 300
 _LONGEST_LINE = 2**16
 
 
-def run_here(job: Job, workdir: Path, show: Show) -> Ending:
-    """With `pdb` in the request, stdout is the terminal itself and there is no time limit."""
-    debugging = bool(job.request.get("pdb"))
+def run_here(job: Job, workdir: Path, show: Show, debugging: bool = False) -> Ending:
+    """The child warms up as a server would. In `debugging` it has the terminal, and no limit."""
     ours, theirs = socket.socketpair()
     with contextlib.ExitStack() as stack:
         stack.enter_context(ours)
@@ -50,23 +50,23 @@ def run_here(job: Job, workdir: Path, show: Show) -> Ending:
         if debugging:
             stack.enter_context(_leaving_interrupts())
         with contextlib.suppress(ConnectionError):
-            ours.sendall(json.dumps({**job.request, "workdir": str(workdir)}).encode() + b"\n")
+            ours.sendall(pickle.dumps(Order(job.request, str(workdir), job.steps), protocol=4))
         pipes = {"channel": ours, "stdout": child.stdout, "stderr": child.stderr}
         output = _Output({pipe.fileno(): name for name, pipe in pipes.items() if pipe}, show)
         return _watch(job, child, output, debugging)
 
 
 def _watch(job: Job, child: subprocess.Popen[bytes], output: "_Output", debugging: bool) -> Ending:
-    ending, start = Ending(started=time.time()), time.monotonic()
-    limit = start + job.timeout + _LONGEST_IMPORT
+    ending, start = output.ending, time.monotonic()
+    limit = start + job.timeout + IMPORT_SECONDS
     while child.poll() is None and not ending.stopped:
-        began = bool(output.facts)
+        began = bool(ending.replies)
         output.pump(_TICK_SECONDS)
-        if output.facts and not began:  # As in a run, importing torch is not the case's time.
+        if ending.replies and not began:  # As in a run, importing torch is not the case's time.
             limit = time.monotonic() + job.timeout
         if not debugging and time.monotonic() > limit:
             ending.stopped = "timeout"
-        elif job.memory and _resident(child.pid) > job.memory:
+        elif job.memory and resident(child.pid) > job.memory:
             ending.stopped = "memory"
     if ending.stopped:
         child.send_signal(signal.SIGABRT)  # faulthandler then prints where it was.
@@ -79,7 +79,6 @@ def _watch(job: Job, child: subprocess.Popen[bytes], output: "_Output", debuggin
     while output.pump(0) and time.monotonic() < deadline:
         pass
     ending.seconds = round(time.monotonic() - start, 4)
-    ending.facts = merge_facts(bytes(output.facts))
     ending.stdout, ending.stderr = output.tails["stdout"], output.tails["stderr"]
     return ending
 
@@ -91,7 +90,7 @@ class _Output:
         self._open, self._show = names, show
         self._pending = dict.fromkeys(names.values(), b"")
         self._stage = ""
-        self.facts = bytearray()
+        self.ending = Ending(started=time.time())
         self.tails = {"stdout": "", "stderr": ""}
 
     def pump(self, seconds: float) -> bool:
@@ -113,10 +112,11 @@ class _Output:
 
     def _pass_on(self, name: str, data: bytes) -> None:
         if name == "channel":
-            self.facts += data
-            for facts in map(json.loads, data.splitlines()):
-                if facts.get("stage", self._stage) != self._stage:
-                    self._stage = facts["stage"]
+            earlier = len(self.ending.replies)
+            self.ending.read(data)
+            for reply in self.ending.replies[earlier:]:
+                if isinstance(reply, Began) and reply.stage != self._stage:
+                    self._stage = reply.stage
                     self._show("stage", self._stage)
         elif data:
             text = data.decode(errors="replace")
@@ -139,13 +139,6 @@ def _family(pid: int) -> list[psutil.Process]:
         return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
     except psutil.Error:
         return []
-
-
-def _resident(pid: int) -> int:
-    try:
-        return sum(process.memory_info().rss for process in _family(pid))
-    except psutil.Error:
-        return 0
 
 
 def _end(child: subprocess.Popen[bytes]) -> None:

@@ -1,0 +1,159 @@
+"""How a child ended, and the result that this makes of its attempt."""
+
+import signal
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from harness.credentials import redact
+from harness.engine.jobs import Attempted, Job
+from harness.probe import protocol
+from harness.probe.protocol import Failed, Passed, Reply, Skipped
+from harness.probe.stages import GUARD
+from harness.results.attempts import lost
+from harness.results.record import Attempt, Outcome, Result
+from harness.results.signature import signature
+
+R = TypeVar("R", bound=Reply)
+_TEXTS = ("message", "traceback", "stdout", "stderr")
+_LINE = msgspec.json.Decoder(tuple[str, str | None, msgspec.Raw])
+
+
+@dataclass
+class Ending:
+    """`members` has the replies about each case of a pack, and `replies` all others.
+
+    `exit_code` is negative for a signal. It is None if the child was `stopped`, or its server lost.
+    """
+
+    replies: list[Reply] = field(default_factory=list)
+    members: dict[str, list[Reply]] = field(default_factory=lambda: defaultdict(list))
+    stdout: str = ""
+    stderr: str = ""
+    started: float = 0.0
+    seconds: float = 0.0
+    exit_code: int | None = None
+    stopped: Literal["timeout", "memory"] | None = None
+
+    def read(self, lines: bytes) -> None:
+        for line in lines.split(b"\n")[:-1]:  # A crash may cut the last one short.
+            kind, member, fields = _LINE.decode(line)
+            reply = msgspec.json.decode(fields, type=protocol.REPLIES[kind])
+            (self.replies if member is None else self.members[member]).append(reply)
+
+    def last(self, kind: type[R]) -> R | None:
+        return next((reply for reply in reversed(self.replies) if isinstance(reply, kind)), None)
+
+    @property
+    def answered(self) -> bool:
+        return any(isinstance(reply, Passed | Skipped | Failed) for reply in self.replies)
+
+
+def to_attempted(job: Job, ending: Ending, worker: str = "") -> Attempted:
+    imported = ending.last(protocol.Imported)
+    return Attempted(to_result(job, ending, worker), imported.paths if imported else [])
+
+
+def to_result(job: Job, ending: Ending, worker: str = "") -> Result:
+    fields = {**_fields(ending.replies), "stdout": ending.stdout, "stderr": ending.stderr}
+    if not ending.answered:
+        fields |= _unfinished(job, ending)
+    if fields["outcome"] is Outcome.ERROR:
+        return lost(job.cell, fields["message"])
+    if fields["outcome"] is Outcome.PASSED:
+        fields |= {"stage": None, "stdout": "", "stderr": ""}
+    fields |= {name: redact(fields[name]) for name in _TEXTS if fields.get(name)}
+    result = msgspec.convert({**fields, **msgspec.structs.asdict(job.cell)}, Result)
+
+    named = None
+    if result.outcome is Outcome.SKIPPED:
+        named = signature(str(result.stage), "skipped")
+    elif result.stage:
+        # The words of a mismatch or a crash are our own, and name no operator.
+        message = str(result.message) if result.traceback else ""
+        stderr = "" if ending.stopped and not ending.answered else result.stderr
+        named = signature(result.stage, str(result.exception), message, stderr, result.origin)
+    attempt = Attempt(
+        outcome=result.outcome,
+        stage=result.stage,
+        signature=named,
+        started=round(ending.started, 4),
+        seconds=ending.seconds,
+        times=result.times,
+        worker=worker,
+        hash_seed=job.server.hash_seed,
+    )
+    culprit = result.culprit or _only_operator(result)
+    return msgspec.structs.replace(result, signature=named, attempts=[attempt], culprit=culprit)
+
+
+def _fields(replies: list[Reply]) -> dict[str, Any]:
+    """Give the fields of a `Result` that these replies fill in."""
+    fields: dict[str, Any] = defaultdict(dict, stage="build")
+    for reply in replies:
+        match reply:
+            case protocol.Began(stage):
+                fields["stage"] = stage
+            case protocol.Timed(stage, seconds):
+                fields["times"][stage] = seconds
+            case protocol.GraphMade(stage, operators, delegated, text):
+                fields["operators"][stage], fields["ops"][stage] = (
+                    operators,
+                    sum(operators.values()),
+                )
+                fields["asserts"][stage] = operators.get(GUARD, 0)
+                fields["graphs"] |= {} if text is None else {stage: text}
+                fields |= {} if delegated is None else {"delegated": delegated}
+            case protocol.FileMade(size, digest):
+                fields["program_size"], fields["digests"]["program"] = size, digest
+            case protocol.Measured(name, value):
+                fields["metrics"][name] = value
+            case protocol.OutputsCompared(error, digest):
+                fields["error"] = error
+                fields["digests"] |= {"outputs": digest} if digest else {}
+            case protocol.Warned(warnings):
+                fields["warnings"] = [redact(warning) for warning in warnings]
+            case protocol.Excluded(rule):
+                fields["excluded"] = rule
+            case protocol.Culprit(name):
+                fields["culprit"] = name
+            case Passed():
+                fields["outcome"] = Outcome.PASSED
+            case Skipped(reason, expected):
+                fields |= {"outcome": Outcome.SKIPPED, "message": reason}
+                fields["expected_to_fail"] = expected
+            case Failed():
+                fields |= asdict(reply)
+                fields["outcome"] = Outcome.ERROR if reply.by_machine else Outcome.FAILED
+    return fields
+
+
+def _only_operator(result: Result) -> str | None:
+    """A program of one operator that loads, and then goes wrong, needs no search."""
+    operators = {n: count for n, count in result.operators.get("export", {}).items() if n != GUARD}
+    ran = result.failing and result.stage in ("run", "compare")
+    return min(operators) if ran and sum(operators.values()) == 1 else None
+
+
+def _unfinished(job: Job, ending: Ending) -> dict[str, Any]:
+    """The child never gave an outcome, so say what became of it."""
+    if ending.stopped == "timeout":
+        message = f"still running after {job.timeout:g} s"
+        return {"outcome": Outcome.TIMEOUT, "exception": "timeout", "message": message}
+    if ending.stopped == "memory":
+        message = f"stopped on passing --memory ({(job.memory or 0) / 2**20:,.0f} MiB)"
+        return {"outcome": Outcome.CRASHED, "exception": "out of memory", "message": message}
+    if ending.exit_code is None:
+        return {"outcome": Outcome.ERROR, "message": "the pin's server ended during the attempt"}
+    if ending.exit_code >= 0:
+        kind, what = f"exit {ending.exit_code}", f"exited with status {ending.exit_code}"
+    else:
+        names = {-number.value: number.name for number in signal.Signals}
+        kind = names.get(ending.exit_code, f"signal {-ending.exit_code}")
+        what = f"was ended by {kind}"
+    # What native code said last comes just before the Python stack that faulthandler adds.
+    said = ending.stderr.partition("Fatal Python error")[0].strip().rpartition("\n")[2]
+    message = f"the process {what}" + (f": {said[-500:]}" if said else "")
+    return {"outcome": Outcome.CRASHED, "exception": kind, "message": message}

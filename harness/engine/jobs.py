@@ -1,0 +1,53 @@
+"""What a worker is given, and what it gives back."""
+
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from harness.engine.servers import Server
+from harness.plan.cells import Cell
+from harness.plan.selection import Selection
+from harness.probe.protocol import Request, RunCase, Search
+from harness.results.record import CellId, Result
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt. `steps` are the warm-up of the server that its child is forked from."""
+
+    cell: CellId
+    server: Server
+    steps: tuple[str, ...]
+    request: Request
+    timeout: float
+    memory: int | None = None
+    search: Search = "never"
+
+
+Task = tuple[Job, ...]
+"""One job, or several that are tried as a pack before any runs alone."""
+
+
+class Attempted(Struct, frozen=True):
+    """`imported` are the files outside the pin that the result depends on.
+
+    `failed_pack` names a pack of this cell that failed, although its members pass without it.
+    """
+
+    result: Result
+    imported: list[str] = []
+    failed_pack: str | None = None
+
+
+def make_job(selection: Selection, cell: Cell, server: Server, search: Search = "never") -> Job:
+    flow, options = selection.flow_specs[cell.id.flow], selection.options
+    suite, case = cell.suite, cell.id.case.partition("::")[2]
+    request: Request
+    if tests := cell.pin.collections.get(suite):
+        request, steps = tests.request_for(case), tests.steps
+    else:
+        where = str(suite.path), str(suite.root)
+        request = RunCase(*where, options.seed, case, str(flow.file or flow.name), search)
+        steps = (*flow.steps, *suite.steps)
+    timeout = options.timeout or flow.timeout
+    return Job(cell.id, server, steps, request, timeout, options.memory, search)

@@ -1,0 +1,97 @@
+"""The order of first attempts: which cells wait for which, and which share a pack.
+
+A pack that fails is lowered again and again, so cells that are likely to fail must stay out of
+packs. What is likely is learnt from earlier waves: the baseline goes before the other pins, and
+cheap flows before dear ones.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from harness import files
+from harness.engine.policy import Policy
+from harness.plan.cells import Cell
+from harness.plan.selection import Selection
+from harness.results.record import PACK, CellId, Outcome, Result
+
+# The size of a pack whose members are expected to pass, and of one of which nothing is known.
+_LARGE, _SMALL = 48, 16
+# A bump that breaks nearly all cases in one flow reaches --maxfail within its first round.
+_FIRST_ROUND = 1.3
+
+
+def packable(selection: Selection, policy: Policy, cell: Cell) -> bool:
+    options = selection.options
+    return (
+        cell.suite.packed
+        and options.pack
+        and options.repeat == 1
+        and selection.flow_specs[cell.id.flow].packs
+        and PACK not in cell.id.case
+        and cell.id not in policy.alone
+        and not (policy.known and policy.known.listing(cell.id))
+    )
+
+
+def depth(selection: Selection, flow: str) -> int:
+    """Flows that build on more others are dearer. `aten` is too cheap for a wave of its own."""
+    return max(len(selection.flow_specs[flow].steps), 2)
+
+
+def waves(selection: Selection, policy: Policy, cells: Sequence[Cell]) -> list[list[Cell]]:
+    """Give the cells in groups, each of which runs once the one before it has ended."""
+    packing = any(packable(selection, policy, cell) for cell in cells)
+    others = [cell for cell in cells if cell.id.pin != policy.baseline]
+    # Hand-written suites are small and each case differs, and the order of a hash is broad.
+    ranked = sorted({(c.suite.packed, files.key(c.id.case), c.id.case) for c in others})
+    count = math.ceil(policy.maxfail * _FIRST_ROUND)
+    later = {case for *_, case in ranked[count:]} if 0 < 2 * count < len(ranked) else set()
+    groups: dict[tuple[bool, int], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        step = depth(selection, cell.id.flow) + (cell.id.pin != policy.baseline) if packing else 0
+        groups[cell.id.case in later, step].append(cell)
+    return [groups[key] for key in sorted(groups)]
+
+
+def packs(
+    selection: Selection,
+    policy: Policy,
+    cells: Sequence[Cell],
+    results: Mapping[CellId, Result],
+    last_run: Mapping[CellId, Result],
+) -> Iterator[list[Cell]]:
+    """Deal the cells into packs. A cell that has to run alone is a pack of one."""
+
+    def passed(
+        among: Mapping[CellId, Result], pin: str | None, case: str, flow: str
+    ) -> bool | None:
+        found = among.get(CellId(pin or "", case, flow))
+        return None if found is None else found.outcome is Outcome.PASSED
+
+    def size(cell: CellId) -> int:
+        here, there = (
+            {flow: passed(results, pin, cell.case, flow) for flow in selection.flows}
+            for pin in (cell.pin, policy.baseline)
+        )
+        expected = there.get(cell.flow)
+        if expected is None:
+            expected = passed(last_run, cell.pin, cell.case, cell.flow)
+        if expected is None:
+            cheaper = [f for f in here if depth(selection, f) < depth(selection, cell.flow)]
+            seen = [here[flow] for flow in cheaper if here[flow] is not None]
+            return _SMALL if not seen else 2 * _SMALL if all(seen) else 1
+        regressed = any(there[flow] and here[flow] is False for flow in here)
+        return _LARGE if expected and not regressed else 1
+
+    groups: dict[tuple[int, str, str, str], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        most = size(cell.id) if packable(selection, policy, cell) else 1
+        if most == 1:
+            yield [cell]
+        else:
+            groups[most, cell.id.pin, cell.suite.name, cell.id.flow].append(cell)
+    for (most, *_), group in groups.items():
+        # Neighbours in a suite are alike. Apart, an operator in an error points at few members.
+        count = math.ceil(len(group) / most)
+        yield from (group[start::count] for start in range(count))

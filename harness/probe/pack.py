@@ -1,0 +1,111 @@
+"""One attempt at a pack. It reports which members passed, and never that one has failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from harness.probe import cell
+from harness.probe.authoring.calls import Place
+from harness.probe.authoring.cases import Skip
+from harness.probe.channel import Channel
+from harness.probe.checks import deprecations, metadata
+from harness.probe.failure import Mismatch, frames_of
+from harness.probe.flows import registry
+from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.packs import members, owners
+from harness.probe.protocol import GraphMade, NotPackable, Passed, RunPack, Suspected
+
+_MEMBER = re.compile(r"\bmembers\W+(\d+)")
+
+
+def run_pack(request: RunPack, channel: Channel) -> None:
+    deprecations.watch()
+    first = request.members[0]
+    with stage(channel, "build"):
+        flow = registry.find(first.flow)
+        cell.load_suite(first)
+        trials = list(_ready(request, flow, channel))
+    if not trials:
+        return
+    whole = _PackTrial(trials, channel)
+    try:
+        with cell.reporting_warnings(channel):
+            cell.run_eager(whole, flow)
+            actual = cell.lower_and_run(whole, flow)
+    except Exception as error:
+        for number in _pointed_at(error, whole):
+            trials[number].channel.send(Suspected())
+        raise
+    with whole.stage("compare"):
+        if any(len(call.outputs) != whole.places[-1].outputs.stop for call in actual):
+            raise Mismatch("output count", "the program's outputs cannot be dealt to its members")
+        for trial, place in zip(trials, whole.places, strict=True):
+            trial.reference = whole.reference and whole.reference.part(place)
+            try:
+                cell.check(trial, flow, [call.part(place) for call in actual[: place.calls]])
+            except Skip:
+                trial.channel.send(NotPackable())
+            except Mismatch:
+                trial.channel.send(Suspected())
+            else:
+                trial.channel.send(Passed())
+
+
+def _ready(request: RunPack, flow: Flow, channel: Channel) -> Iterator[Trial]:
+    """Build each member and run it in eager. One that stops there runs alone, to say why."""
+    strict: list[bool | None] = []
+    for member in request.members:
+        own = channel.about(member.case)
+        try:
+            trial = Trial(cell.build_loaded(member, member.case), own, member.seed)
+            fits = members.can_pack(trial.example) and strict in ([], [trial.example.strict])
+            if fits:
+                cell.run_eager(trial, flow)
+        except (Exception, Skip):
+            fits = False
+        if fits:
+            strict = [trial.example.strict]
+            yield trial
+        else:
+            own.send(NotPackable())
+
+
+class _PackTrial(Trial):
+    """It tells each member what a stage has made of that member's part of the graph."""
+
+    def __init__(self, trials: Sequence[Trial], channel: Channel) -> None:
+        super().__init__(members.pack([t.example for t in trials]), channel, trials[0].seed)
+        self._trials = trials
+        self.places: list[Place] = []
+        outputs = inputs = range(0)
+        for number, trial in enumerate(trials):
+            call = trial.eager[0]
+            outputs = range(outputs.stop, outputs.stop + len(call.outputs))
+            inputs = range(inputs.stop, inputs.stop + len(call.inputs))
+            self.places.append(Place(outputs, inputs, len(trial.eager), f"members.{number}."))
+
+    def observe(self, name: str, program: Any) -> None:
+        self.programs.append(program)
+        for trial, share in zip(self._trials, owners.shares(program, self.places), strict=True):
+            delegated = share.delegated if name == "edge" else None
+            trial.channel.send(GraphMade(name, dict(sorted(share.operators.items())), delegated))
+        metadata.check_program(self.example, program, self.eager)
+
+
+def _pointed_at(error: Exception, whole: Trial) -> list[int]:
+    """Find the member whose module or node the innermost frame was working on."""
+    modules = {id(m): n for pack in whole.copies for n, m in enumerate(pack.members)}
+    for variables in reversed(frames_of(error)):
+        if id(variables.get("self")) in modules:
+            return [modules[id(variables["self"])]]
+        for node in (variables.get("node"), variables.get("n")):
+            # A loop that has ended leaves the output node behind.
+            if isinstance(node, torch.fx.Node) and node.op != "output":
+                paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+                if found := _MEMBER.search(" ".join(map(str, paths))):
+                    return [int(found[1])]
+    return []

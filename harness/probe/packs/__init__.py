@@ -1,0 +1,1 @@
+"""Several small cases lowered as one program."""

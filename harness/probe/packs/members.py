@@ -1,0 +1,91 @@
+"""Which cases can share a program, and the one example that they make together."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from harness.probe.authoring.cases import Example, all_cases
+from harness.probe.failure import Mismatch
+from harness.probe.packs import names
+
+
+class Pack(torch.nn.Module):
+    """Each member has its own inputs and outputs, and shares no value with another."""
+
+    def __init__(self, modules: Sequence[Any]) -> None:
+        super().__init__()
+        self.members = torch.nn.ModuleList(modules)
+
+    def forward(self, inputs: tuple[tuple[Any, ...], ...]) -> tuple[Any, ...]:
+        return tuple([member(*inputs[n]) for n, member in enumerate(self.members)])
+
+
+def can_pack(example: Example) -> bool:
+    """Say whether a pack would show all that the case asks for."""
+    special = example.kwargs or example.checks or example.outputs is not None
+    own_limits = example.atol is not None or example.rtol is not None or not example.check_values
+    return (
+        not (example.alone or special or own_limits)
+        and isinstance(example.module, torch.nn.Module)
+        and bool(example.args)
+        and all(isinstance(arg, torch.Tensor) and not arg.is_meta for arg in example.args)
+        and _shapes(example, 0) is not None
+    )
+
+
+def pack(examples: Sequence[Example]) -> Example:
+    """A member with fewer calls than another repeats its last."""
+    calls = [(example.args, *example.more_args) for example in examples]
+    first, *more = [
+        (tuple(own[min(number, len(own) - 1)] for own in calls),)
+        for number in range(max(map(len, calls)))
+    ]
+    dynamic = any(example.dynamic_shapes is not None for example in examples)
+    shapes = tuple(_shapes(example, number) for number, example in enumerate(examples))
+    return Example(
+        Pack([example.module for example in examples]),
+        first,
+        more_args=more,
+        dynamic_shapes=(shapes,) if dynamic else None,
+        strict=examples[0].strict,
+    )
+
+
+def named_by(name: str) -> list[str]:
+    """Give the members of the pack that has this name, or none for any other case."""
+    tags = names.tags_in(name)
+    cases = {names.tag(case.name): case.name for case in all_cases()} if tags else {}
+    if not cases.keys() >= set(tags):
+        raise Mismatch("absent", "the suite does not define every member of this pack on this pin")
+    return [cases[tag] for tag in tags]
+
+
+def _shapes(example: Example, number: int) -> tuple[Any, ...] | None:
+    """Give the dynamic sizes of each argument, under names that no other member has.
+
+    None means that they are not given in the plain form: a dict of `Dim`s for each argument.
+    """
+    shapes = example.dynamic_shapes
+    if shapes is None:
+        return (None,) * len(example.args)
+    if not isinstance(shapes, (tuple, list)):
+        return None
+    parameters = inspect.signature(example.module.forward).parameters.values()
+    if shapes and any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        shapes = (*shapes[:-1], *(shapes[-1] or ()))
+    if len(shapes) != len(example.args) or not all(isinstance(s, dict | None) for s in shapes):
+        return None
+    dims = [dim for sizes in shapes for dim in (sizes or {}).values()]
+    if any(hasattr(dim, "root") or not hasattr(dim, "__name__") for dim in dims):
+        return None
+    renamed = {
+        dim.__name__: torch.export.Dim(
+            f"{dim.__name__}_{number}", min=dim.min, max=dim.max if type(dim.max) is int else None
+        )
+        for dim in dims
+    }
+    return tuple(sizes and {n: renamed[d.__name__] for n, d in sizes.items()} for sizes in shapes)

@@ -1,0 +1,109 @@
+"""Say which member of a pack each operator of a graph belongs to.
+
+Passes drop the metadata of nodes that they replace, so this goes by the flow of data instead.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from harness.probe.authoring.calls import Place
+from harness.probe.checks import graphs
+
+
+@dataclass
+class Share:
+    """What `graphs.operators` and `graphs.delegated` would count of one member alone."""
+
+    operators: Counter[str] = field(default_factory=Counter)
+    delegated: int = 0
+
+
+def shares(program: Any, places: Sequence[Place]) -> list[Share]:
+    module = program.graph_module
+    sources, inside = _data_flow(module)
+    owners = _owners(program, places, sources)
+    found = [Share() for _ in places]
+    delegates: set[tuple[int, Any]] = set()
+    for node, owner in owners.items():
+        share, nodes = found[owner], [node]
+        if node.op == "get_attr":  # A branch or a loop's body counts with its operator.
+            held = operator.attrgetter(node.target)(node.graph.owning_module)
+            nodes = list(graphs.calls(held)) if isinstance(held, torch.fx.GraphModule) else []
+        elif node.op != "call_function" or node.target is operator.getitem:
+            continue
+        if node in inside:
+            share.delegated += len(nodes)
+            delegates.add((owner, inside[node]))
+        else:
+            share.operators.update(graphs.operator_name(each.target) for each in nodes)
+            share.delegated += sum(len(list(_delegated(each))) for each in nodes)
+    for owner, _ in delegates:
+        found[owner].operators[graphs.DELEGATE_CALL] += 1
+    return found
+
+
+def _lowered(node: Any) -> Any:
+    """Give the program that a node hands to a backend, or None for any other node."""
+    if node.op != "call_function" or graphs.operator_name(node.target) != graphs.DELEGATE_CALL:
+        return None
+    return getattr(node.graph.owning_module, node.args[0].target).original_module
+
+
+def _delegated(node: Any) -> list[Any]:
+    lowered = _lowered(node)
+    return list(graphs.calls(lowered.graph_module)) if lowered else []
+
+
+def _data_flow(module: Any) -> tuple[dict[Any, list[Any]], dict[Any, Any]]:
+    """Give what each node reads, and for each node inside a delegate the call that holds it.
+
+    One delegate holds many members, so the data is followed through it.
+    """
+    sources: dict[Any, list[Any]] = {}
+    inside: dict[Any, Any] = {}
+    for node in module.graph.nodes:
+        if lowered := _lowered(node):
+            *body, output = lowered.graph_module.graph.nodes
+            sources |= {inner: inner.all_input_nodes for inner in body}
+            inside |= dict.fromkeys(body, node)
+            given = _user_inputs(lowered)
+            sources |= {inner: [outer] for inner, outer in zip(given, node.args[1:], strict=False)}
+            sources |= {item: [output.args[0][item.args[1]]] for item in node.users}
+        elif node.op != "output":
+            sources.setdefault(node, node.all_input_nodes)
+    return sources, inside
+
+
+def _owners(program: Any, places: Sequence[Place], sources: dict[Any, list[Any]]) -> dict[Any, int]:
+    """A member owns what its outputs are made from, and then whatever else touches that."""
+    outputs, inputs = graphs.user_outputs(program), _user_inputs(program)
+    owners: dict[Any, int] = {}
+    for number, place in enumerate(places):
+        ends = [*(outputs[n] for n in place.outputs), *(inputs[n] for n in place.inputs)]
+        owners |= {node: number for node in ends if isinstance(node, torch.fx.Node)}
+    neighbours = defaultdict(list)
+    for node, read in sources.items():
+        for source in read:
+            neighbours[node].append(source)
+            neighbours[source].append(node)
+    for edges in (sources, neighbours):
+        queue = list(owners)
+        for node in queue:
+            for other in edges.get(node, ()):
+                if other not in owners:
+                    owners[other] = owners[node]
+                    queue.append(other)
+    return owners
+
+
+def _user_inputs(program: Any) -> list[Any]:
+    placeholders = [node for node in program.graph_module.graph.nodes if node.op == "placeholder"]
+    specs = zip(placeholders, program.graph_signature.input_specs, strict=False)
+    return [node for node, spec in specs if spec.kind.name == "USER_INPUT"]

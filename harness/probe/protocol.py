@@ -1,0 +1,338 @@
+"""Everything that the controller and the probe say to each other.
+
+A child reads one pickled `Order`, since the controller chooses its code anyway. It answers with
+replies, one line of JSON each, as soon as they are known, so that a crash loses none of them.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Literal
+
+Search = Literal["never", "wrong answers", "always"]
+"""For which failures an attempt lowers parts of the graph again, to find the culprit."""
+
+
+class Request:
+    """`function` takes the request and a channel. The request has passed when that returns."""
+
+    function: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class Order:
+    """`warm_up` is for a child that was not forked from a server, and takes those steps itself."""
+
+    request: Request
+    workdir: str
+    warm_up: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DescribePin(Request):
+    function = "inventory:describe_pin"
+
+
+@dataclass(frozen=True)
+class ListCases(Request):
+    """`root` is the folder whose shared code the suite may import."""
+
+    function = "inventory:list_cases"
+    suite: str
+    root: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class RunCase(Request):
+    """`flow` is the name of a built-in flow, or the path of a flow's file."""
+
+    function = "cell:run_case"
+    suite: str
+    root: str
+    seed: int
+    case: str
+    flow: str
+    search: Search = "never"
+
+
+@dataclass(frozen=True)
+class RunPack(Request):
+    """The members share their suite, flow and seed."""
+
+    function = "pack:run_pack"
+    members: tuple[RunCase, ...]
+
+
+@dataclass(frozen=True)
+class Pytest:
+    """How pytest starts on the checkout at `root`. `in_place` means that it is the user's own."""
+
+    root: str
+    in_place: bool
+    config: str | None
+    args: tuple[str, ...]
+    seed: int
+
+
+@dataclass(frozen=True)
+class FindFiles(Request):
+    function = "repo_tests.jobs:find_files"
+    pytest: Pytest
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ListFile(Request):
+    function = "repo_tests.jobs:list_file"
+    pytest: Pytest
+    file: str
+
+
+@dataclass(frozen=True)
+class RunTest(Request):
+    """`unlisted` means that `case` is a file which pytest could not collect."""
+
+    function = "repo_tests.jobs:run_test"
+    pytest: Pytest
+    case: str
+    excluded: str | None
+    unlisted: bool
+    foreground: bool = False
+    pdb: bool = False
+
+
+@dataclass(frozen=True)
+class WatchCase(Request):
+    """Run a case, keep what each stage makes, and open the debugger where asked."""
+
+    function = "repro.watch:watch_case"
+    case: RunCase
+    pdb: bool = False
+    stop_before: str | None = None
+
+
+@dataclass(frozen=True)
+class TraceCase(Request):
+    """Describe a case's graph, and save the tensors that flow through it to the file `values`."""
+
+    function = "repro.trace:trace"
+    case: RunCase
+    values: str
+
+
+@dataclass(frozen=True)
+class SpellValues(Request):
+    function = "repro.trace:spell"
+    values: str
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RunCut(Request):
+    """Take `code`, the opening of a script, through the flow in the place of the case."""
+
+    function = "repro.watch:run_cut"
+    case: RunCase
+    values: str
+    code: str
+    traits: Traits
+
+
+@dataclass(frozen=True)
+class RunScript(Request):
+    """`stages` says, by line, which stage a statement belongs to."""
+
+    function = "repro.proof:run_script"
+    script: str
+    stages: dict[int, str]
+
+
+class Reply:
+    def line(self: Any, member: str | None) -> bytes:
+        """`member` is the case of a pack that the reply is about."""
+        text = json.dumps([type(self).__name__, member, asdict(self)], ensure_ascii=False)
+        return text.encode(errors="replace") + b"\n"
+
+
+@dataclass(frozen=True)
+class Began(Reply):
+    stage: str
+
+
+@dataclass(frozen=True)
+class Timed(Reply):
+    stage: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class GraphMade(Reply):
+    """The operators of a stage's graph, and those that backends have taken, each with a count."""
+
+    stage: str
+    operators: dict[str, int]
+    delegated: int | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class FileMade(Reply):
+    size: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Measured(Reply):
+    name: str
+    value: float
+
+
+@dataclass(frozen=True)
+class OutputsCompared(Reply):
+    """`error` has the fields of the record's `NumericError`."""
+
+    error: dict[str, Any] | None
+    digest: str | None
+
+
+@dataclass(frozen=True)
+class Warned(Reply):
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Imported(Reply):
+    """The files of imported modules that belong neither to the pin nor to the probe."""
+
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Excluded(Reply):
+    rule: str
+
+
+@dataclass(frozen=True)
+class Culprit(Reply):
+    name: str
+
+
+@dataclass(frozen=True)
+class Suspected(Reply):
+    """The error that ended a pack points at this member."""
+
+
+@dataclass(frozen=True)
+class NotPackable(Reply):
+    """This member has to run alone."""
+
+
+@dataclass(frozen=True)
+class Passed(Reply):
+    pass
+
+
+@dataclass(frozen=True)
+class Skipped(Reply):
+    reason: str
+    expected_to_fail: bool = False
+
+
+@dataclass(frozen=True)
+class Frame:
+    package: str
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Failed(Reply):
+    """A wrong answer has no `traceback`. `by_machine` is for a full disk or a missing compiler."""
+
+    exception: str
+    message: str
+    traceback: str | None = None
+    origin: Frame | None = None
+    by_machine: bool = False
+
+
+@dataclass(frozen=True)
+class PinDescribed(Reply):
+    """These are fields of the record's `PinRecord`."""
+
+    python: str
+    loaded: dict[str, str]
+    paths: dict[str, str]
+    wheel_commits: dict[str, str]
+    packages: dict[str, str]
+    core_operators: list[str]
+
+
+@dataclass(frozen=True)
+class CasesListed(Reply):
+    """A file of tests also has `exclusions` by test, and the seconds of its `imports`."""
+
+    cases: list[str]
+    exclusions: dict[str, str] = field(default_factory=dict)
+    imports: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FilesFound(Reply):
+    files: list[str]
+    exclusions: dict[str, str]
+    config: str | None
+
+
+@dataclass(frozen=True)
+class Source(Reply):
+    """A case as its suite wrote it. Unless `inlined`, its options are in the dict `options`."""
+
+    imports: list[str]
+    body: str
+    inlined: bool
+
+
+@dataclass(frozen=True)
+class Traits(Reply):
+    """What a script must allow for. It has code only for the traits that its case has."""
+
+    kwargs: bool = False
+    dynamic_shapes: bool = False
+    more_args: bool = False
+    checks: list[str] = field(default_factory=list)
+    strict: bool | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    check_values: bool = True
+    flat_inputs: bool = True
+    outputs: Literal["one", "flat", "tree"] = "tree"
+    nan: bool = False
+    mutates_inputs: bool = False
+    mutates_state: bool = False
+    mutable_buffers: list[str] = field(default_factory=list)
+    returned_inputs: list[int] = field(default_factory=list)
+    quantizer: str = ""  # This and `pt2e` are modules, which have moved between releases.
+    pt2e: str = ""
+    export_for_training: bool = False
+    quantized_kernels: bool = False
+
+
+@dataclass(frozen=True)
+class GraphTraced(Reply):
+    """Each of `nodes` has the fields of `diagnose.repro.cut.Node`."""
+
+    nodes: list[dict[str, Any]]
+    outputs: list[str]
+    calls: int
+
+
+@dataclass(frozen=True)
+class ValuesSpelt(Reply):
+    literals: dict[str, str]
+
+
+REPLIES = {kind.__name__: kind for kind in Reply.__subclasses__()}

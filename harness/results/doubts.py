@@ -1,0 +1,61 @@
+"""Which results might be luck, and so deserve further attempts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from harness.results.attempts import KILLED
+from harness.results.culprits import CauseKey, cause_key
+from harness.results.known import KnownFailures
+from harness.results.record import CellId, Outcome, Result, Verdict
+from harness.results.verdicts import differ, judge
+
+# Up to this many differences, confirming them all costs a bump little.
+_FEW = 12
+
+
+def in_a_run(results: Mapping[CellId, Result], baseline: str, known: KnownFailures) -> set[CellId]:
+    """Name each unlisted failure, and both sides of each difference from the baseline."""
+    unlisted = {cell for cell, r in results.items() if r.failing and not known.reason(r)}
+    return unlisted | {side.id for pair in _differences(results, baseline) for side in pair}
+
+
+class InABump:
+    """Names both sides of one difference of each cause, until one such difference holds up."""
+
+    def __init__(self, baseline: str, known: KnownFailures) -> None:
+        self._baseline, self._known = baseline, known
+        self._named: set[CellId] = set()
+
+    def __call__(self, results: Mapping[CellId, Result]) -> set[CellId]:
+        differences = list(_differences(results, self._baseline))
+        causes: dict[tuple[Verdict, CauseKey], list[tuple[Result, Result]]] = defaultdict(list)
+        for old, new in differences:
+            causes[judge(old, new), cause_key(old, new)].append((old, new))
+        chosen = []
+        for (verdict, _), pairs in causes.items():
+            tried = [new for _, new in pairs if new.id in self._named]
+            fresh = [pair for pair in pairs if pair[1].id not in self._named]
+            if len(differences) <= _FEW or any(new.outcome is Outcome.FLAKY for new in tried):
+                chosen += fresh
+            elif not tried:
+                chosen += fresh[:1]
+            elif verdict is Verdict.REGRESSED:  # Only a cell that ran alone may block.
+                chosen += [(old, new) for old, new in fresh if new.packed]
+        self._named |= {side.id for pair in chosen for side in pair}
+        # A failure that both pins share is no surprise, but a timeout or a kill may be our doing.
+        return self._named | {
+            cell
+            for cell, result in results.items()
+            if result.exception in ("timeout", KILLED) and not self._known.reason(result)
+        }
+
+
+def _differences(
+    results: Mapping[CellId, Result], baseline: str
+) -> Iterator[tuple[Result, Result]]:
+    for cell, new in results.items():
+        old = results.get(replace(cell, pin=baseline)) if cell.pin != baseline else None
+        if old and Outcome.ERROR not in (old.outcome, new.outcome) and differ(old, new):
+            yield old, new
