@@ -11,6 +11,7 @@ import torch
 from _common import Function
 from torch import nn
 
+from _sweep.modules import Branches, rows_by_item
 from _sweep.values import Refused, Shape
 
 DTYPE: dict[str, torch.dtype] = {
@@ -55,6 +56,7 @@ LAYOUT = {
     "channels_last": slice(None),
     "first_channels_last": slice(1),
     "other_channels_last": slice(1, 2),
+    "layer_channels_last": slice(0),  # Only the weights of a layer.
 }
 """Which operands are channels-last."""
 
@@ -86,7 +88,12 @@ DYNAMIC = {
     "dynamic_spatial": (-2, -1),
     "dynamic_ends": (0, -1),
 }
-DATA_DEPENDENT = ("rows_by_item", "rows_by_nonzero")
+DATA_DEPENDENT: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
+    "rows_by_item": rows_by_item,
+    "rows_by_nonzero": lambda x, mask: x[mask],
+    # With the other two, a pass cannot tell whether the size is 0 or 1.
+    "several_rows_by_item": lambda x, count: rows_by_item(x, count, least=2),
+}
 
 
 def _conv(shape: Shape, out: int, kernel: int) -> nn.Module:
@@ -107,6 +114,7 @@ def _call(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Shape],
 EXACT_BEFORE: dict[str, Callable[[Shape], nn.Module]] = {
     "pool_before": lambda s: nn.MaxPool2d(3, 1, 1),
     "permute_before": _call(lambda x: x.mT.contiguous().mT),
+    "nhwc_before": _call(lambda x: x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)),
     "clone_before": _call(torch.clone),
     "format_before": _call(lambda x: x.to(memory_format=torch.channels_last)),
 }
@@ -123,6 +131,9 @@ BEFORE: dict[str, Callable[[Shape], nn.Module]] = {
 
 AFTER: dict[str, Callable[[Shape], nn.Module]] = {
     "conv_after": lambda s: _conv(s, 3, 1),
+    "two_convs_after": lambda s: Branches(_conv(s, 3, 1), _conv(s, 3, 3)),
+    "pool_after": lambda s: nn.MaxPool2d(3, 2, 1),
+    "cat_after": _call(lambda x: torch.cat([x, x.relu()], 1)),
     "linear_after": lambda s: nn.Linear(s[-1], 3),
     "relu_after": lambda s: nn.ReLU(),
     "inplace_relu_after": lambda s: nn.ReLU(inplace=True),
@@ -154,6 +165,7 @@ USE = (
     "also_returned",  # The operator's result is returned beside its neighbour's.
     "input_returned",  # The result of the neighbour before is returned too.
     "returned_twice",
+    "of_weight",  # The first operand is a parameter, and an input only scales the result.
 )
 
 AXES: Mapping[str, Any] = {

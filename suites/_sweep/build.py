@@ -53,10 +53,13 @@ def _module(
     sources: list[torch.nn.Module],
 ) -> torch.nn.Module:
     row, dtype = recipe.row, operands.dtype_of(recipe)
-    operator, arguments = row.call, recipe.arguments
+    operator: Any = row.call
+    arguments = recipe.arguments
     if row.layer:
         out = None if recipe["use"] in ("twice", "residual") else _OUT_CHANNELS
         operator, arguments = fill(random, row.call(shape, out, **arguments), dtype), {}
+        if recipe["layout"] == "layer_channels_last":
+            operator = operator.to(memory_format=torch.channels_last)
     module = Case(operator, arguments, sources, swapped=bool(recipe["order"]))
     if recipe["before"]:
         module.before = fill(random, axes.BEFORE[recipe["before"]](shape), dtype)

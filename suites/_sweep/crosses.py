@@ -44,6 +44,7 @@ POINTWISE = [
     Cross(SHAPES, take=1),
     Cross("conv_after dynamic_batch dynamic_ends rows_by_item rows_by_nonzero", take=1),
     Cross(ARGUMENTS, "conv_before float16", take=2),
+    Cross("of_weight nhwc_before linear_before twice returned_twice residual", take=1),
 ]
 CLAMPING = [
     *POINTWISE,
@@ -67,6 +68,7 @@ ARITHMETIC = [
     Cross("swapped", "scalar_int scalar_float constant other_row", take=2),
     Cross("conv_before", "scalar_float constant other_from_conv other_channels other_row", take=4),
     Cross("between_convs channels_last", "constant", BROADCASTS, take=2),
+    Cross("between_convs relu_after", "float16 dynamic_batch", take=2),
     Cross("relu_after", "also_returned two_users", take=1),
     Cross("rows_by_item rows_by_nonzero dynamic_ends", "scalar_float other_rank0", take=1),
     Cross(ARGUMENTS, "int32 scalar_int other_int32 relu_after", take=4),
@@ -81,6 +83,10 @@ HELD_OPERAND = [
     Cross([*axes.KIND, *STRIDES, *axes.LAYOUT]),
     Cross("constant parameter", "other_channels_last", AMBIGUOUS, take=2),
     Cross("constant parameter", "twice shared"),
+    Cross("constant", [*DTYPES, "empty", "rank0", "rank5", "single"]),
+    Cross("rank2 rank3 other_row", "transposed expanded"),
+    Cross(axes.HELD, "rank2", "transposed"),
+    Cross("input", "transposed"),
 ]
 
 # What an operator needs if it names dimensions, which XNNPACK renumbers in a channels-last region.
@@ -89,8 +95,11 @@ DIMENSIONAL = [
     Cross("bfloat16 float64 int8 int32 int64 bool", take=2),
     Cross(SHAPES, take=3),
     Cross("conv_before conv_after between_linears permute_before dynamic_last rows_by_item"),
+    Cross("several_rows_by_item rows_by_nonzero", take=1),
     Cross(ARGUMENTS, "conv_before"),
     Cross(ARGUMENTS, "channels_last dynamic_batch rank3 between_convs", take=5),
+    Cross("nhwc_before of_weight"),
+    Cross("two_convs_after pool_after cat_after returned_twice", take=1),
     Cross("channels_last", f"{AMBIGUOUS} dynamic_batch conv_after", take=1),
     Cross("conv_before", "dynamic_batch input_returned relu_after float16", take=2),
 ]
@@ -99,21 +108,25 @@ JOINING = [
     Cross(tuple(axes.COUNT), "float16 conv_before"),
     Cross("operands6 operands11", ARGUMENTS, take=3),
     Cross("other_float16 other_int32 constant same other_empty other_empty_vector transposed"),
-    Cross("empty first_channels_last rows_by_item rows_by_nonzero rank1 rank7 relu_after"),
+    Cross("empty first_channels_last rank1 rank7 relu_after"),
+    Cross(tuple(axes.DATA_DEPENDENT)),
+    Cross(tuple(axes.DATA_DEPENDENT), "rank1 rank2"),
+    Cross("other_from_conv"),
     Cross("other_from_conv", "conv_before between_convs"),
+    Cross("other_empty other_int32 first_channels_last", "constant"),
     Cross("int32", "other_int64 other_float32 other_empty"),
     Cross("other_empty other_empty_vector same", "conv_before operands3 swapped", take=4),
 ]
 FORMATTING = [
     Cross("channels_last residual between_convs permute_before dynamic_batch int32 rank0"),
-    Cross("channels_last permute_before", "residual conv_after"),
+    Cross("channels_last permute_before nhwc_before", "residual conv_after"),
     Cross(ARGUMENTS, "channels_last"),
     Cross(ARGUMENTS, "conv_before conv_after residual between_linears", take=3),
     Cross("channels_last", f"{AMBIGUOUS} dynamic_batch rank5", take=2),
 ]
 
 SPATIAL = [
-    Cross("float16 channels_last between_convs dynamic_batch dynamic_spatial rank3"),
+    Cross("float16 channels_last between_convs dynamic_batch dynamic_spatial rank3 nhwc_before"),
     Cross(f"bfloat16 float64 empty {AMBIGUOUS} relu_after flatten_after twice", take=3),
     Cross(ARGUMENTS, "conv_before", take=6),
     Cross(ARGUMENTS, "dynamic_spatial channels_last", take=4),
@@ -139,7 +152,7 @@ CENTRAL = [
     Cross("conv_before relu_before pad_before", "input_returned residual", take=3),
 ]
 WEIGHT_OPERAND = [
-    Cross("input constant buffer transposed other_channels_last"),
+    Cross("input constant buffer transposed other_channels_last channels_last"),
     Cross("parameter buffer", STRIDES, take=1),
     Cross("input constant buffer other_channels_last", f"{NORMS} relu_after shared", take=3),
 ]

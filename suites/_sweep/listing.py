@@ -2,36 +2,24 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from random import Random
 
 import torch
 
-from _sweep import axes
 from _sweep.build import example_of
 from _sweep.cover import Labels, cover
 from _sweep.recipe import name_of, recipe_of
 from _sweep.rows import Row
 from _sweep.tables import ROWS
 
-_HALVES = {"float16", "bfloat16"}
-
 
 def names() -> Iterator[str]:
     for row in ROWS.values():
         runs = functools.cache(functools.partial(runs_in_eager, row))
-        for labels in cover(row, on_any_release(runs)):
+        for labels in cover(row, runs):
             if runs(labels):
                 yield name_of(row, labels)
-
-
-def on_any_release(runs: Callable[[Labels], bool]) -> Callable[[Labels], bool]:
-    """Judge a 16-bit float as if it were float32.
-
-    Releases differ in which kernels take those. If the cover saw that, it would pick other cases
-    on each of them; as it is, an older release only lacks a few.
-    """
-    return lambda labels: runs(labels if labels & axes.OTHER_DTYPE.keys() else labels - _HALVES)
 
 
 def runs_in_eager(row: Row, labels: Labels) -> bool:

@@ -21,18 +21,21 @@ class Held(nn.Module):
         return self.value
 
 
-def rows_by_item(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
+class Branches(nn.ModuleList):
+    """Layers that all read the same value."""
+
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__(layers)
+
+    def forward(self, x: torch.Tensor) -> list[torch.Tensor]:
+        return [layer(x) for layer in self]
+
+
+def rows_by_item(x: torch.Tensor, count: torch.Tensor, least: int = 0) -> torch.Tensor:
     rows: Any = count.item()
-    # The runtime plans memory for the upper bound.
-    torch._check(rows >= 2)
-    torch._check(rows <= x.shape[0])
+    torch._check(rows >= least)
+    torch._check(rows <= x.shape[0])  # The runtime plans memory for the upper bound.
     return x.narrow(0, 0, rows)
-
-
-def rows_by_nonzero(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    rows = mask.nonzero()
-    torch._check(rows.shape[0] >= 2)
-    return x.index_select(0, rows[:, 0])
 
 
 class Case(nn.Module):
@@ -71,6 +74,8 @@ class Case(nn.Module):
             return result, self.finish(self.operate(inputs[-1], others))
         if self.use == "residual":
             return result + x
+        if self.use == "of_weight":
+            return result * inputs[-1]
         if self.use == "two_users":
             return result + middle
         if self.use == "also_returned":

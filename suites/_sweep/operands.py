@@ -10,7 +10,7 @@ from torch import nn
 from _sweep import axes, modules
 from _sweep.recipe import Recipe
 from _sweep.rows import Operand
-from _sweep.values import Refused, Shape, draw
+from _sweep.values import ANY, Refused, Shape, draw
 
 # The rows that data-dependent sizes choose from, and the masks that choose them in each call.
 _ROWS = 4
@@ -41,6 +41,8 @@ def make(
         sources.append(_source(kind, _tensor(recipe, random, operand, shape, position), inputs))
     if recipe["use"] == "shared":
         inputs.append(_tensor(recipe, random, operands[0], shape, 0))
+    if recipe["use"] == "of_weight":
+        inputs.append(draw(random, (1,), ANY, dtype_of(recipe)))
     return tuple(inputs), sources
 
 
@@ -53,11 +55,12 @@ def _first(
     inputs: list[torch.Tensor],
 ) -> nn.Module:
     if recipe["sizes"] not in axes.DATA_DEPENDENT:
-        return _source("input", _tensor(recipe, random, operand, shape, 0), inputs)
-    mask, by_item = torch.tensor(_CHOICES[call]), recipe["sizes"] == "rows_by_item"
+        kind = "parameter" if recipe["use"] == "of_weight" else "input"
+        return _source(kind, _tensor(recipe, random, operand, shape, 0), inputs)
+    mask, by_item = torch.tensor(_CHOICES[call]), recipe["sizes"].endswith("item")
     inputs += [_tensor(recipe, random, operand, (_ROWS, *shape[1:]), 0)]
     inputs += [mask.sum() if by_item else mask]
-    choose = modules.rows_by_item if by_item else modules.rows_by_nonzero
+    choose = axes.DATA_DEPENDENT[recipe["sizes"]]
     return Function(lambda given: choose(given[0], given[1]))
 
 

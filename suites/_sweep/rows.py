@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from _sweep.values import ANY, Domain, Shape
+from _sweep.values import ANY, SMALL, Domain, Shape
 
 ARGUMENTS = ("*",)
 """In a `Cross`, this stands for all the values of the row's own arguments."""
@@ -36,6 +36,13 @@ class Operand:
 
 X = Operand()
 MASK = Operand(derive=lambda values: values > 0)
+BIAS = Operand(lambda _: (6,), kind="parameter")
+SEQUENCES, IMAGES, VOLUMES = (2, 4, 9), (2, 4, 7, 6), (2, 4, 3, 5, 4)
+Maker = Callable[..., torch.nn.Module]
+
+
+def weight(*shape: int, domain: Domain = SMALL) -> Operand:
+    return Operand(lambda _: shape, domain, kind="parameter")
 
 
 def indices(count: int, bound: int, dtype: torch.dtype = torch.int64) -> Operand:

@@ -1,9 +1,29 @@
 """The operators of the sweep, a family to a file."""
 
-from _sweep.tables import elementwise, indexing, layers, movement, reductions, sources
+from _sweep.tables import (
+    convolutions,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    pooling,
+    products,
+    reductions,
+    sources,
+)
 
 ROWS = {
     row.name: row
-    for table in (elementwise, layers, movement, reductions, indexing, sources)
+    for table in (
+        elementwise,
+        convolutions,
+        products,
+        pooling,
+        layers,
+        movement,
+        reductions,
+        indexing,
+        sources,
+    )
     for row in table.ROWS
 }

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from _sweep.crosses import BARE, LIGHT, SAMPLED
-from _sweep.rows import ARGUMENTS, Cross, Operand, Row, X, each, named
+from _sweep.rows import ARGUMENTS, Cross, Operand, Row, X, each, named, weight
 
 LIKE = [Cross("channels_last dynamic_batch permute_before"), Cross("channels_last", "residual")]
 FILLS = [2, True, -math.inf, math.inf, math.nan, 1e30]
@@ -132,7 +133,7 @@ ROWS = [
         {
             "numel": lambda x: x * x.numel(),
             "slice_by_size": lambda x: x[..., : x.shape[-1] - 2],
-            "pad_by_size": lambda x: torch.nn.functional.pad(x, (0, x.shape[0])),
+            "pad_by_size": lambda x: functional.pad(x, (0, x.shape[0])),
             "expand_by_size": lambda x: x[:1].expand(x.shape),
         },
         [Cross("conv_before")],
@@ -151,14 +152,26 @@ ROWS = [
         {
             "weight_viewed": lambda x, w: x * w.view(-1)[:5],
             "weight_transposed": lambda x, w: x @ w.t(),
-            "weight_scaled": lambda x, w: torch.nn.functional.linear(x, w * 2),
+            "weight_scaled": lambda x, w: functional.linear(x, w * 2),
             "weight_cast": lambda x, w: x @ w.half().float(),
-            "weight_tied": lambda x, w: torch.nn.functional.linear(x, w) * w[0],
+            "weight_tied": lambda x, w: functional.linear(x, w) * w[0],
             "weight_and_copy": lambda x, w: (x @ w, w.clone()),
         },
         [Cross("constant transposed")],
         (X, WEIGHT),
         shape=(3, 5),
+    ),
+    Row(
+        "weight_both_ways",
+        lambda x, w: functional.conv_transpose2d(functional.conv2d(x, w), w),
+        [Cross("float16")],
+        (X, weight(4, 4, 2, 2)),
+    ),
+    Row(
+        "weight_both_layouts",
+        lambda x, w: (functional.max_pool2d(x, 3, 1, 1) + w, x * w),
+        BARE,
+        (X, Operand(kind="parameter")),
     ),
     Row(
         "equal_constants",
