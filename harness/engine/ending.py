@@ -11,7 +11,7 @@ from harness.credentials import redact
 from harness.engine.jobs import Attempted, Job
 from harness.probe import protocol
 from harness.probe.protocol import Failed, Passed, Reply, Skipped
-from harness.probe.stages import GUARD
+from harness.probe.stages import DELEGATE_CALL, GUARD
 from harness.results.attempts import lost
 from harness.results.record import Attempt, Outcome, Result
 from harness.results.signature import signature
@@ -105,7 +105,9 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                 )
                 fields["asserts"][stage] = operators.get(GUARD, 0)
                 fields["graphs"] |= {} if text is None else {stage: text}
-                fields |= {} if delegated is None else {"delegated": delegated}
+                if delegated is not None:
+                    outside = sum(n for name, n in operators.items() if name != DELEGATE_CALL)
+                    fields["delegated"], fields["metrics"]["undelegated"] = delegated, outside
             case protocol.FileMade(size, digest):
                 fields["program_size"], fields["digests"]["program"] = size, digest
             case protocol.Measured(name, value):

@@ -11,3 +11,5 @@ STAGES = (*BUILDING, *LOWERING, *RUNTIME, "compare")
 
 GUARD = "aten._assert_tensor_metadata.default"
 """The operator that export puts before a conversion. Results count it at every stage."""
+DELEGATE_CALL = "executorch_call_delegate"
+"""The operator that stands for the part of a graph that a backend has taken."""

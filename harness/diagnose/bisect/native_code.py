@@ -12,12 +12,12 @@ from harness.envs import objects
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
 from harness.envs.trees import list_ids
+from harness.probe.stages import DELEGATE_CALL
 from harness.results.record import STAGES, Result
 
 SOURCES = (".c", ".cc", ".cpp", ".h", ".hpp")
-_DELEGATE_CALL = "executorch_call_delegate"
 # The executor does these itself.
-_NO_KERNEL = ("alloc", "free", "cond", "map_impl", "scan", "while_loop", _DELEGATE_CALL)
+_NO_KERNEL = ("alloc", "free", "cond", "map_impl", "scan", "while_loop", DELEGATE_CALL)
 _DEEPEST_INCLUDE = 5
 
 
@@ -95,7 +95,7 @@ class NativeCode:
         self._paths = {path for tree in self._trees for path in tree}
         operators = runtime_operators(failure)
         self.operators = [operator for operator in operators if operator not in _NO_KERNEL]
-        self.backend = self._backend(failure) if _DELEGATE_CALL in operators else None
+        self.backend = self._backend(failure) if DELEGATE_CALL in operators else None
         self.kernels = self._kernels()
         """The operator of each kernel file."""
         self.included: dict[str, str] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-DELEGATE_CALL = "executorch_call_delegate"
+from harness.probe.stages import DELEGATE_CALL as DELEGATE_CALL
 
 _SYMBOL = re.compile(r"\b(zuf|zf|s|u)\d+\b")
 _PLAIN_TEXT = re.compile(r"[\w,.>-]*|[\w,. ]*->[\w,. ]*")  # An option, or an einsum equation.

@@ -22,6 +22,8 @@ def finish(trial: Trial, edge: Any) -> Any:
         finished = compat.to_executorch(edge)
         trial.observe("program", finished.exported_program())
         trial.observe_file(finished.buffer)
+        plans = finished.executorch_program.execution_plan  # One for each method.
+        trial.measure("planned_memory", sum(sum(plan.non_const_buffer_sizes) for plan in plans))
     return finished
 
 

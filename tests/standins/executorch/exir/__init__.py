@@ -1,11 +1,13 @@
 """A stand-in for executorch's lowering. Its "program" is the pickled module."""
 
 import pickle
+from types import SimpleNamespace
 
 from torch.export import ExportedProgram
 
 REMOVES_GUARD = False
 EMITS_MUL = True
+PLANNED_BYTES = 100  # For each operator.
 
 
 class SpecViolationError(Exception):
@@ -23,6 +25,8 @@ class Manager:
         if "mul" in self._program.ops and not EMITS_MUL:
             raise RuntimeError("Missing out variants: {'aten::mul'}")
         self.buffer = pickle.dumps(self._program.eager)
+        plan = SimpleNamespace(non_const_buffer_sizes=[0, PLANNED_BYTES * len(self._program.ops)])
+        self.executorch_program = SimpleNamespace(execution_plan=[plan])
         return self
 
 
