@@ -62,8 +62,8 @@ class Example:
 
     module: Any
     args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] | None = None  # Third, as in torch.export.export.
     _: KW_ONLY
-    kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
     more_args: Sequence[tuple[Any, ...]] = ()
     strict: bool | None = None
@@ -80,6 +80,11 @@ class Example:
                 raise TypeError(
                     f"arguments must be a tuple, such as (x,), not {type(args).__name__}"
                 )
+        if self.kwargs is not None and not isinstance(self.kwargs, Mapping):
+            raise TypeError(
+                f'kwargs must be a dict, such as {{"mask": x}}, not {type(self.kwargs).__name__}; '
+                "all positional arguments go into one tuple"
+            )
         if self.outputs is not None and not (
             isinstance(self.outputs, (tuple, list))
             and all(output is None or isinstance(output, Output) for output in self.outputs)
