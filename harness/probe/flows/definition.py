@@ -14,10 +14,17 @@ from harness.probe.protocol import Traits
 
 @dataclass(frozen=True)
 class Stored:
-    """A program's file. Its runtime returns the inputs at `mutated` ahead of the outputs."""
+    """A program's file, and all else that `run` needs, since that may be on another pin.
+
+    Its runtime returns the inputs at `mutated` ahead of the outputs of `forward`, and `methods`
+    says the same of each further method. `data` is a file of weights that the program refers to.
+    A field is either a `Path`, whose file is kept for a replay, or a plain value.
+    """
 
     path: Path
     mutated: tuple[int, ...] = ()
+    data: Path | None = None
+    methods: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 class Line(NamedTuple):
