@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import os
+import sys
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -93,8 +94,20 @@ def code_key(*more: Path) -> str:
 @functools.cache
 def _context() -> str:
     """Hash what every result depends on: our own code, the CPU, and variables."""
-    steering = {k: v for k, v in os.environ.items() if k.startswith(_STEERING)}
-    return files.key(code_key(), cpu_key(), steering)
+    return files.key(code_key(), cpu_key(), steering(os.environ))
+
+
+def steering(variables: Mapping[str, str]) -> dict[str, str]:
+    """Give the variables that can change a result."""
+    found = {name: value for name, value in variables.items() if name.startswith(_STEERING)}
+    # CI adds its Python's own folder, whose name changes with each patch release.
+    pythons = [top for top in (sys.base_prefix, variables.get("RUNNER_TOOL_CACHE")) if top]
+    folders = [
+        str(folder)
+        for folder in dict.fromkeys(map(Path, found.pop("LD_LIBRARY_PATH", "").split(os.pathsep)))
+        if folder.parts and os.path.isdir(folder) and not any(map(folder.is_relative_to, pythons))
+    ]
+    return found | ({"LD_LIBRARY_PATH": os.pathsep.join(folders)} if folders else {})
 
 
 def _hashes(paths: Collection[str]) -> dict[str, str]:
