@@ -2,6 +2,19 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far the attempts have got. `seconds_left` is for the whole run, once it can be told."""
+
+    doing: str
+    done: int
+    total: int
+    found: str = ""
+    place: str = ""
+    seconds_left: float | None = None
 
 
 class Progress:
@@ -16,9 +29,9 @@ class Progress:
         """A line worth reading now."""
 
     @contextlib.contextmanager
-    def counting(self, description: str, total: int) -> Iterator[None]:
-        """A batch of `total` attempts, each of which calls `advance`."""
+    def counting(self, standing: Standing) -> Iterator[None]:
+        """A batch of attempts, each of which calls `advance`."""
         yield
 
-    def advance(self, cell: str, outcome: str) -> None:
+    def advance(self, standing: Standing) -> None:
         """One attempt has ended."""

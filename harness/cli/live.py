@@ -3,27 +3,28 @@
 import contextlib
 import os
 import sys
+import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import click
 
-from harness.progress import Progress
+from harness.progress import Progress, Standing
 from harness.report.text import printable
 
 if TYPE_CHECKING:
     import rich.progress
 
-_SECONDS_BETWEEN_LINES = 10
-_MOST_FAILURE_LINES = 50
+# A log gets a line after this much silence, in seconds: less often as the command goes on.
+_LEAST_SILENCE, _MOST_SILENCE = 10, 60
 
 
 @contextlib.contextmanager
 def make_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
-        yield _Lines()
+        with Lines().ticking() as lines:
+            yield lines
         return
     from rich import progress
     from rich.console import Console
@@ -38,48 +39,89 @@ def make_progress() -> Iterator[Progress]:
         yield _Live(display)
 
 
-class _Lines(Progress):
-    def __init__(self) -> None:
-        self._told: set[str] = set()
+def describe(standing: Standing) -> str:
+    left = "" if standing.seconds_left is None else f"about {_span(standing.seconds_left)} left"
+    parts = [f"{standing.doing}: {standing.done:,}/{standing.total:,}", standing.found, left]
+    return ", ".join(filter(None, parts)) + (f" ({standing.place})" if standing.place else "")
+
+
+def _span(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(5, 5 * round(seconds / 5))} s"
+    return f"{round(seconds / 60)} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+class Lines(Progress):
+    """Says what begins, and breaks a long silence with what is still going on."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._began = self._said = self._counted = clock()
+        self._tasks: list[tuple[str, float]] = []
+        self._standing: Standing | None = None
+
+    @contextlib.contextmanager
+    def ticking(self) -> Iterator["Lines"]:
+        """A thread keeps time, since an install or one slow attempt sends no news for minutes."""
+        ended = threading.Event()
+
+        def keep_time() -> None:
+            while not ended.wait(1):
+                self.tick()
+
+        threading.Thread(target=keep_time, daemon=True).start()
+        try:
+            yield self
+        finally:
+            ended.set()
+
+    def tick(self) -> None:
+        now, standing = self._clock(), self._standing
+        silence = min(max((now - self._began) / 10, _LEAST_SILENCE), _MOST_SILENCE)
+        if standing and now - self._counted >= silence:
+            self._count(standing)
+        elif not standing and now - self._said >= silence:
+            for description, since in self._tasks[-1:]:
+                self.say(f"{description} ({_span(now - since)} so far)")
 
     @contextlib.contextmanager
     def task(self, description: str) -> Iterator[None]:
         self.say(description)
-        yield
+        self._tasks.append(task := (description, self._clock()))
+        try:
+            yield
+        finally:
+            self._tasks.remove(task)
 
     def say(self, line: str) -> None:
+        self._said = self._clock()
         click.echo(printable(line), err=True)
 
     @contextlib.contextmanager
-    def counting(self, description: str, total: int) -> Iterator[None]:
-        self._doing, self._total, self._said = description, total, time.monotonic()
-        self._outcomes: Counter[str] = Counter()
-        with self.task(self._tally()):
+    def counting(self, standing: Standing) -> Iterator[None]:
+        self._count(standing)
+        self._standing = standing
+        try:
             yield
+        finally:
+            self._standing = None
 
-    def advance(self, cell: str, outcome: str) -> None:
-        self._outcomes[outcome] += 1
-        line = f"{outcome}: {cell}"
-        if outcome != "passed" and line not in self._told and len(self._told) < _MOST_FAILURE_LINES:
-            self._told.add(line)
-            self.say(line)
-        if time.monotonic() - self._said > _SECONDS_BETWEEN_LINES:
-            self._said = time.monotonic()
-            self.say(self._tally())
+    def advance(self, standing: Standing) -> None:
+        self._standing = self._standing and standing
 
-    def _tally(self) -> str:
-        others = "".join(f", {n} {what}" for what, n in self._outcomes.items() if what != "passed")
-        return f"{self._doing}: {self._outcomes.total()}/{self._total}{others}"
+    def _count(self, standing: Standing) -> None:
+        self._counted = self._clock()
+        self.say(describe(standing))
 
 
-class _Live(_Lines):
+class _Live(Progress):
     def __init__(self, display: "rich.progress.Progress") -> None:
-        super().__init__()
         self._display = display
+        self._count: rich.progress.TaskID | None = None
 
     @contextlib.contextmanager
     def task(self, description: str) -> Iterator[None]:
-        task = self._latest = self._display.add_task(printable(description), total=None)
+        task = self._display.add_task(printable(description), total=None)
         try:
             yield
         finally:
@@ -88,6 +130,19 @@ class _Live(_Lines):
     def say(self, line: str) -> None:
         self._display.console.print(printable(line), markup=False, emoji=False, highlight=False)
 
-    def advance(self, cell: str, outcome: str) -> None:
-        self._outcomes[outcome] += 1
-        self._display.update(self._latest, description=self._tally(), total=self._total, advance=1)
+    @contextlib.contextmanager
+    def counting(self, standing: Standing) -> Iterator[None]:
+        text = printable(describe(standing))
+        self._count = task = self._display.add_task(
+            text, total=standing.total, completed=standing.done
+        )
+        try:
+            yield
+        finally:
+            self._count = None
+            self._display.remove_task(task)
+
+    def advance(self, standing: Standing) -> None:
+        if self._count is not None:
+            text = printable(describe(standing))
+            self._display.update(self._count, description=text, completed=standing.done)

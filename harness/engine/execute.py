@@ -10,6 +10,7 @@ from harness.engine import cell_cache, waves
 from harness.engine.jobs import Attempted, Task, make_job
 from harness.engine.policy import Policy
 from harness.engine.session import Session
+from harness.engine.tracker import Tracker
 from harness.errors import InputError
 from harness.history.store import Store
 from harness.plan.cells import Cell
@@ -44,6 +45,7 @@ class _Execution:
         self._blocking: set[CellId] = set()
         self._retried: set[CellId] = set()
         self._first_attempts = 0
+        self._tracker = Tracker(session, policy, self._results, self._others)
 
     def run(self) -> list[Result]:
         for cell in self.runnable:
@@ -65,9 +67,13 @@ class _Execution:
     def _run_missing(self, cells: Sequence[Cell]) -> None:
         """Retries may show that fewer cells block than it seemed, and then it goes on."""
         while cells:
+            self._tracker.expect([cell for cell in cells if cell.id not in self._results])
             for wave in waves.waves(self._session, self._policy, cells):
                 if not self._has_enough:
                     self._first_attempt([cell for cell in wave if cell.id not in self._results])
+                if not self._has_enough and (early := self._tracker.worth_confirming()):
+                    self._retry(self._retriable(early), [])
+            self._tracker.expect([])
             self._confirm()
             if self._has_enough or all(cell.id in self._results for cell in cells):
                 return
@@ -98,10 +104,14 @@ class _Execution:
         tasks = [self._task([cell], options.repeat) for cell in again]
         self._attempt("confirming", tasks, options.workers)
         self._retry_timeouts(timed_out)
+        self._tracker.retried(doubted)
 
     def _doubted(self) -> set[CellId]:
         errors = [cell for cell, result in self._results.items() if result.outcome is Outcome.ERROR]
-        named = {*self._policy.doubts(self._results), *errors} - self._retried
+        return self._retriable({*self._policy.doubts(self._results), *errors})
+
+    def _retriable(self, cells: set[CellId]) -> set[CellId]:
+        named = cells - self._retried
         return {cell for cell in named if cell in self._results and not self._cells[cell].settled}
 
     def _seen_once(self) -> list[Cell]:
@@ -182,7 +192,7 @@ class _Execution:
             return not (may_stop and self._has_enough)
 
         tasks.sort(key=place)
-        with session.progress.counting(doing, sum(map(len, tasks))):
+        with self._tracker.batch(doing, [job.cell for task in tasks for job in task], may_stop):
             if session.on_hosts:
                 pins = {task[0].cell.pin: self._cells[task[0].cell].pin for task in tasks}
                 session.on_hosts(pins, tasks, workers, receive)
@@ -202,7 +212,7 @@ class _Execution:
         self._update(cell.id)
         if not self._is_listed_flaky(cell.id):
             cell_cache.remember(self._session, cell, attempts)
-        self._session.progress.advance(str(result.id), result.outcome)
+        self._tracker.attempted(result, result.failing and self._is_expected(result))
 
     def _recall(self, cell: Cell) -> None:
         found = cell_cache.recall(self._session, cell)

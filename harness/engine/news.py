@@ -1,0 +1,75 @@
+"""Name what a run finds while it goes on: a bump's causes, or else the cells that fail."""
+
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from harness.engine.policy import Policy, Results
+from harness.progress import Progress
+from harness.results.culprits import CauseKey, cause_key, without_place
+from harness.results.record import CellId, Outcome, Result
+
+_MOST_LINES = 20  # Of each kind.
+
+
+class News:
+    """Failures that a bump's pins share, and known failures, are no news."""
+
+    def __init__(
+        self, progress: Progress, policy: Policy, results: Results, pins: set[str], retries: int
+    ) -> None:
+        self._progress, self._policy, self._results = progress, policy, results
+        self._others, self._attempts = pins - {policy.baseline}, 1 + retries
+        self._bad: set[CellId] = set()
+        self._examples: dict[CauseKey, CellId] = {}
+        self._told: dict[str, set[Hashable]] = {"failed": set(), "suspected": set(), "new": set()}
+
+    def tally(self) -> str:
+        what = "regressed" if self._policy.comparing else "failed"
+        return f"{len(self._bad):,} {what}" if self._bad else ""
+
+    def look_at(self, cell: CellId, early: bool = False, final: bool = False) -> None:
+        """`early` asks for suspicions too. `final` says that no attempt will follow."""
+        if not self._policy.comparing:
+            self._look_at_failure(self._results[cell])
+            return
+        before = self._results.get(self._on_baseline(cell))
+        for pin in self._others:
+            after = self._results.get(other := replace(cell, pin=pin))
+            self._bad.discard(other)
+            if before and after and self._policy.blocks(before, after):
+                self._bad.add(other)
+                self._look_at_regression(before, after, early, final)
+
+    def unconfirmed(self) -> set[CellId]:
+        examples = [cell for key, cell in self._examples.items() if key not in self._told["new"]]
+        return {side for cell in examples for side in (cell, self._on_baseline(cell))}
+
+    def _look_at_failure(self, result: Result) -> None:
+        known = self._policy.known
+        self._bad.discard(result.id)
+        unlisted = result.failing and not (known and known.reason(result))
+        if unlisted or result.outcome is Outcome.ERROR:
+            self._bad.add(result.id)
+            self._tell("failed", result.id, f"{result.outcome}: {result.id}")
+
+    def _look_at_regression(self, before: Result, after: Result, early: bool, final: bool) -> None:
+        key = signature, culprit = cause_key(before, after)
+        self._examples.setdefault(key, after.id)
+        name = f"{signature} at {without_place(str(after.culprit))}" if culprit else signature
+        tried = min(len(before.attempts), len(after.attempts)) >= self._attempts
+        if (tried or final) and not after.packed:
+            self._tell("new", key, f"confirmed: {name}, e.g. {after.id}")
+        elif early and key not in self._told["new"]:
+            self._tell("suspected", key, f"suspected: {name}, e.g. {after.id}")
+
+    def _tell(self, kind: str, about: Hashable, line: str) -> None:
+        if about not in (told := self._told[kind]):
+            told.add(about)
+            if len(told) <= _MOST_LINES:
+                self._progress.say(line)
+            elif len(told) == _MOST_LINES + 1:
+                self._progress.say("there are more of these, which the summary will count")
+
+    def _on_baseline(self, cell: CellId) -> CellId:
+        return replace(cell, pin=self._policy.baseline or cell.pin)
