@@ -9,18 +9,17 @@ import os
 import resource
 import sys
 import tempfile
-from pathlib import Path
 from typing import NoReturn
 
 from harness.probe.authoring.cases import Skip
-from harness.probe.channel import SocketChannel
 from harness.probe.failure import describe
-from harness.probe.protocol import Imported, Passed, Reply, Skipped
+from harness.probe.protocol import Passed, Reply, Skipped
 from harness.probe.server import warm_up
+from harness.probe.server.imports import ImportsChannel
 
 
 def main(channel_fd: int) -> NoReturn:
-    channel = SocketChannel(channel_fd)
+    channel = ImportsChannel(channel_fd)
     order = channel.order()
     if order is None:
         os._exit(0)
@@ -29,7 +28,8 @@ def main(channel_fd: int) -> NoReturn:
     for step in order.warm_up:
         with contextlib.suppress(Exception):  # The cell will meet that fault at its own stage.
             warm_up.take(step)
-    status, inherited = 0, set(sys.modules)
+    channel.watch(order.workdir)
+    status = 0
     outcome: Reply | None = None
     try:
         os.chdir(order.workdir)
@@ -47,19 +47,8 @@ def main(channel_fd: int) -> NoReturn:
     else:
         outcome = Passed()
     if outcome:
-        channel.send(Imported(_foreign_files(set(sys.modules) - inherited, order.workdir)))
         channel.send(outcome)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # A case may have closed or replaced it.
             stream.flush()
     os._exit(status)
-
-
-def _foreign_files(modules: set[str], workdir: str) -> list[str]:
-    """Name the files that a result depends on although they are no part of the pin."""
-    probe = str(Path(__file__).parents[1])
-    ours = tuple(top + os.sep for top in (sys.prefix, sys.base_prefix, probe, workdir))
-    # Not getattr, which a lazy module would answer by importing something.
-    files = [getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in modules]
-    paths = {os.path.abspath(file) for file in files if isinstance(file, str)}
-    return sorted(path for path in paths if not path.startswith(ours) and os.path.isfile(path))
