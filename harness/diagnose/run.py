@@ -111,7 +111,7 @@ def run_pins(
         settings=replace(record.settings, other_suites=others),
         results=results,
         not_run=[cell.id for cell in cells if cell.id not in ran],
-        shard=share.describe(frozen, entries) if share else None,
+        shard=share.describe(frozen, entries, record.waivers) if share else None,
         notes=notes + needless_exclusions(listed, results),
     )
     return assess_shard(record) if share else assess(record)
@@ -169,5 +169,6 @@ def _settings(session: Session) -> Settings:
         project_pins=list(project.pins),
         other_pins=pins_beside(project),
         project_flows=list(choose_flows(project)),
+        needed_packages=session.packages,
         other_suites=session.other_suites,
     )

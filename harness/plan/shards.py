@@ -26,7 +26,7 @@ from harness.plan.options import Part
 from harness.plan.repo_tests import PYTEST
 from harness.plan.selection import Selection
 from harness.plan.suites import RepoSuite, Suite, files_below
-from harness.results.record import CellId, KnownFailure, Result, Shard
+from harness.results.record import CellId, KnownFailure, Result, Shard, Waiver
 from harness.results.split import Span, cells_in, costs_of, spans
 
 MOST_SHARDS = 1000
@@ -76,7 +76,12 @@ class Share:
             chosen += [cell for cell in cells if cell.id in ours]
         return chosen
 
-    def describe(self, frozen: Mapping[str, Frozen], entries: Sequence[KnownFailure]) -> Shard:
+    def describe(
+        self,
+        frozen: Mapping[str, Frozen],
+        entries: Sequence[KnownFailure],
+        waivers: Sequence[Waiver] = (),
+    ) -> Shard:
         """Nothing that is hashed here may depend on where a machine keeps its files."""
         selection, options, folder = (
             self._selection,
@@ -96,6 +101,7 @@ class Share:
             "the suites": [_code(suite) for suite in selection.suites],
             "the flows": [_flow_code(flow) for flow in selection.flow_specs.values()],
             "the known failures": msgspec.to_builtins(entries),
+            "the waivers": msgspec.to_builtins(waivers),
             "the snapshots": [(p.relative_to(folder), files.file_key(p)) for p in snapshots],
             "-k": options.select,
             "--repeat": options.repeat,

@@ -11,9 +11,8 @@ from harness.results.record import Bump, CellId, Record
 
 def join_bumps(parts: list[Given]) -> Record:
     # A shard that could not set a pin up has an error for each of its cells.
-    working = [p for p in parts if not any(pin.error for pin in p.record.pins.values())] or parts[
-        :1
-    ]
+    set_up = [part for part in parts if not any(pin.error for pin in part.record.pins.values())]
+    working = set_up or parts[:1]
     first = working[0]
     for part in working:
         for name, pin in first.record.pins.items():
@@ -37,11 +36,18 @@ def _findings(parts: list[Given]) -> Bump:
     if len(bumps) < len(parts):
         raise InputError("a shard of this bump is not a whole record; run the shards again")
     crossing = [bump for bump in bumps if bump.crossed]
+    # A shard with regressions that it could not try on the crossed pairs vouches for no side.
+    blaming = [bump for bump in bumps if bump.blame or bump.crossed]
     sides = crossing[0].lands_first if crossing else []
     return replace(
         bumps[0],
         blame=by_signature(pair for bump in bumps for pair in bump.blame.items()),
-        lands_first=[side for side in sides if all(side in b.lands_first for b in crossing)],
+        lands_first=[side for side in sides if all(side in b.lands_first for b in blaming)],
         crossed=crossing[0].crossed if crossing else {},
         crossed_results=[result for bump in crossing for result in bump.crossed_results],
+        # Every shard looks for these, but one may have been unable to reach a repository.
+        native_untested=max(bump.native_untested for bump in bumps),
+        same_code=any(bump.same_code for bump in bumps),
+        headers=sorted({path for bump in bumps for path in bump.headers}),
+        headers_gone=sorted({path for bump in bumps for path in bump.headers_gone}),
     )
