@@ -10,6 +10,7 @@ from harness.history.store import started_at
 from harness.report.commands import commands_for
 from harness.report.terminal import plain_summary
 from harness.report.text import first_line, printable
+from harness.results.causes import cause_by_cell
 from harness.results.record import Attempt, Record, Result
 
 Event = dict[str, Any]
@@ -21,7 +22,8 @@ def render(record: Record) -> bytes:
     made = [(attempt, result) for result in results for attempt in _made_now(result, began)]
     made.sort(key=lambda pair: pair[0].started)
     zero = min([attempt.started for attempt, _ in made[:1]] + ([began] if began else []), default=0)
-    commands = {cause.signature: commands_for(record, cause) for cause in record.causes}
+    commands = {cause.example: commands_for(record, cause) for cause in record.causes}
+    causes = cause_by_cell(record)
 
     tracks = _Tracks()
     events, last = [], _micro(record.seconds)
@@ -34,7 +36,8 @@ def render(record: Record) -> bytes:
             facts["signature"] = attempt.signature
         if attempt.signature and attempt.signature == result.signature:
             facts["message"] = first_line(result.message)
-            facts["commands"] = commands.get(attempt.signature, [])
+            cause = causes.get(result.id)
+            facts["commands"] = commands[cause.example] if cause else []
         events.append(_slice(str(result.id), "attempt", track, start, length, facts))
         events += _stages(attempt, track, start, start + length)
         last = max(last, start + length)

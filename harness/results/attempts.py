@@ -24,7 +24,7 @@ def fold(results: Sequence[Result]) -> Result:
 
     attempts = [attempt for result in counted for attempt in result.attempts]
     others = [result for result in counted if result.outcome is not Outcome.PASSED]
-    shown = min(others, key=_most_telling) if others else counted[0]
+    shown = _with_worst_error(min(others, key=_most_telling), others) if others else counted[0]
     mixed = 0 < len(others) < len(counted)
     varies = _varies(counted)
     measured = len({attempt.hash_seed for attempt in attempts}) > 1
@@ -56,6 +56,16 @@ def _most_telling(result: Result) -> tuple[int, int, str]:
     stage = STAGES.index(result.stage) if result.stage in STAGES else len(result.times)
     sign = -1 if result.outcome is Outcome.TIMEOUT else 1
     return _GRAVITY.get(result.outcome, 0), sign * stage, str(result.signature)
+
+
+def _with_worst_error(shown: Result, failures: Sequence[Result]) -> Result:
+    """One small error must not hide a large one. The first attempt keeps what its search found."""
+
+    def size(result: Result) -> tuple[int, float]:
+        return (result.error.non_finite, result.error.max_abs) if result.error else (0, 0.0)
+
+    worst = max([shown, *(r for r in failures if r.signature == shown.signature)], key=size)
+    return replace(shown, error=worst.error, message=worst.message, metrics=worst.metrics)
 
 
 def _varies(results: Sequence[Result]) -> list[str]:

@@ -17,7 +17,11 @@ _FEW = 12
 
 def in_a_run(results: Mapping[CellId, Result], baseline: str, known: KnownFailures) -> set[CellId]:
     """Name each unlisted failure, and both sides of each difference from the baseline."""
-    unlisted = {cell for cell, r in results.items() if r.failing and not known.reason(r)}
+    unlisted = {
+        cell
+        for cell, result in results.items()
+        if result.failing and not known.reason(result, results.get(replace(cell, pin=baseline)))
+    }
     return unlisted | {side.id for pair in _differences(results, baseline) for side in pair}
 
 
