@@ -14,8 +14,6 @@ from harness.envs.git_command import git_folder, run_git
 from harness.errors import MachineError, NoSuchCommitError
 from harness.progress import Progress
 
-__all__ = ["Clone", "run_git"]
-
 
 class Clone:
     """A URL is cloned without file contents, which are fetched as they are needed.

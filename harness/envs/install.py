@@ -9,11 +9,9 @@ from harness import files
 from harness.envs import integrity, uv
 from harness.envs.cache import Cache
 from harness.envs.resolve import Resolution, Wanted
-from harness.envs.venv import create_venv, python_of, site_packages
+from harness.envs.venv import create_venv, python_of
 from harness.pins.model import PACKAGES, Release
 from harness.progress import Progress
-
-__all__ = ["create_venv", "install", "python_of", "site_packages"]
 
 
 def install(

@@ -17,7 +17,7 @@ from uv import find_uv_bin
 
 from harness import files
 from harness.credentials import redact
-from harness.envs import install, uv
+from harness.envs import uv, venv
 from harness.envs.build_log import first_error, is_compile_error
 from harness.envs.build_process import run_build
 from harness.envs.cache import Cache
@@ -148,15 +148,15 @@ class _KeptTree:
         pinned = [against.line(package) for package in against.binaries]
         lines = self._requirements() + pinned
         self._say(f"Installing {', '.join(lines)}")
-        if not install.python_of(tools).exists():
+        if not venv.python_of(tools).exists():
             shutil.rmtree(tools, ignore_errors=True)
             tools.mkdir()
-            install.create_venv(tools, python_for(against.python))
+            venv.create_venv(tools, python_for(against.python))
         with tempfile.TemporaryDirectory() as scratch:  # A wheel's URL may hold a password.
             wanted, overrides = Path(scratch, "wanted.txt"), Path(scratch, "overrides.txt")
             wanted.write_text("\n".join(lines), "utf-8")
             overrides.write_text("\n".join(pinned), "utf-8")
-            options = [f"--python={install.python_of(tools)}", f"--overrides={overrides.as_uri()}"]
+            options = [f"--python={venv.python_of(tools)}", f"--overrides={overrides.as_uri()}"]
             uv.run("pip", "install", *options, "-r", wanted, folder=tools, indexes=against.indexes)
 
     def _requirements(self) -> list[str]:
@@ -190,7 +190,7 @@ class _KeptTree:
         if command := self._recipe.build.command:
             return ["/bin/sh", "-ec", command] if isinstance(command, str) else list(command)
         options = ["--wheel", "--no-build-isolation", "--no-config", "--color=never"]
-        options += [f"--python={install.python_of(self._tools)}", f"--out-dir={self._output}"]
+        options += [f"--python={venv.python_of(self._tools)}", f"--out-dir={self._output}"]
         return [find_uv_bin(), "build", *options]
 
     def _variables(self) -> dict[str, str]:

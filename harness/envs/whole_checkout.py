@@ -14,7 +14,8 @@ from pathlib import Path
 
 from harness import files
 from harness.envs import objects
-from harness.envs.clones import Clone, run_git
+from harness.envs.clones import Clone
+from harness.envs.git_command import run_git
 from harness.envs.trees import list_entries
 from harness.errors import MachineError
 

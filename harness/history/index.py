@@ -15,10 +15,11 @@ import harness
 from harness import files
 from harness.errors import InputError
 from harness.history.store import LARGEST_RECORD, Store, load_whole, started_at
+from harness.probe.stages import AFTER_LOWERING, BUILDING
 from harness.results.record import Outcome, PinRecord, Record, Result
 
 _FORMAT = 1
-_NOT_LOWERING = ("build", "eager", "load", "run", "compare")
+_NOT_LOWERING = (*BUILDING, *AFTER_LOWERING)
 
 
 class Pair(Struct, frozen=True, order=True):

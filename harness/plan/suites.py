@@ -91,12 +91,8 @@ def builtin_names() -> list[str]:
 
 
 def with_bump_suites(project: Project) -> Project:
-    """A bump runs the suites of `[bump]` besides the project's own, or else `builtin:wide`."""
-    if project.bump_suites:
-        return replace(project, suites=(*project.suites, *project.bump_suites))
-    return (
-        project if project.suites or project.tests else replace(project, suites=("builtin:wide",))
-    )
+    """A bump runs the suites of `[bump]` besides the project's own."""
+    return replace(project, suites=(*project.suites, *project.bump_suites))
 
 
 def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:

@@ -7,7 +7,9 @@ LOWERING = ("export", "decompose", "edge", "program")
 RUNTIME = ("load", "run")
 """Native code runs in these, and prints the reason for an error in place of raising it."""
 
-STAGES = (*BUILDING, *LOWERING, *RUNTIME, "compare")
+AFTER_LOWERING = (*RUNTIME, "compare")
+
+STAGES = (*BUILDING, *LOWERING, *AFTER_LOWERING)
 
 GUARD = "aten._assert_tensor_metadata.default"
 """The operator that export puts before a conversion. Results count it at every stage."""

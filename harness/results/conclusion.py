@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from harness.probe.stages import BUILDING
 from harness.results.causes import blocks, status
 from harness.results.coverage import core_operators
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
@@ -142,4 +143,4 @@ def _uncollected(record: Record) -> list[str]:
 def _got_past_eager(result: Result) -> bool:
     if result.outcome in (Outcome.PASSED, Outcome.FLAKY):
         return True
-    return result.failing and result.stage not in ("build", "eager")
+    return result.failing and result.stage not in BUILDING

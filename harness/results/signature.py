@@ -2,6 +2,7 @@
 
 import re
 
+from harness.probe.stages import RUNTIME
 from harness.results.record import Origin
 
 _OPERATOR = re.compile(
@@ -19,7 +20,7 @@ def signature(
     stage: str, kind: str, message: str = "", stderr: str = "", origin: Origin | None = None
 ) -> str:
     """`kind` is the root exception's type, a kind of mismatch, a signal's name or "timeout"."""
-    native = stage in ("load", "run")
+    native = stage in RUNTIME
     operator = _operator(message) or (_native_operator(stderr) if native else None)
     code = _CODE.search(message) if native else None
     details = [operator, code and f"0x{int(code[1], 16):x}"]

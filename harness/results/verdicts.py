@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from harness.probe.stages import BUILDING
 from harness.results.budgets import over_budget
 from harness.results.record import STAGES, Attempt, Outcome, Result, Verdict
 from harness.results.severity import ERROR_FACTOR, error_grew
@@ -101,7 +102,7 @@ def stops_earlier(result: Result | Attempt, than: Result) -> bool:
     if result.stage is None or result.stage == than.stage:
         return False
     if result.stage == "lower":  # A user's flow, before the first stage that it names.
-        return than.stage not in ("build", "eager")
+        return than.stage not in BUILDING
     if result.stage in STAGES and than.stage in STAGES:
         return STAGES.index(result.stage) < STAGES.index(than.stage)
     return result.stage in than.times  # A flow may have stages of its own.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from harness.probe.stages import AFTER_LOWERING
 from harness.results.bisection import Side
 from harness.results.record import Outcome, Result
 from harness.results.verdicts import stops_earlier
@@ -11,7 +12,6 @@ from harness.results.verdicts import stops_earlier
 MOST_ATTEMPTS = 100
 # The chance that one step takes a flaky failure for a pass. Confirming squares it.
 _RISK = 0.01
-_AFTER_LOWERING = ("load", "run", "compare")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Question:
         if attempt.outcome is Outcome.PASSED:
             return True
         if attempt.flow != self.failure.flow:  # A trivial case, for a repository's own test.
-            return attempt.stage in _AFTER_LOWERING
+            return attempt.stage in AFTER_LOWERING
         return stops_earlier(self.failure, attempt)
 
 

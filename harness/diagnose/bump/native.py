@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
-from harness.envs import install
+from harness.envs import venv
 from harness.envs.layout import LAYOUTS, matches, package_files
 from harness.errors import MachineError
 from harness.pins.model import Build, Commit, Source, WorkTree
@@ -91,7 +91,7 @@ def _compare(
     )
     locked = candidate.frozen.get(candidate.old.name)
     baseline = session.builder.build(candidate.old, session.packages, locked)
-    site = install.site_packages(baseline.python.parents[1])
+    site = venv.site_packages(baseline.python.parents[1])
     # A wheel leaves out some of its tree's files, so one that it lacks is no sign of a change.
     shared = {site / name: file for name, file in laid.items() if (site / name).is_file()}
     return _Change(any(blob_id(p.read_bytes()) != file.id for p, file in shared.items()), None)

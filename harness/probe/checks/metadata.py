@@ -10,7 +10,7 @@ import torch
 
 from harness.probe.authoring.calls import Call
 from harness.probe.authoring.cases import Example, Output
-from harness.probe.checks import structure, writes
+from harness.probe.checks import graphs, structure, writes
 from harness.probe.failure import Mismatch
 
 Declared = Sequence[Output | None]
@@ -104,10 +104,7 @@ def _may_have(seen: _Seen, layout: Any) -> bool:
 
 def _inferred(program: Any) -> list[Any]:
     """Give the fake tensors, symbols and constants that a graph returns to its caller."""
-    returned = next(iter(reversed(program.graph_module.graph.nodes))).args[0]
-    count = sum(spec.kind.name == "USER_OUTPUT" for spec in program.graph_signature.output_specs)
-    # Mutations come first, and a finished program's signature may list more than its graph returns.
-    own = returned[max(len(returned) - count, 0) :]
+    own = graphs.user_outputs(program)
     return [value.meta.get("val") if isinstance(value, torch.fx.Node) else value for value in own]
 
 
