@@ -1,7 +1,7 @@
 """List cases without running them. Only a pin can import a suite, so this builds one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.engine.prepare import prepare
 from harness.engine.session import Session
@@ -23,6 +23,7 @@ def list_cases(session: Session, names: Sequence[str] = ()) -> Listing:
     selector(select)
     pins = [project.pin(name) for name in dict.fromkeys(names or [project.baseline])]
     listed = prepare(session, pins, read_lock(project, pins))
+    listed = [replace(pin, flows={}) for pin in listed]  # A case is listed whatever its flows.
     cells = plan(listed, pins[0].name, session.suites, session.flows[:1], select)
     unlisted = [str(c.settled.message) for c in cells if c.settled and c.settled.failing]
     unlisted += [

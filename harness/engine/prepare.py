@@ -4,7 +4,7 @@ import queue
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,12 +17,12 @@ from harness.engine.jobs import Job
 from harness.engine.server_pool import KEPT_SERVERS
 from harness.engine.session import Session
 from harness.engine.single import run_one
-from harness.errors import InputError, MachineError
+from harness.errors import InputError, MachineError, unknown
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin
 from harness.pins.sources import without_credentials
-from harness.plan.flows import TORCH_STEPS
+from harness.plan.flows import TORCH_STEPS, available_flows
 from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import Collection, collect
 from harness.plan.suites import RepoSuite, Suite
@@ -100,7 +100,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "notes": list(dict.fromkeys([*environment.notes, *notes])),
     }
     record = msgspec.convert(facts, PinRecord)
-    return ListedPin(pin.name, record, environment, cases, unlisted, collections, pin)
+    return ListedPin(pin.name, record, environment, cases, unlisted, collections, pin, asker.flows)
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ class _Asker:
 
     session: Session
     pin: ListedPin
+    flows: dict[str, list[str]] = field(default_factory=dict)  # What the listings said, by case.
 
     def describe(self) -> PinDescribed:
         assert self.pin.environment is not None
@@ -125,6 +126,12 @@ class _Asker:
         steps, key = (*TORCH_STEPS, *suite.steps), listing_key(self.session, suite)
         doing = f"listing {suite.name}"
         listed, failure = self._ask(suite.name, key, doing, request, steps, CasesListed)
+        if listed and listed.flows:
+            known = available_flows(self.session.project)
+            for case, flows in listed.flows.items():
+                for name in (flow for flow in flows if flow not in known):
+                    raise InputError(f"{suite.path}: {case}: {unknown('flow', name, known)}")
+                self.flows[f"{suite.name}::{case}"] = flows
         return failure or (listed.cases if listed else [])
 
     def collect(self, suite: RepoSuite, pin: Pin, about: PinDescribed) -> Collection | Result:

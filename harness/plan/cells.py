@@ -75,12 +75,43 @@ def plan(
         nearest = difflib.get_close_matches(str(select), all_cases[:5000], n=1, cutoff=0.4)
         hint = f"did you mean {nearest[0]!r}?" if nearest else "see `harness list`"
         raise NothingSelected(f"-k {select!r} matches no case; {hint}")
-    return [
+    own = own_flows(pins)
+    cells = [
         _cell(CellId(pin.name, case, flow), suite, pin)
         for pin, suite, chosen, its_flows in wanted
         for case in chosen
         for flow in its_flows
+        if case not in own or flow in own[case]
     ]
+    if count and not cells:
+        case = next(case for _, _, chosen, _ in wanted for case in chosen if case in own)
+        raise NothingSelected(
+            f"no case has a cell in {', '.join(flows)}; for {case}, pass --flow {own[case][0]}"
+        )
+    return cells
+
+
+def own_flows(pins: Sequence[ListedPin]) -> dict[str, list[str]]:
+    """Give the flows of each case that names its own. A pin that cannot build it does not know."""
+    found: dict[str, list[str]] = {}
+    for pin in pins:
+        for case, flows in pin.flows.items():
+            found[case] = list(dict.fromkeys([*found.get(case, []), *flows]))
+    return found
+
+
+def cases_without_a_cell(
+    pins: Sequence[ListedPin], flows: Sequence[str], select: str | None
+) -> list[str]:
+    """Note the chosen cases that belong in none of the chosen flows."""
+    own = own_flows(pins)
+    selected = selector(select, {case for pin in pins for case in pin.record.cases})
+    idle = [case for case in own if selected(case) and not set(own[case]) & set(flows)]
+    if not idle:
+        return []
+    wanted = ", ".join(dict.fromkeys(flow for case in idle for flow in own[case]))
+    more = f" and {len(idle) - 1:,} more" if idle[1:] else ""
+    return [f"{idle[0]}{more} did not run, for want of a flow: {wanted}"]
 
 
 def cells_for(

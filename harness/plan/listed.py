@@ -20,3 +20,4 @@ class ListedPin:
     unlisted: dict[Suite, Result] = field(default_factory=dict)
     collections: dict[Suite, Collection] = field(default_factory=dict)  # Of repositories' tests.
     definition: Pin | None = None
+    flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.

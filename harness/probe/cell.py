@@ -61,7 +61,16 @@ def build_loaded(request: RunCase, name: str) -> Example:
         example = case.build()
     if not isinstance(example, Example):
         raise TypeError(f"a case must return an Example, not {type(example).__name__}")
+    _require_honoured(example, flow, Path(request.flow).name.removesuffix(".py"))
     return meta.suited(example, flow)
+
+
+def _require_honoured(example: Example, flow: Flow, name: str) -> None:
+    # The plan leaves such a cell out, unless the listing could not build the case.
+    if example.flows is not None and name not in example.flows:
+        skip(f"the case belongs in {', '.join(example.flows)} only")
+    if ignored := [option for option in example.options if option not in flow.honours]:
+        skip(f"the {name} flow cannot honour the case's {' and '.join(ignored)}")
 
 
 @contextlib.contextmanager

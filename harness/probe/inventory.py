@@ -10,6 +10,7 @@ from harness.probe import compat
 from harness.probe.authoring import suites
 from harness.probe.authoring.calls import seed_everything
 from harness.probe.authoring.cases import all_cases
+from harness.probe.authoring.own_flows import own_flows
 from harness.probe.channel import Channel
 from harness.probe.protocol import CasesListed, DescribePin, ListCases, PinDescribed
 
@@ -35,10 +36,12 @@ def describe_pin(request: DescribePin, channel: Channel) -> None:
 
 def list_cases(request: ListCases, channel: Channel) -> None:
     seed_everything(request.seed)  # As for a cell, since parameters may be drawn at random.
+    before = set(sys.modules)
     suites.load(request.suite, request.root)
     if not (cases := all_cases()):
         raise LookupError("the file defines no @case; if it is shared code, start its name with _")
-    channel.send(CasesListed([case.name for case in cases]))
+    flows = own_flows(cases, set(sys.modules) - before, request.root, request.seed)
+    channel.send(CasesListed([case.name for case in cases], flows=flows))
 
 
 def _core_operators() -> list[str]:

@@ -273,11 +273,15 @@ class PinDescribed(Reply):
 
 @dataclass(frozen=True)
 class CasesListed(Reply):
-    """A file of tests also has `exclusions` by test, and the seconds of its `imports`."""
+    """`flows` has the cases that belong in some flows only.
+
+    A file of tests also has `exclusions` by test, and the seconds of its `imports`.
+    """
 
     cases: list[str]
     exclusions: dict[str, str] = field(default_factory=dict)
     imports: dict[str, float] = field(default_factory=dict)
+    flows: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -294,6 +298,8 @@ class Source(Reply):
     imports: list[str]
     body: str
     inlined: bool
+    option_imports: list[str] = field(default_factory=list)
+    option_body: str = ""  # What the lowering options need, for a script made from the graph.
 
 
 @dataclass(frozen=True)
@@ -319,6 +325,10 @@ class Traits(Reply):
     pt2e: str = ""
     export_for_training: bool = False
     quantized_kernels: bool = False
+    options: list[str] = field(default_factory=list)
+    qat: bool = False
+    data_file: str = ""
+    runtime_loads_data: bool = True
 
 
 @dataclass(frozen=True)

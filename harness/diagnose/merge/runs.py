@@ -143,7 +143,10 @@ def _results(pins: list[_Pin], shard: Shard, select: str | None) -> Iterator[Res
                 own = set(pin.planned(suite))
                 cells = listed(suite, [pin] if suite in shard.generated else [pin, baseline])
                 for cell in dict.fromkeys(cells + hidden(suite, pin)):
-                    yield pin.result(*cell) if cell in own else pin.lacking(*cell)
+                    if cell in own:
+                        yield pin.result(*cell)
+                    elif cell[0] not in pin.cases(suite):  # Or else it belongs in other flows.
+                        yield pin.lacking(*cell)
             elif any(other.cases(suite) for other in pins):
                 for case, flow in listed(suite, pins):
                     yield replace(pin.result(f"{suite}::{WHOLE_SUITE}", flow), case=case)

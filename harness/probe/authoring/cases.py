@@ -15,6 +15,8 @@ from typing import Any, NoReturn, TypeVar, overload
 from harness.probe.stages import LOWERING
 
 MOST_CASES = 500_000
+OPTIONS = ("compile_config", "backend_config", "passes", "partitioners", "quantizer", "calls")
+"""The fields of an `Example` that ask something of a flow, which either honours them or skips."""
 _LAYOUTS = ("torch.contiguous_format", "torch.channels_last", "torch.channels_last_3d")
 
 
@@ -58,6 +60,10 @@ class Example:
     compares only count, dtype and shape, for random or uninitialised outputs. `outputs`
     declares the flattened outputs: an `Output` for each, or None for one that may be anything.
     `alone=True` keeps a case that is about the whole program out of its suite's packs.
+
+    `compile_config`, `backend_config`, `passes`, `partitioners` and `quantizer` are the pin's own
+    objects, and are passed on as they are. `calls` are further methods with their arguments, run
+    in order after the calls of `forward`. With `flows`, the case has cells in those flows only.
     """
 
     module: Any
@@ -73,6 +79,25 @@ class Example:
     check_values: bool = True
     outputs: Sequence[Output | None] | None = None
     alone: bool = False
+    compile_config: Any = None
+    backend_config: Any = None
+    passes: Any = None
+    partitioners: Any = None
+    quantizer: Any = None
+    calls: Sequence[tuple[str, tuple[Any, ...]]] = ()
+    flows: Sequence[str] | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `OPTIONS` that the case gives."""
+        given = {name: getattr(self, name) for name in OPTIONS if name != "calls" or self.calls}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def methods(self) -> dict[str, tuple[Any, ...]]:
+        """The methods besides `forward`, each with the arguments of its first call."""
+        first = dict(reversed(self.calls))
+        return {name: first[name] for name, _ in self.calls if name != "forward"}
 
     def __post_init__(self) -> None:
         for args in (self.args, *self.more_args):
@@ -94,6 +119,22 @@ class Example:
         for stage in self.checks:
             if stage not in LOWERING:
                 raise ValueError(f"checks: no stage {stage!r}; use {', '.join(LOWERING)}")
+        self._check_options()
+
+    def _check_options(self) -> None:
+        if not isinstance(self.partitioners, (list, tuple, Mapping, type(None))):
+            raise TypeError("partitioners must be a list, such as [XnnpackPartitioner()]")
+        if not (isinstance(self.calls, (list, tuple)) and all(map(_is_call, self.calls))):
+            raise TypeError('calls must be a list of names and tuples, such as [("put", (x,))]')
+        for name, _ in self.calls:
+            if not callable(getattr(self.module, name, None)):
+                raise ValueError(f"calls: {type(self.module).__name__} has no method {name!r}")
+        if self.flows is not None and not (
+            isinstance(self.flows, (list, tuple))
+            and self.flows
+            and all(isinstance(flow, str) for flow in self.flows)
+        ):
+            raise TypeError(f'flows is {self.flows!r}; give a list of names, such as ["xnnpack"]')
 
 
 @dataclass(frozen=True)
@@ -224,6 +265,15 @@ def needs(
     caller = sys._getframe(1)
     if (file := os.path.basename(caller.f_code.co_filename)).startswith("_"):
         raise RuntimeError(f"{file}:{caller.f_lineno}: needs() is read only from the suite's file")
+
+
+def _is_call(call: object) -> bool:
+    return (
+        isinstance(call, (tuple, list))
+        and len(call) == 2
+        and isinstance(call[0], str)
+        and isinstance(call[1], tuple)
+    )
 
 
 def _is_count(value: object) -> bool:

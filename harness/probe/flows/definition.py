@@ -73,10 +73,11 @@ class Definition:
     packs: bool = True
     since: Mapping[str, str] = field(default_factory=dict)
     tensors: Literal["real", "meta", "either"] = "real"
+    honours: tuple[str, ...] = ()
 
     @property
     def flow(self) -> Flow:
-        return Flow(self._all_parts, since=self.since, tensors=self.tensors)
+        return Flow(self._all_parts, since=self.since, tensors=self.tensors, honours=self.honours)
 
     def _all_parts(self, trial: Trial) -> Runner:
         program = self.lower(trial)

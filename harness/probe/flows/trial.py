@@ -8,12 +8,12 @@ import hashlib
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from harness.probe.authoring.calls import Call, Reference, Runner, call_all
-from harness.probe.authoring.cases import Example
+from harness.probe.authoring.cases import OPTIONS, Example
 from harness.probe.channel import Channel
 from harness.probe.protocol import Began, FileMade, GraphMade, Measured, Timed
 
@@ -25,7 +25,8 @@ class Flow:
     `tolerances` replace the default ones, by the name of a dtype. `since` gives, by package, the
     first release that had this way at all. `tensors` says which the flow works on: a case on meta
     tensors is skipped by a "real" flow, and every case is moved to them for a "meta" one.
-    `keeps_layout=False` is for a runtime whose outputs have no strides of their own.
+    `keeps_layout=False` is for a runtime whose outputs have no strides of their own. `honours` has
+    the options of an `Example` that `lower` applies: a case that gives any other is skipped.
     """
 
     lower: Callable[[Trial], Runner]
@@ -34,10 +35,13 @@ class Flow:
     since: Mapping[str, str] = field(default_factory=dict)
     tensors: Literal["real", "meta", "either"] = "real"
     keeps_layout: bool = True
+    honours: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.tensors not in ("real", "meta", "either"):
             raise ValueError(f'tensors is {self.tensors!r}; use "real", "meta" or "either"')
+        if isinstance(self.honours, str) or not set(self.honours) <= set(OPTIONS):
+            raise ValueError(f"honours is {self.honours!r}; list some of {', '.join(OPTIONS)}")
         for name in self.tolerances:
             if not re.fullmatch(r"(b?float|complex)\d\w*", str(name)):
                 raise ValueError(f'tolerances: no dtype {name!r}; name one such as "float32"')

@@ -29,7 +29,7 @@ def can_pack(example: Example) -> bool:
     special = example.kwargs or example.checks or example.outputs is not None
     own_limits = example.atol is not None or example.rtol is not None or not example.check_values
     return (
-        not (example.alone or special or own_limits)
+        not (example.alone or example.options or special or own_limits)
         and isinstance(example.module, torch.nn.Module)
         and bool(example.args)
         and all(isinstance(arg, torch.Tensor) and not arg.is_meta for arg in example.args)

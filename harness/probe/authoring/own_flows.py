@@ -1,0 +1,105 @@
+"""Find the cases that belong in some flows only. A case has to be built before it can say so."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from harness.probe.authoring.calls import seed_everything
+from harness.probe.authoring.cases import Case, Skip
+
+# Building may be slow, so it is done only for a case whose code can reach one of these words.
+_WORDS = {"flows", "Shipped"}
+_SECONDS_EACH = 60
+
+
+def own_flows(
+    cases: Sequence[Case], modules: Iterable[str], root: str, seed: int
+) -> dict[str, list[str]]:
+    """Give the flows of each case that names any. `modules` are those that the suite imported.
+
+    A case that cannot be built names none, so that its cells can say what is wrong with it.
+    """
+    reaching = _reaching(_files(modules, root))
+    waiting = [case for case in cases if _builder(case) in reaching]
+    found = {}
+    while waiting:
+        answers = _in_a_child(waiting, seed)
+        found |= {c.name: flows for c, flows in zip(waiting, answers, strict=False) if flows}
+        waiting = waiting[len(answers) + 1 :]  # The next one ended the child.
+    return found
+
+
+def _files(modules: Iterable[str], root: str) -> list[Path]:
+    """Give the suite's file and its shared code."""
+    # Not getattr, which a lazy module would answer by importing something.
+    paths = [Path(str(getattr(sys.modules[m], "__dict__", {}).get("__file__"))) for m in modules]
+    ours = [p for p in paths if p.is_relative_to(root) and not p.is_relative_to(sys.prefix)]
+    return [path for path in ours if path.suffix == ".py"]
+
+
+def _builder(case: Case) -> str:
+    return getattr(getattr(case.build, "func", None), "__name__", "<lambda>")
+
+
+def _reaching(files: Sequence[Path]) -> set[str]:
+    """Name what is defined with one of the words, or with a name that is."""
+    statements = [s for file in files for s in ast.parse(file.read_bytes()).body]
+    uses = [(set(_defined(s)), set(_words(s))) for s in statements]
+    found = set(_WORDS)
+    while more := {name for names, words in uses if words & found for name in names} - found:
+        found |= more
+    return found
+
+
+def _defined(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, ast.Lambda):
+            yield "<lambda>"
+        elif isinstance(node, ast.alias) and node.asname:
+            yield node.asname
+    if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+        names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+        yield from (name.id for name in names if isinstance(name.ctx, ast.Store))
+
+
+def _words(statement: ast.stmt) -> Iterator[str]:
+    """Give its names, attributes, keywords and strings."""
+    for node in ast.walk(statement):
+        yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
+
+
+def _in_a_child(cases: Sequence[Case], seed: int) -> list[list[str]]:
+    """Build the cases in order, until one crashes or hangs, which must not cost the listing."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        _answer(cases, seed, os.fdopen(writing, "w"))
+    os.close(writing)
+    with os.fdopen(reading) as stream:
+        # No more lines than cases: a process that a case started may keep the pipe open.
+        answers = [json.loads(line) for _, line in zip(cases, stream, strict=False)]
+    os.waitpid(child, 0)
+    return answers
+
+
+def _answer(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        for case in cases:
+            flows = []
+            signal.alarm(_SECONDS_EACH)
+            with contextlib.suppress(Exception, Skip):
+                seed_everything(seed)
+                flows = list(case.build().flows or ())
+            print(json.dumps(flows), file=stream, flush=True)
+    finally:
+        os._exit(0)

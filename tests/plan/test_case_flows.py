@@ -1,0 +1,89 @@
+"""Cases that name their own flows, or that ask for what a flow cannot do."""
+
+import pytest
+
+from harness import Example, Flow
+
+ALL = 'suites = ["suites"]\nflows = ["aten", "portable", "xnnpack"]'
+
+
+def cells(done):
+    results = done.record["results"]
+    return {(r["case"].partition("::")[2], r["flow"]): r["outcome"] for r in results}
+
+
+def test_a_case_has_cells_in_its_own_flows_only(project):
+    project.pins(ALL, old=("10.0.0", "20.0.0"))
+    project.write("suites/_shared.py", 'ONLY = {"flows": ["portable"]}')
+    project.suite(
+        """
+        from _shared import ONLY as WHERE
+
+        def helper():
+            return Example(Ops("add"), (1.0,), **WHERE)
+
+        @case
+        def aborts():
+            os.abort()
+            return helper()
+
+        @case
+        def indirect():
+            return helper()
+
+        @case
+        def direct():
+            return Example(Ops("add"), (1.0,), flows=["aten", "xnnpack", "aoti"])
+
+        @case
+        def elsewhere():
+            return Example(Ops("add"), (1.0,), flows=["aoti"])
+        """
+    )
+    done = project.harness("run", "--retries", 0, code=1)
+    assert cells(done) == {
+        **{("aborts", flow): "crashed" for flow in ("aten", "portable", "xnnpack")},
+        ("indirect", "portable"): "passed",
+        ("direct", "aten"): "passed",
+        ("direct", "xnnpack"): "passed",
+    }
+    assert len(project.harness("list", code=0).out.split()) == 4
+    assert "pass --flow aoti" in project.harness("run", "-k", "elsewhere", code=2).err
+
+
+def test_a_listing_builds_no_case_that_cannot_name_a_flow(project):
+    project.suite(
+        """
+        @case
+        def heavy():
+            open(os.path.join(os.path.dirname(__file__), "..", "built"), "w")
+
+        @case
+        def misspelt():
+            return Example(Ops("add"), (1.0,), flows=["xnpack"])
+        """
+    )
+    done = project.harness("list", code=2)
+    assert "misspelt: unknown flow 'xnpack'; did you mean 'xnnpack'?" in done.err
+    assert not (project.folder / "built").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"flows": "xnnpack"}, "give a list of names"),
+        ({"flows": []}, "give a list of names"),
+        ({"partitioners": object()}, "partitioners must be a list"),
+        ({"calls": ("upper", ())}, "calls must be a list of names and tuples"),
+        ({"calls": [("upper", 1.0)]}, "calls must be a list of names and tuples"),
+        ({"calls": [("put", ())]}, "str has no method 'put'"),
+    ],
+)
+def test_a_malformed_option_is_refused(options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        Example("module", (), **options)
+
+
+def test_a_flow_cannot_honour_a_misspelt_option():
+    with pytest.raises(ValueError, match="list some of compile_config"):
+        Flow(print, honours=["quantiser"])
