@@ -13,6 +13,7 @@ from harness.engine.execute import run_cells
 from harness.engine.policy import Policy
 from harness.engine.prepare import prepare
 from harness.engine.session import Session
+from harness.engine.timing import with_timings
 from harness.expectations.known_file import read_known, read_waivers
 from harness.expectations.snapshots import snapshot_path, with_snapshot_diff
 from harness.history.store import new_id
@@ -23,6 +24,7 @@ from harness.pins.model import Pin, Project
 from harness.plan.cells import Cell, dropped_cases, needless_exclusions, plan
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
+from harness.plan.measured import measured
 from harness.plan.shards import BumpShare, Share
 from harness.results import doubts
 from harness.results.assess import assess, judged
@@ -91,12 +93,16 @@ def run_pins(
     elsewhere = {baseline: PinRecord(notes=["other shards run this pin"])}
     record = replace(record, pins=elsewhere | {pin.name: pin.record for pin in listed})
 
+    budgeted = measured(session, cells, KnownFailures(entries, record.pins))
+    alone = {cell.id for cell in budgeted}
     if command == "run":
-        results = run_cells(session, cells, _policy_of_run(session, record, cells, pins))
+        results = run_cells(session, cells, _policy_of_run(session, record, cells, pins, alone))
         results = [with_snapshot_diff(session.project.folder, result) for result in results]
     else:
-        results = run_cells(session, cells, _policy_of_bump(record, options.maxfail))
+        results = run_cells(session, cells, _policy_of_bump(record, options.maxfail, alone))
     ran = {result.id for result in results}
+    stopped = any(cell.id not in ran for cell in cells)
+    results, untimed = with_timings(session, [] if stopped else budgeted, results, baseline)
     unlisted = {suite.name for pin in listed for suite in pin.unlisted}
     notes = [] if share and command == "run" else dropped_cases(listed, baseline)
     notes += [
@@ -112,41 +118,45 @@ def run_pins(
         results=results,
         not_run=[cell.id for cell in cells if cell.id not in ran],
         shard=share.describe(frozen, entries, record.waivers) if share else None,
-        notes=notes + needless_exclusions(listed, results),
+        notes=notes + untimed + needless_exclusions(listed, results),
     )
     return assess_shard(record) if share else assess(record)
 
 
 def _policy_of_run(
-    session: Session, record: Record, cells: Sequence[Cell], pins: Sequence[Pin]
+    session: Session, record: Record, cells: Sequence[Cell], pins: Sequence[Pin], alone: set[CellId]
 ) -> Policy:
     known, folder = KnownFailures(record.known_failures, record.pins), session.project.folder
     uneven: set[CellId] = set()
     if session.options.part:
         names = [pin.name for pin in pins]
         uneven = listed_unevenly([cell.id for cell in cells], record.known_failures, names)
+    # A pack has no graph of its own for a member, so it could not show a changed snapshot.
+    snapshots = {c.id for c in cells if c.suite.packed and snapshot_path(folder, c.id).exists()}
+    budgets = record.settings.budgets
     return Policy(
         baseline=record.baseline,
         known=known,
-        doubts=lambda results: uneven | doubts.in_a_run(results, record.baseline, known),
-        # A pack has no graph of its own for a member, so it could not show a changed snapshot.
-        alone={c.id for c in cells if c.suite.packed and snapshot_path(folder, c.id).exists()},
+        doubts=lambda results: uneven | doubts.in_a_run(results, record.baseline, known, budgets),
+        alone=alone | snapshots,
     )
 
 
-def _policy_of_bump(record: Record, maxfail: int) -> Policy:
+def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
     known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
+    budgets = record.settings.budgets
 
     def blocks(baseline: Result, result: Result) -> bool:
-        if judge(baseline, result) is not Verdict.REGRESSED:
+        if judge(baseline, result, budgets) is not Verdict.REGRESSED:
             return False
-        return not waivers[result.pin].reason(judged(baseline, result), baseline)
+        return not waivers[result.pin].reason(judged(baseline, result, budgets), baseline)
 
     return Policy(
         baseline=record.baseline,
         known=known,
         comparing=True,
-        doubts=doubts.InABump(record.baseline, known),
+        doubts=doubts.InABump(record.baseline, known, budgets),
+        alone=alone,
         maxfail=maxfail,
         blocks=blocks,
     )
@@ -170,5 +180,6 @@ def _settings(session: Session) -> Settings:
         other_pins=pins_beside(project),
         project_flows=list(choose_flows(project)),
         needed_packages=session.packages,
+        budgets=project.budgets,
         other_suites=session.other_suites,
     )

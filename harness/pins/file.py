@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from harness import files
 from harness.errors import InputError, unknown
+from harness.pins.budgets import parse_budgets
 from harness.pins.model import OFFICIAL_REPOS, PACKAGES, Pin, Project, RepoTests
 from harness.pins.sources import parse_source, source_to_toml
 from harness.tables import Value
@@ -29,7 +30,9 @@ def load_project(path: Path) -> Project:
 
 
 def parse_project(document: Value) -> Project:
-    top = document.table(["baseline", "suites", "flows", "repos", "pins", "tests", "bump"])
+    top = document.table(
+        ["baseline", "suites", "flows", "repos", "pins", "tests", "bump", "budgets"]
+    )
     entries = top["pins"].table() if "pins" in top else {}
     if not entries:
         document.fail(
@@ -57,6 +60,7 @@ def parse_project(document: Value) -> Project:
         suites=top["suites"].texts() if "suites" in top else (),
         bump_suites=bump["suites"].texts() if "suites" in bump else default,
         flows=top["flows"].texts() if "flows" in top else (),
+        budgets=parse_budgets(top["budgets"]) if "budgets" in top else {},
         tests={name: _tests(name, value) for name, value in tests.items()},
         repos={**OFFICIAL_REPOS, **{name: _repo(value) for name, value in repos.items()}},
     )

@@ -102,6 +102,7 @@ class Project:
     suites: tuple[str, ...] = ()
     bump_suites: tuple[str, ...] = ()  # What `bump` runs besides, with the default filled in.
     flows: tuple[str, ...] = ()
+    budgets: dict[str, float | str] = field(default_factory=dict)
     tests: dict[str, RepoTests] = field(default_factory=dict)
     repos: dict[str, str | Path] = field(default_factory=lambda: dict(OFFICIAL_REPOS))
 

@@ -102,6 +102,7 @@ class Share:
             "the flows": [_flow_code(flow) for flow in selection.flow_specs.values()],
             "the known failures": msgspec.to_builtins(entries),
             "the waivers": msgspec.to_builtins(waivers),
+            "the budgets": sorted(selection.project.budgets.items()),
             "the snapshots": [(p.relative_to(folder), files.file_key(p)) for p in snapshots],
             "-k": options.select,
             "--repeat": options.repeat,

@@ -66,6 +66,15 @@ class RunPack(Request):
 
 
 @dataclass(frozen=True)
+class TimeCase(Request):
+    """Measure the case's `lowering_time`, and its `latency` where asked."""
+
+    function = "timing:time_case"
+    case: RunCase
+    latency: bool
+
+
+@dataclass(frozen=True)
 class Pytest:
     """How pytest starts on the checkout at `root`. `in_place` means that it is the user's own."""
 

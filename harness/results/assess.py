@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from harness.results.blame import by_signature
-from harness.results.budgets import over_budget
+from harness.results.budget_use import find_budget_use
+from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
 from harness.results.causes import find_causes
 from harness.results.changes import find_changes, package_changes, suspect_packages
 from harness.results.conclusion import conclude
@@ -32,7 +33,11 @@ def assess(record: Record) -> Record:
         if result.pin != record.baseline:
             before = baseline.get(key)
             unknown = key in not_run
-            result = replace(result, verdict=Verdict.UNKNOWN) if unknown else judged(before, result)
+            result = (
+                replace(result, verdict=Verdict.UNKNOWN)
+                if unknown
+                else judged(before, result, record.settings.budgets)
+            )
             result = replace(result, waived=waivers[result.pin].reason(result, before))
             pairs += [(before, result)] if before else []
         results.append(replace(result, known=known.reason(result, before)))
@@ -55,6 +60,7 @@ def assess(record: Record) -> Record:
         stale=find_stale(record) if record.command == "run" else [],
         stale_waivers=find_stale_waivers(record),
         coverage=find_coverage(record),
+        budgets=find_budget_use(record),
     )
     if record.bump:
         blame = by_signature((c.signature, c.blame) for c in record.causes if c.blame)
@@ -63,11 +69,12 @@ def assess(record: Record) -> Record:
     return replace(record, exit_code=exit_code, headline=headline)
 
 
-def judged(baseline: Result | None, candidate: Result) -> Result:
+def judged(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Result:
     """Give the candidate's result with its verdict, and with the reason for a regression."""
     if baseline is None:
         return replace(candidate, verdict=judge(None, candidate))
-    rule, over = rule_for(baseline, candidate), over_budget(baseline, candidate)
+    rule = rule_for(baseline, candidate, budgets)
+    over = over_budget(baseline, candidate, budgets)
     why = "; ".join(over.values()) or rule.why
     return replace(candidate, verdict=rule.verdict, regression=why, over_budget=list(over))
 

@@ -1,7 +1,13 @@
 """How far a measure of a passing cell may move against the baseline."""
 
-from collections.abc import Callable
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
 
+from harness.probe.measures import LESS_IS_WORSE, SIZES, TIMED
+from harness.results import noise
 from harness.results.record import Outcome, Result
 
 PREFIX = "budget: "
@@ -9,17 +15,107 @@ SNR_DROP_DB = 6
 # Noise this far below the signal is within float32's tolerance, so all such ratios count as equal.
 _EXACT_DB = 80.0
 
+Budgets = Mapping[str, float | str]
+"""The limits of a pins file, by measure."""
+NO_BUDGETS: Budgets = MappingProxyType({})
 
-def over_budget(baseline: Result, candidate: Result) -> dict[str, str]:
+
+@dataclass(frozen=True)
+class Budget:
+    """`limit` is a number in the measure's own unit, or a percentage of the baseline's figure."""
+
+    measure: str
+    limit: float | str
+
+    @property
+    def relative(self) -> bool:
+        return isinstance(self.limit, str)
+
+    @property
+    def amount(self) -> float:
+        return float(self.limit[:-1]) / 100 if isinstance(self.limit, str) else self.limit
+
+    @property
+    def sign(self) -> float:
+        """It is 1 where more is worse, and -1 where less is."""
+        return -1 if self.measure in LESS_IS_WORSE else math.copysign(1, self.amount)
+
+    def move(self, before: float, after: float) -> float:
+        """Give a move in the terms of `amount`."""
+        if not self.relative or before == after:
+            return after - before
+        return (after - before) / abs(before) if before else math.copysign(math.inf, after)
+
+    def exceeded(self, before: float, after: float) -> bool:
+        worsening, allowed = self.move(before, after) * self.sign, abs(self.amount)
+        return worsening > allowed and not math.isclose(worsening, allowed)
+
+    def __str__(self) -> str:
+        return self.limit if isinstance(self.limit, str) else spelt(self.measure, self.limit)
+
+
+def over_budget(
+    baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS
+) -> dict[str, str]:
     """Give the measures that moved too far in a cell that passes on both pins, and say how."""
     if not baseline.outcome is candidate.outcome is Outcome.PASSED:
         return {}
-    return {name: how for name, check in _BUDGETS.items() if (how := check(baseline, candidate))}
+    found = {
+        "delegated": _nothing_delegated(baseline, candidate),
+        "snr_db": _noisier(baseline, candidate),
+    }
+    for name, limit in budgets.items() if baseline.flow == candidate.flow else ():
+        found[name] = _over(Budget(name, limit), baseline, candidate)
+    return {name: how for name, how in found.items() if how}
+
+
+def figure(result: Result, measure: str) -> float | None:
+    own = {"program_size": result.program_size, "delegated": result.delegated}.get(measure)
+    return result.metrics.get(measure) if own is None else own
+
+
+def figures(baseline: Result, candidate: Result, measure: str) -> tuple[float, float] | None:
+    """Give the two figures that a budget compares. Timings count only if taken in turn."""
+    if measure in TIMED:
+        timing = candidate.timings.get(measure)
+        if not (timing and timing.baseline and timing.own):
+            return None
+        return statistics.median(timing.baseline), statistics.median(timing.own)
+    before, after = figure(baseline, measure), figure(candidate, measure)
+    if measure == "snr_db" and (before, after) != (None, None):
+        return snr_db(baseline), snr_db(candidate)
+    return None if before is None or after is None else (before, after)
 
 
 def snr_db(result: Result) -> float:
     """A result whose outputs are exact has no `snr_db`, since JSON cannot hold infinity."""
     return min(result.metrics.get("snr_db", _EXACT_DB), _EXACT_DB)
+
+
+def spelt(measure: str, value: float) -> str:
+    if measure in SIZES:
+        return f"{value:,.0f} bytes"
+    if measure in TIMED:
+        factor, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
+        return f"{float(f'{value * factor:.3g}'):g} {unit}"
+    return f"{value:,.0f}" if value == int(value) else f"{value:.6g}"
+
+
+def spelt_move(measure: str, before: float, after: float) -> str:
+    share = f" ({after / before - 1:+z.1%})" if before > 0 and measure in SIZES + TIMED else ""
+    return f"from {spelt(measure, before)} to {spelt(measure, after)}{share}"
+
+
+def _over(budget: Budget, baseline: Result, candidate: Result) -> str | None:
+    name, timing = budget.measure, candidate.timings.get(budget.measure)
+    if not (pair := figures(baseline, candidate, name)):
+        # A figure that the baseline has and the candidate has lost may be infinite, or NaN.
+        had = timing if name in TIMED else figure(baseline, name) is not None
+        lost = had and not candidate.packed
+        return f"{name} can be measured on the baseline, and not here" if lost else None
+    if not budget.exceeded(*pair) or (timing and not noise.slower(timing.baseline, timing.own)):
+        return None
+    return f"{name} went {spelt_move(name, *pair)}, and its budget is {budget}"
 
 
 def _nothing_delegated(baseline: Result, candidate: Result) -> str | None:
@@ -33,9 +129,3 @@ def _noisier(baseline: Result, candidate: Result) -> str | None:
         return None
     before = baseline.metrics.get("snr_db", float("inf"))
     return f"the signal-to-noise ratio fell from {before:g} dB to {snr_db(candidate):g} dB"
-
-
-_BUDGETS: dict[str, Callable[[Result, Result], str | None]] = {
-    "delegated": _nothing_delegated,
-    "snr_db": _noisier,
-}

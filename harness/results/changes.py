@@ -74,6 +74,10 @@ def _moves(old: Result, new: Result) -> Iterator[tuple[str, str, str]]:
         if abs(growth) > _SIZE_SHARE:
             figures = f" ({old.program_size:,} to {new.program_size:,} bytes)"
             yield "program size", f"{'larger' if growth > 0 else 'smaller'} program", figures
+    was, now = (result.metrics.get("planned_memory") for result in (old, new))
+    if was and now and abs(now / was - 1) > _SIZE_SHARE:
+        figures = f" ({was:,.0f} to {now:,.0f} bytes)"
+        yield "planned memory", f"{'more' if now > was else 'less'} planned memory", figures
     for warning in new.warnings:
         if warning not in old.warnings:
             yield "deprecation", f"new {warning}", ""

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from harness.probe.stages import BUILDING
+from harness.results import budget_use
 from harness.results.causes import blocks, status
 from harness.results.coverage import core_operators
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
@@ -68,6 +69,7 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
         found.append(
             f"{plural(record.bump.native_untested, 'native file')} changed but went untested"
         )
+    found += budget_use.caveats(record)
     return found
 
 
@@ -103,7 +105,10 @@ def _doubts(record: Record) -> list[str]:
     uncollected = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
     if found or record.not_run:  # Either explains why something has no pass.
         return found + uncollected
-    return _never_tested(record) + uncollected or _flows_without_a_pass(record)
+    return _never_tested(record) + uncollected or [
+        *_flows_without_a_pass(record),
+        *budget_use.doubts(record),
+    ]
 
 
 def _never_tested(record: Record) -> list[str]:

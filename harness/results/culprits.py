@@ -2,7 +2,7 @@
 
 import re
 
-from harness.results import budgets
+from harness.results.budgets import NO_BUDGETS, PREFIX, Budgets, over_budget
 from harness.results.record import Outcome, Result, Verdict
 from harness.results.signature import names_operator
 
@@ -14,23 +14,25 @@ _SUBMODULE = re.compile(r".* \((\w+)\)", re.S)
 _OPERATOR = re.compile(r"([\w.]+)(?: in .*)?", re.S)
 
 
-def cause_key(baseline: Result | None, candidate: Result) -> CauseKey:
+def cause_key(
+    baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS
+) -> CauseKey:
     """Give the cause that a regressed pair belongs to, as far as the pair alone can tell."""
-    if baseline and (over := budgets.over_budget(baseline, candidate)):
-        return budgets.PREFIX + next(iter(over)), None
+    if baseline and (over := over_budget(baseline, candidate, budgets)):
+        return PREFIX + next(iter(over)), None
     return cause_signature(candidate), culprit_key(candidate)
 
 
 def cause_signature(result: Result) -> str:
     if result.over_budget:
-        return budgets.PREFIX + result.over_budget[0]
+        return PREFIX + result.over_budget[0]
     return result.signature or result.outcome.value
 
 
 def signatures(result: Result) -> set[str]:
     """Name each way in which a cell went wrong. An excuse has to cover them all."""
     if result.outcome is Outcome.PASSED:
-        return {budgets.PREFIX + name for name in result.over_budget}
+        return {PREFIX + name for name in result.over_budget}
     if not result.failing:
         return {cause_signature(result)} if result.verdict is Verdict.REGRESSED else set()
     found = {result.signature, *(attempt.signature for attempt in result.attempts)}

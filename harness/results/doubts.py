@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from harness.results.attempts import KILLED
+from harness.results.budgets import NO_BUDGETS, Budgets
 from harness.results.culprits import CauseKey, cause_key
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Result, Verdict
@@ -15,28 +16,37 @@ from harness.results.verdicts import differ, judge
 _FEW = 12
 
 
-def in_a_run(results: Mapping[CellId, Result], baseline: str, known: KnownFailures) -> set[CellId]:
+def in_a_run(
+    results: Mapping[CellId, Result],
+    baseline: str,
+    known: KnownFailures,
+    budgets: Budgets = NO_BUDGETS,
+) -> set[CellId]:
     """Name each unlisted failure, and both sides of each difference from the baseline."""
     unlisted = {
         cell
         for cell, result in results.items()
         if result.failing and not known.reason(result, results.get(replace(cell, pin=baseline)))
     }
-    return unlisted | {side.id for pair in _differences(results, baseline) for side in pair}
+    return unlisted | {
+        side.id for pair in _differences(results, baseline, budgets) for side in pair
+    }
 
 
 class InABump:
     """Names both sides of one difference of each cause, until one such difference holds up."""
 
-    def __init__(self, baseline: str, known: KnownFailures) -> None:
-        self._baseline, self._known = baseline, known
+    def __init__(self, baseline: str, known: KnownFailures, budgets: Budgets = NO_BUDGETS) -> None:
+        self._baseline, self._known, self._budgets = baseline, known, budgets
         self._named: set[CellId] = set()
 
     def __call__(self, results: Mapping[CellId, Result]) -> set[CellId]:
-        differences = list(_differences(results, self._baseline))
+        differences = list(_differences(results, self._baseline, self._budgets))
         causes: dict[tuple[Verdict, CauseKey], list[tuple[Result, Result]]] = defaultdict(list)
         for old, new in differences:
-            causes[judge(old, new), cause_key(old, new)].append((old, new))
+            causes[judge(old, new, self._budgets), cause_key(old, new, self._budgets)].append(
+                (old, new)
+            )
         chosen = []
         for (verdict, _), pairs in causes.items():
             tried = [new for _, new in pairs if new.id in self._named]
@@ -46,7 +56,7 @@ class InABump:
             elif not tried:
                 chosen += fresh[:1]
             elif verdict is Verdict.REGRESSED:  # Only a cell that ran alone may block.
-                chosen += [(old, new) for old, new in fresh if new.packed]
+                chosen += [(old, new) for old, new in fresh if _rests_on_a_pack(old, new)]
         self._named |= {side.id for pair in chosen for side in pair}
         # A failure that both pins share is no surprise, but a timeout or a kill may be our doing.
         return self._named | {
@@ -56,10 +66,15 @@ class InABump:
         }
 
 
+def _rests_on_a_pack(old: Result, new: Result) -> bool:
+    """A budget compares figures of both sides. Any other regression needs only the old pass."""
+    return new.packed or (old.packed and new.outcome is Outcome.PASSED)
+
+
 def _differences(
-    results: Mapping[CellId, Result], baseline: str
+    results: Mapping[CellId, Result], baseline: str, budgets: Budgets
 ) -> Iterator[tuple[Result, Result]]:
     for cell, new in results.items():
         old = results.get(replace(cell, pin=baseline)) if cell.pin != baseline else None
-        if old and Outcome.ERROR not in (old.outcome, new.outcome) and differ(old, new):
+        if old and Outcome.ERROR not in (old.outcome, new.outcome) and differ(old, new, budgets):
             yield old, new

@@ -1,10 +1,11 @@
 """A run is one versioned JSON document. Fields may be added, with defaults; none may change."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
+from harness.probe.measures import PERCENTAGE
 from harness.probe.packs.names import PACK as PACK
 from harness.probe.stages import STAGES as STAGES
 
@@ -82,6 +83,13 @@ class Attempt(Struct, frozen=True, kw_only=True):
     hash_seed: int = 0
 
 
+class Timing(Struct, frozen=True):
+    """The seconds of each round in which the baseline and a cell's own pin were timed in turn."""
+
+    baseline: list[float]
+    own: list[float]
+
+
 class CellId(Struct, frozen=True, order=True):
     pin: str
     case: str
@@ -120,6 +128,7 @@ class Result(Struct, frozen=True, kw_only=True):
     times: dict[str, float] = {}
     error: NumericError | None = None
     metrics: dict[str, float] = {}  # A flow's own figures, such as a signal-to-noise ratio.
+    timings: dict[str, Timing] = {}  # Of latency and lowering_time, where they have a budget.
     culprit: str | None = None  # The first operator or submodule that went wrong.
     excluded: str | None = None  # How a repository's own configuration leaves this test out.
     asserts: dict[str, int] = {}
@@ -184,7 +193,7 @@ class PinRecord(Struct, frozen=True, kw_only=True):
         """Say what ran of a package: a version, or what was laid over which wheel."""
         laid = self.overlays.get(package)
         if laid is None:
-            return self.loaded.get(package, "?")
+            return self.loaded.get(package, self.packages.get(package, "?"))
         source = " + ".join([laid.commit[:10] if laid.commit else str(laid.path), *laid.patches])
         return f"{source} built" if laid.built else f"{source} over {laid.binaries}"
 
@@ -246,6 +255,15 @@ class Coverage(Struct, frozen=True):
     unreached: list[str]  # The core ATen operators that are in no graph of any cell.
 
 
+class BudgetUse(Struct, frozen=True, kw_only=True):
+    """What became of the cells that passed on both pins, under one budget."""
+
+    judged: int
+    over: int  # Of those that were judged.
+    unmeasured: int  # They ran in a pack, or were not timed.
+    noisy: int  # Their median time is over the budget, but not beyond the noise.
+
+
 class Stale(Struct, frozen=True):
     """Entry `number` (from 1) lists `cells` that pass. With no cells, it names nothing at all."""
 
@@ -291,6 +309,7 @@ class Bump(Struct, frozen=True, kw_only=True):
     lands_first: list[str] = []
     crossed: dict[str, PinRecord] = {}
     crossed_results: list[Result] = []
+    forced: dict[str, list[str]] = {}  # By each package of `moves`, the others that it took along.
     written: bool = False
     native_untested: int = 0  # Files of native code that changed, but did not run.
     headers: list[str] = []  # executorch's copies of torch headers that must be refreshed.
@@ -316,6 +335,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     other_pins: list[str] = []  # Of other pins files in the folder, which share its stored files.
     project_flows: list[str] = []
     needed_packages: list[str] = []  # The requirements of the suites and flows.
+    budgets: dict[str, float | Annotated[str, Meta(pattern=PERCENTAGE)]] = {}
     other_suites: list[str] = []  # These exist, but their cases were not listed.
 
 
@@ -362,6 +382,7 @@ class Record(Struct, frozen=True, kw_only=True):
     stale: list[Stale] = []
     stale_waivers: list[StaleWaiver] = []
     coverage: dict[str, Coverage] = {}  # By flow.
+    budgets: dict[str, BudgetUse] = {}  # By measure.
     rules: int = 1  # The edition of the verdict rules that assessed it.
     exit_code: int = 3
     headline: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from harness.probe.stages import BUILDING
-from harness.results.budgets import over_budget
+from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
 from harness.results.record import STAGES, Attempt, Outcome, Result, Verdict
 from harness.results.severity import ERROR_FACTOR, error_grew
 
@@ -22,7 +22,6 @@ class Rule(NamedTuple):
 RULES = (
     Rule(Verdict.UNKNOWN, lambda old, new: Outcome.ERROR in (old.outcome, new.outcome)),
     # The baseline passed.
-    Rule(Verdict.REGRESSED, lambda old, new: bool(over_budget(old, new))),
     Rule(Verdict.SAME, lambda old, new: old.outcome is new.outcome is _PASSED),
     Rule(
         Verdict.REGRESSED,
@@ -77,24 +76,27 @@ RULES = (
     Rule(Verdict.CHANGED, lambda old, new: True),
 )
 """The first rule that holds of the baseline's result and the candidate's gives the verdict."""
+_OVER_BUDGET = Rule(Verdict.REGRESSED, lambda old, new: True)
 
 
-def judge(baseline: Result | None, candidate: Result) -> Verdict:
+def judge(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Verdict:
     """Say what a change of pin did to one case."""
     if baseline is None:
         return Verdict.UNKNOWN if candidate.outcome is Outcome.ERROR else Verdict.NEW
-    return rule_for(baseline, candidate).verdict
+    return rule_for(baseline, candidate, budgets).verdict
 
 
-def rule_for(baseline: Result, candidate: Result) -> Rule:
+def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Rule:
+    if over_budget(baseline, candidate, budgets):
+        return _OVER_BUDGET
     return next(rule for rule in RULES if rule.holds(baseline, candidate))
 
 
-def differ(baseline: Result, candidate: Result) -> bool:
+def differ(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS) -> bool:
     """Say whether two results are unlike enough to attempt both again. Every regression is."""
     if (baseline.outcome, baseline.signature) != (candidate.outcome, candidate.signature):
         return True
-    return judge(baseline, candidate) is Verdict.REGRESSED
+    return judge(baseline, candidate, budgets) is Verdict.REGRESSED
 
 
 def stops_earlier(result: Result | Attempt, than: Result) -> bool:

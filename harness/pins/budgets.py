@@ -1,0 +1,40 @@
+"""Read the `[budgets]` table of pins.toml."""
+
+import difflib
+import math
+import re
+
+from harness.probe.measures import BUILT_IN, LESS_IS_WORSE, PERCENTAGE
+from harness.tables import Value
+
+# A flow may measure anything, so a name is refused only where it is nearly a built-in one.
+_MISSPELT = 0.85
+
+
+def parse_budgets(table: Value) -> dict[str, float | str]:
+    """Give each measure's limit: a number in the measure's own unit, or a percentage."""
+    return {_name(name, value): _limit(name, value) for name, value in table.table().items()}
+
+
+def _name(name: str, value: Value) -> str:
+    if not name or not name.isprintable() or name != " ".join(name.split()):
+        value.fail(": this is not the name of a measure; write one such as program_size")
+    if not any(known in name for known in BUILT_IN):
+        for nearest in difflib.get_close_matches(name.lower(), BUILT_IN, n=1, cutoff=_MISSPELT):
+            value.fail(f": unknown measure {name!r}; did you mean {nearest!r}?")
+    return name
+
+
+def _limit(name: str, value: Value) -> float | str:
+    limit = "".join(value.raw.split()) if isinstance(value.raw, str) else value.raw
+    if isinstance(limit, str) and re.search(PERCENTAGE, limit):
+        amount = float(limit[:-1])
+    elif type(limit) in (int, float) and abs(limit) < 2**63:
+        amount = limit
+    else:
+        value.fail(f'is {value.shown}; write a percentage such as "5%", or a number without quotes')
+    if name in LESS_IS_WORSE and amount > 0:
+        value.fail(f"is {value.shown}, but less is worse here; write how far it may fall, e.g. -3")
+    if name in BUILT_IN and name not in LESS_IS_WORSE and math.copysign(1, amount) < 0:
+        value.fail(f"is {value.shown}, but more is worse here; leave out the minus sign")
+    return limit if isinstance(limit, str) else amount
