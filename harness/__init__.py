@@ -2,6 +2,7 @@
 
 from harness.probe.authoring.calls import Outputs, Reference, Runner
 from harness.probe.authoring.cases import Example, Output, case, cases_from, needs, skip
+from harness.probe.authoring.shipped import Shipped
 from harness.probe.flows.trial import Flow, Trial
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Outputs",
     "Reference",
     "Runner",
+    "Shipped",
     "Trial",
     "case",
     "cases_from",

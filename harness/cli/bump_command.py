@@ -3,7 +3,13 @@ from typing import Any
 import click
 
 from harness.cli.outputs import Outputs, output_options
-from harness.cli.shared import machine_options, open_session, pins_option, run_options
+from harness.cli.shared import (
+    machine_options,
+    open_session,
+    pins_option,
+    replay_option,
+    run_options,
+)
 from harness.diagnose.bump.candidate import make_candidate
 from harness.diagnose.bump.main import bump
 from harness.diagnose.bump.write import pin_to_write, write_bump
@@ -26,6 +32,7 @@ from harness.history.store import Store
     help="Stop and refuse at N regressions; 0 never stops.",
 )
 @run_options
+@replay_option
 @machine_options
 @output_options
 def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments: Any) -> int:

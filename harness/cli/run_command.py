@@ -3,7 +3,14 @@ from typing import Any
 import click
 
 from harness.cli.outputs import Outputs, output_options
-from harness.cli.shared import machine_options, open_session, pin_option, pins_option, run_options
+from harness.cli.shared import (
+    machine_options,
+    open_session,
+    pin_option,
+    pins_option,
+    replay_option,
+    run_options,
+)
 from harness.diagnose.run import run
 from harness.history.store import Store
 
@@ -12,6 +19,7 @@ from harness.history.store import Store
 @pins_option
 @pin_option
 @run_options
+@replay_option
 @machine_options
 @output_options
 def command(names: tuple[str, ...], **arguments: Any) -> int:

@@ -105,6 +105,11 @@ run_options = stacked(
         help="How a child starts.  [default: fork on Linux]",
     ),
 )
+replay_option = click.option(
+    "--replay/--no-replay",
+    default=None,
+    help="Also run the baseline's files on each other pin.  [default: as in the pins file]",
+)
 machine_options = stacked(
     click.option("--shard", metavar="I/N", help="Run part I of N, for `harness merge` to join."),
     click.option(
@@ -134,11 +139,11 @@ def open_session(
     """`given` are the values of `run_options` and `machine_options`."""
     given["part"] = parse_part(given.pop("shard", None), given.pop("balance", None))
     given["hosts"] = parse_hosts(given.get("hosts", ()), given.get("workers"))
+    project = load_project(pins_file)
+    if given.get("replay", False) is None:
+        given["replay"] = project.replay
     given = {name: value for name, value in given.items() if value is not None}
-    options, project = (
-        Options(cache=not no_cache, pack=not no_pack, **given),
-        load_project(pins_file),
-    )
+    options = Options(cache=not no_cache, pack=not no_pack, **given)
     if for_bump:
         project = with_bump_suites(project)
     with make_progress() as progress, Session(project, options, progress) as session:

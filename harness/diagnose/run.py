@@ -9,6 +9,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 import harness
+from harness.diagnose.replay import keep_files, with_replays
+from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
 from harness.engine.policy import Policy
 from harness.engine.prepare import prepare
@@ -25,7 +27,9 @@ from harness.plan.cells import Cell, dropped_cases, needless_exclusions, plan
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
 from harness.plan.measured import measured
+from harness.plan.replay import check_replay
 from harness.plan.shards import BumpShare, Share
+from harness.probe.authoring.shipped import SHIPPED
 from harness.results import doubts
 from harness.results.assess import assess, judged
 from harness.results.known import KnownFailures
@@ -50,6 +54,7 @@ def run(session: Session, names: Sequence[str] = ()) -> Record:
 
 def where_asked(session: Session, pins: Sequence[Pin], work: Callable[[], Record]) -> Record:
     """Have the cells of `work` run on the hosts, if the options name any."""
+    check_replay(session)
     if not session.options.hosts:
         return work()
     from harness.engine.hosts.dispatch import on_hosts  # execnet is only needed here.
@@ -90,6 +95,7 @@ def run_pins(
         if share
         else plan(listed, baseline, session.suites, session.flows, options.select)
     )
+    cells = keep_files(session, cells, baseline)
     elsewhere = {baseline: PinRecord(notes=["other shards run this pin"])}
     record = replace(record, pins=elsewhere | {pin.name: pin.record for pin in listed})
 
@@ -113,13 +119,14 @@ def run_pins(
     others = sorted({*record.settings.other_suites, *unlisted})
     record = replace(
         record,
-        seconds=round(time.monotonic() - clock, 2),
         settings=replace(record.settings, other_suites=others),
         results=results,
         not_run=[cell.id for cell in cells if cell.id not in ran],
         shard=share.describe(frozen, entries, record.waivers) if share else None,
         notes=notes + untimed + needless_exclusions(listed, results),
     )
+    record = with_sides(session, with_replays(session, record, cells), cells)
+    record = replace(record, seconds=round(time.monotonic() - clock, 2))
     return assess_shard(record) if share else assess(record)
 
 
@@ -168,7 +175,7 @@ def _settings(session: Session) -> Settings:
         pins_file=os.path.relpath(project.file),
         suite_options=list(options.suites),
         suites=list(options.suites or project.suites),
-        flows=list(session.flows),
+        flows=[flow for flow in session.flows if flow != SHIPPED or flow in options.flows],
         select=options.select,
         repeat=options.repeat,
         timeout=options.timeout,
@@ -176,6 +183,7 @@ def _settings(session: Session) -> Settings:
         seed=options.seed,
         workers=options.workers,
         isolation=options.isolation,
+        replay=options.replay,
         project_pins=list(project.pins),
         other_pins=pins_beside(project),
         project_flows=list(choose_flows(project)),

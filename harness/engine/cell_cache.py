@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from harness import files
 from harness.engine.jobs import Attempted
+from harness.engine.result_cache import is_whole
 from harness.engine.session import Session
 from harness.plan.cells import Cell
 from harness.plan.flows import choose_flows
@@ -23,6 +24,9 @@ def recall(session: Session, cell: Cell) -> Attempted | None:
     found = _stored(session, cell) if is_on(session) else None
     timeout = session.options.timeout or session.flow_specs[cell.id.flow].timeout
     if found is None or any(attempt.seconds > timeout for attempt in found.result.attempts):
+        return None
+    kept, passed = found.result.kept, found.result.outcome is Outcome.PASSED
+    if cell.keep and passed and not (kept and is_whole(cell.keep / kept)):
         return None
     return replace(found, result=replace(found.result, pin=cell.id.pin, cached=True))
 
@@ -73,4 +77,5 @@ def _key(session: Session, cell: Cell) -> str | None:
     suite = tests.key if tests else session.suite_keys.get(cell.suite)
     flow = session.flow_specs[cell.id.flow]
     settings = (flow.key, options.seed, options.memory, options.isolation)
-    return suite and files.key(suite, cell.id.case, cell.id.flow, settings)
+    file = (cell.file and cell.file.name, cell.together)
+    return suite and files.key(suite, cell.id.case, cell.id.flow, settings, file)

@@ -52,8 +52,10 @@ class Ending:
 
 
 def to_attempted(job: Job, ending: Ending, worker: str = "") -> Attempted:
-    imported = ending.last(protocol.Imported)
-    return Attempted(to_result(job, ending, worker), imported.paths if imported else [])
+    imported = {
+        path for r in ending.replies if isinstance(r, protocol.Imported) for path in r.paths
+    }
+    return Attempted(to_result(job, ending, worker), sorted(imported))
 
 
 def to_result(job: Job, ending: Ending, worker: str = "") -> Result:
@@ -85,7 +87,7 @@ def to_result(job: Job, ending: Ending, worker: str = "") -> Result:
         worker=worker,
         hash_seed=job.server.hash_seed,
     )
-    culprit = result.culprit or _only_operator(result)
+    culprit = result.culprit or only_operator(result)
     return msgspec.structs.replace(result, signature=named, attempts=[attempt], culprit=culprit)
 
 
@@ -110,6 +112,8 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                     fields["delegated"], fields["metrics"]["undelegated"] = delegated, outside
             case protocol.FileMade(size, digest):
                 fields["program_size"], fields["digests"]["program"] = size, digest
+            case protocol.FileKept(name, problem):
+                fields |= {"kept": name, "message": problem}
             case protocol.Measured(name, value):
                 fields["metrics"][name] = value
             case protocol.OutputsCompared(error, digest):
@@ -132,7 +136,7 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
     return fields
 
 
-def _only_operator(result: Result) -> str | None:
+def only_operator(result: Result) -> str | None:
     """A program of one operator that loads, and then goes wrong, needs no search."""
     operators = {n: count for n, count in result.operators.get("export", {}).items() if n != GUARD}
     ran = result.failing and result.stage in ("run", "compare")

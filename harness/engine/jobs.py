@@ -7,8 +7,10 @@ from msgspec import Struct
 from harness.engine.servers import Server
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
-from harness.probe.protocol import Request, RunCase, Search
+from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.protocol import ReplayFile, Request, RunCase, RunShipped, Search
 from harness.results.record import CellId, Result
+from harness.results.replays import lowering_flow
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,14 @@ def make_job(selection: Selection, cell: Cell, server: Server, search: Search = 
         request, steps = tests.request_for(case), tests.steps
     else:
         where = str(suite.path), str(suite.root)
-        request = RunCase(*where, options.seed, case, str(flow.file or flow.name), search)
+        name, keep = str(flow.file or lowering_flow(flow.name)), cell.keep and str(cell.keep)
+        # A cell that is lowered again for its file has had its search.
+        search = "never" if cell.together else search
+        request = fresh = RunCase(*where, options.seed, case, name, search, keep=keep)
+        if cell.file:
+            request = ReplayFile((fresh,), str(cell.file), packed=bool(cell.together))
+        elif flow.name == SHIPPED:
+            request = RunShipped(fresh)
         steps = (*flow.steps, *suite.steps)
     timeout = options.timeout or flow.timeout
     return Job(cell.id, server, steps, request, timeout, options.memory, search)

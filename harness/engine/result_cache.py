@@ -54,9 +54,9 @@ class ResultCache:
     """
 
     def __init__(self, cache: Cache, environment_key: str | None) -> None:
-        self._folder = None
+        self.folder = None
         if environment_key:
-            self._folder = cache.entry("results", files.key(environment_key, _context()))
+            self.folder = cache.entry("results", files.key(environment_key, _context()))
 
     def get(self, key: str | None, kind: type[T]) -> T | None:
         if path := self._path(key):
@@ -82,7 +82,15 @@ class ResultCache:
             path.unlink(missing_ok=True)
 
     def _path(self, key: str | None) -> Path | None:
-        return self._folder / f"{key}.json" if self._folder and key else None
+        return self.folder / f"{key}.json" if self.folder and key else None
+
+
+def is_whole(kept: Path) -> bool:
+    """A kept file is named by the hash of its content."""
+    try:
+        return _hash(str(kept), os.stat(kept).st_mtime_ns) == kept.name
+    except OSError:
+        return False
 
 
 def code_key(*more: Path) -> str:

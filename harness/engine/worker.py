@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import pytest
 
+from harness.engine import replay_packs
 from harness.engine.ending import Ending
 from harness.engine.jobs import Attempted, Job, Task
 from harness.engine.packs import Splitter
@@ -30,6 +31,8 @@ class Worker:
 
     def attempt(self, task: Task) -> list[Attempted]:
         try:
+            if replay_packs.is_pack(task[0]):
+                return replay_packs.results(task, self._run, self._name)
             return Splitter(self._run, self._name).results(task)
         except (MachineError, OSError) as error:
             return [Attempted(lost(job.cell, str(error))) for job in task]

@@ -31,7 +31,7 @@ def load_project(path: Path) -> Project:
 
 def parse_project(document: Value) -> Project:
     top = document.table(
-        ["baseline", "suites", "flows", "repos", "pins", "tests", "bump", "budgets"]
+        ["baseline", "suites", "flows", "repos", "pins", "tests", "bump", "replay", "budgets"]
     )
     entries = top["pins"].table() if "pins" in top else {}
     if not entries:
@@ -61,6 +61,7 @@ def parse_project(document: Value) -> Project:
         bump_suites=bump["suites"].texts() if "suites" in bump else default,
         flows=top["flows"].texts() if "flows" in top else (),
         budgets=parse_budgets(top["budgets"]) if "budgets" in top else {},
+        replay="replay" in top and top["replay"].flag(),
         tests={name: _tests(name, value) for name, value in tests.items()},
         repos={**OFFICIAL_REPOS, **{name: _repo(value) for name, value in repos.items()}},
     )

@@ -103,6 +103,7 @@ class Project:
     bump_suites: tuple[str, ...] = ()  # What `bump` runs besides, with the default filled in.
     flows: tuple[str, ...] = ()
     budgets: dict[str, float | str] = field(default_factory=dict)
+    replay: bool = False
     tests: dict[str, RepoTests] = field(default_factory=dict)
     repos: dict[str, str | Path] = field(default_factory=lambda: dict(OFFICIAL_REPOS))
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from harness.plan.keywords import selector
 from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import file_of, needless
 from harness.plan.suites import Suite
+from harness.probe.authoring.shipped import SHIPPED
 from harness.results.attempts import lost
 from harness.results.record import PACK, CellId, Outcome, Result
 
@@ -23,12 +25,19 @@ class NothingSelected(InputError):
 
 @dataclass(frozen=True)
 class Cell:
-    """`settled` is the result of a cell that there is no way to run."""
+    """`settled` is the result of a cell that there is no way to run.
+
+    A cell may `keep` its file in a folder, or else run a kept `file`. Cells that are `together`
+    under one name make a pack of their own.
+    """
 
     id: CellId
     suite: Suite
     pin: ListedPin
     settled: Result | None = None
+    keep: Path | None = None
+    file: Path | None = None
+    together: str | None = None
 
 
 def plan(
@@ -68,7 +77,10 @@ def plan(
                 chosen = [select]
             wanted.append((pin, suite, chosen, suite.flows_among(flows)))
 
-    count = sum(len(chosen) * len(its_flows) for _, _, chosen, its_flows in wanted)
+    # A case is in `shipped` only where it is in no other flow.
+    count = sum(
+        len(chosen) * max(len({*its_flows} - {SHIPPED}), 1) for _, _, chosen, its_flows in wanted
+    )
     if count > MOST_CELLS:
         raise InputError(f"that is {count:,} cells, and the limit is {MOST_CELLS:,}; select fewer")
     if not count and any(pin.environment for pin in pins):
@@ -81,10 +93,12 @@ def plan(
         for pin, suite, chosen, its_flows in wanted
         for case in chosen
         for flow in its_flows
-        if case not in own or flow in own[case]
+        if (flow in own[case] if case in own else flow != SHIPPED)
     ]
     if count and not cells:
-        case = next(case for _, _, chosen, _ in wanted for case in chosen if case in own)
+        named = (case for _, _, chosen, _ in wanted for case in chosen if case in own)
+        if (case := next(named, None)) is None:
+            raise NothingSelected(f"no case has a cell in {SHIPPED}: none returns a Shipped")
         raise NothingSelected(
             f"no case has a cell in {', '.join(flows)}; for {case}, pass --flow {own[case][0]}"
         )

@@ -12,6 +12,7 @@ from harness import files
 from harness.errors import InputError, unknown
 from harness.pins.model import Project
 from harness.plan.suites import PYTEST_FLOW, content_key, find_suites, own_files
+from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.definition import Definition
 from harness.probe.flows.registry import definitions
 
@@ -46,6 +47,7 @@ def available_flows(project: Project) -> dict[str, FlowSpec]:
         name: FlowSpec(name, d.warm_up, timeout=d.timeout, compiles=d.compiles, packs=d.packs)
         for name, d in definitions().items()
     }
+    available[SHIPPED] = FlowSpec(SHIPPED, available["portable"].steps)
     for entry in filter(_is_file, project.flows):
         flow = _from_file(entry, project)
         if flow.name == PYTEST_FLOW or available.setdefault(flow.name, flow) != flow:
@@ -69,6 +71,11 @@ def choose_flows(project: Project, names: tuple[str, ...] = ()) -> dict[str, Flo
                 f"{project.file.name}, and pass --flow {Path(name).stem}"
             )
         where = f"{project.file.name}: flows: " if name in listed else ""
+        if (lowering := name.partition("@")[0]) in available:
+            raise InputError(
+                f"{where}{name} is a replayed flow, which only repro takes; "
+                f"for run or bump, name {lowering} and pass --replay"
+            )
         raise InputError(where + unknown("flow", name, available))
     return {name: _with_key(available[name], project) for name in names or listed or DEFAULT_FLOWS}
 

@@ -32,6 +32,7 @@ class Options:
     seed: int = 0
     cache: bool = True
     pack: bool = True
+    replay: bool = False
     maxfail: int = 0  # A bump stops at this many regressions, unless it is 0.
     isolation: str = "fork" if sys.platform == "linux" else "spawn"
     part: Part | None = None

@@ -9,6 +9,7 @@ from harness.plan.flows import FlowSpec, choose_flows
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import Suite, builtin_names, choose_suites, content_key, own_files
+from harness.probe.authoring.shipped import SHIPPED
 
 
 class Selection:
@@ -45,7 +46,7 @@ class Selection:
 def _choose(project: Project, options: Options) -> tuple[list[Suite], dict[str, FlowSpec]]:
     """Keep the suites that have a cell in some chosen flow, and the flows that some suite has."""
     named = tuple(name for name in options.flows if name != PYTEST.name)
-    flows = choose_flows(project, named) | {PYTEST.name: PYTEST}
+    flows = choose_flows(project, named) | choose_flows(project, (SHIPPED,)) | {PYTEST.name: PYTEST}
     flows = {name: flow for name, flow in flows.items() if name in (options.flows or flows)}
     suites = [
         s for s in choose_suites(project, options.suites) if flows.keys() & s.flows_among(flows)

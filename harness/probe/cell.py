@@ -17,6 +17,7 @@ from harness.probe.checks.compare import compare
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
 from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.keeping.keep import keeping
 from harness.probe.packs import members
 from harness.probe.protocol import OutputsCompared, RunCase, Warned
 
@@ -28,7 +29,7 @@ def run_case(request: RunCase, channel: Channel) -> None:
     trial = Trial(example, channel, request.seed)
     try:
         with reporting_warnings(channel):
-            carry_out(trial, flow)
+            carry_out(trial, keeping(flow, request))
     except Exception as error:
         # The failure is on record before the search begins, whatever becomes of this process.
         channel.send(describe(error))

@@ -24,6 +24,14 @@ class Mismatch(Exception):
         self.kind = kind
 
 
+class Relayed(Exception):
+    """A failure that has been described already, such as one in another process."""
+
+    def __init__(self, failed: Failed) -> None:
+        super().__init__(failed.traceback or failed.message)
+        self.failed = failed
+
+
 def chain_of(error: BaseException) -> list[BaseException]:
     """List an exception and its causes, the root last."""
     chain = [error]
@@ -33,6 +41,8 @@ def chain_of(error: BaseException) -> list[BaseException]:
 
 
 def describe(error: BaseException) -> Failed:
+    if isinstance(error, Relayed):
+        return error.failed
     chain = chain_of(error)
     root = chain[-1]
     message = "\n\nwhich led to: ".join(str(link).strip() for link in reversed(chain))

@@ -16,6 +16,7 @@ from harness.probe.checks import deprecations, metadata
 from harness.probe.failure import Mismatch, frames_of
 from harness.probe.flows import registry
 from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.keeping.keep import keeping
 from harness.probe.packs import members, owners
 from harness.probe.protocol import GraphMade, NotPackable, Passed, RunPack, Suspected
 
@@ -28,10 +29,13 @@ def run_pack(request: RunPack, channel: Channel) -> None:
     with stage(channel, "build"):
         flow = registry.find(first.flow)
         cell.load_suite(first)
-        trials = list(_ready(request, flow, channel))
-    if not trials:
+        ready = dict(_ready(request, flow, channel))
+    if not (trials := list(ready.values())):
         return
     whole = _PackTrial(trials, channel)
+    flow = keeping(
+        flow, first, dict(zip(ready, zip(trials, whole.places, strict=True), strict=True))
+    )
     try:
         with cell.reporting_warnings(channel):
             cell.run_eager(whole, flow)
@@ -55,7 +59,7 @@ def run_pack(request: RunPack, channel: Channel) -> None:
                 trial.channel.send(Passed())
 
 
-def _ready(request: RunPack, flow: Flow, channel: Channel) -> Iterator[Trial]:
+def _ready(request: RunPack, flow: Flow, channel: Channel) -> Iterator[tuple[str, Trial]]:
     """Build each member and run it in eager. One that stops there runs alone, to say why."""
     strict: list[bool | None] = []
     for member in request.members:
@@ -69,7 +73,7 @@ def _ready(request: RunPack, flow: Flow, channel: Channel) -> Iterator[Trial]:
             fits = False
         if fits:
             strict = [trial.example.strict]
-            yield trial
+            yield member.case, trial
         else:
             own.send(NotPackable())
 

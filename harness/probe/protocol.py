@@ -46,7 +46,10 @@ class ListCases(Request):
 
 @dataclass(frozen=True)
 class RunCase(Request):
-    """`flow` is the name of a built-in flow, or the path of a flow's file."""
+    """`flow` is the name of a built-in flow, or the path of a flow's file.
+
+    `keep` is a folder in which to keep the program's file, for a replay.
+    """
 
     function = "cell:run_case"
     suite: str
@@ -55,6 +58,7 @@ class RunCase(Request):
     case: str
     flow: str
     search: Search = "never"
+    keep: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,22 @@ class TimeCase(Request):
     function = "timing:time_case"
     case: RunCase
     latency: bool
+
+
+@dataclass(frozen=True)
+class ReplayFile(Request):
+    """Run a kept `file`. If it is `packed`, then `cases` are those of its members to answer for."""
+
+    function = "replay.run:replay"
+    cases: tuple[RunCase, ...]
+    file: str
+    packed: bool = False
+
+
+@dataclass(frozen=True)
+class RunShipped(Request):
+    function = "replay.shipped:run_shipped"
+    case: RunCase
 
 
 @dataclass(frozen=True)
@@ -190,6 +210,14 @@ class GraphMade(Reply):
 class FileMade(Reply):
     size: int
     digest: str
+
+
+@dataclass(frozen=True)
+class FileKept(Reply):
+    """Without a `name`, `problem` says why the file could not be kept."""
+
+    name: str | None
+    problem: str | None = None
 
 
 @dataclass(frozen=True)

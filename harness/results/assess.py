@@ -11,6 +11,7 @@ from harness.results.conclusion import conclude
 from harness.results.coverage import find_coverage
 from harness.results.known import KnownFailures, find_stale
 from harness.results.record import Outcome, Record, Result, Verdict
+from harness.results.replays import find_replays, is_replayed, judged_replay
 from harness.results.stability import with_stability
 from harness.results.verdicts import judge, rule_for
 from harness.results.waivers import find_stale_waivers, waivers_by_pin
@@ -30,7 +31,10 @@ def assess(record: Record) -> Record:
     for measured in record.results:
         result = replace(measured, verdict=None, waived=None, regression=None, over_budget=[])
         key, before = (result.case, result.flow), None
-        if result.pin != record.baseline:
+        if is_replayed(result.flow):
+            result = judged_replay(result, record.baseline, record.pins)
+            result = replace(result, waived=waivers[result.pin].reason(result, None))
+        elif result.pin != record.baseline:
             before = baseline.get(key)
             unknown = key in not_run
             result = (
@@ -41,7 +45,7 @@ def assess(record: Record) -> Record:
             result = replace(result, waived=waivers[result.pin].reason(result, before))
             pairs += [(before, result)] if before else []
         results.append(replace(result, known=known.reason(result, before)))
-        by_pin[result.pin].append(results[-1])
+        by_pin[result.pin] += [] if result.older_runtime else results[-1:]
 
     packages, needed = record.pins[record.baseline].packages, record.settings.needed_packages
     pins = {
@@ -60,6 +64,7 @@ def assess(record: Record) -> Record:
         stale=find_stale(record) if record.command == "run" else [],
         stale_waivers=find_stale_waivers(record),
         coverage=find_coverage(record),
+        replays=find_replays(record),
         budgets=find_budget_use(record),
     )
     if record.bump:

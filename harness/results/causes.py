@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from harness.results.blame import blame_cell, crossed_in, joint_blame
 from harness.results.culprits import cause_signature, culprit_key, family, without_place
 from harness.results.record import Blame, Cause, CellId, Outcome, Record, Result, Status, Verdict
+from harness.results.replays import is_replayed, runtime_package
+from harness.results.sides import side_of_cause
 
 _ORDER = list(Status)
 
@@ -14,6 +16,8 @@ def status(record: Record, result: Result) -> Status | None:
     """Say what a result means in this record, or None where there is nothing to say."""
     if result.outcome is Outcome.ERROR:
         return Status.ERROR
+    if result.older_runtime:
+        return Status.OLDER_RUNTIME
     regressed = result.verdict is Verdict.REGRESSED
     if record.command == "bump":
         # Only a regression stands in a bump's way, and only a waiver excuses one.
@@ -57,6 +61,7 @@ def find_causes(record: Record) -> list[Cause]:
                 cells=len(members),
                 culprit=_shared_culprit(members),
                 blame=blamer.blame(regressed),
+                side=side_of_cause(members),
                 status=worst,
                 regressed=len(regressed),
                 pins=list(dict.fromkeys(result.pin for result in members)),
@@ -117,7 +122,7 @@ def _shared_culprit(members: list[Result]) -> str | None:
 class _Blamer:
     def __init__(self, record: Record) -> None:
         bump = record.bump
-        self._given = bump.blame if bump else {}
+        self._given, self._moves = (bump.blame, bump.moves) if bump else ({}, {})
         self._crossed = crossed_in(bump) if bump and bump.crossed_results else {}
         self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
 
@@ -125,6 +130,11 @@ class _Blamer:
         """Causes that share a signature may be different packages' faults, so ask their cells."""
         if not regressed:
             return None
+        if not (fresh := [result for result in regressed if not is_replayed(result.flow)]):
+            package = runtime_package(regressed[0].flow)
+            moved = package if package in self._moves else None
+            return moved or (min(self._moves) if len(self._moves) == 1 else None)
+        regressed = fresh
         if not self._crossed:
             first = regressed[0]
             return self._given.get(cause_signature(first), self._given.get(str(first.signature)))

@@ -7,6 +7,7 @@ from harness.results import budget_use
 from harness.results.causes import blocks, status
 from harness.results.coverage import core_operators
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
+from harness.results.replays import is_replayed
 from harness.results.wording import plural
 
 
@@ -63,6 +64,8 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
     found = []
     if waived := statuses[Status.WAIVED]:
         found.append(f"{plural(waived, 'regression')} waived")
+    if older := statuses[Status.OLDER_RUNTIME]:
+        found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
     if record.stale_waivers:
         found.append(plural(len(record.stale_waivers), "stale waiver"))
     if record.bump and record.bump.native_untested:
@@ -127,7 +130,7 @@ def _flows_without_a_pass(record: Record) -> list[str]:
         return []
     candidates = [result for result in record.results if result.pin != record.baseline]
     passing = {result.flow for result in candidates if result.outcome is Outcome.PASSED}
-    flows = dict.fromkeys(result.flow for result in record.results)
+    flows = dict.fromkeys(r.flow for r in record.results if not is_replayed(r.flow))
     return [f"no cell passed in flow {flow}" for flow in flows if flow not in passing]
 
 

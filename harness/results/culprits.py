@@ -31,6 +31,8 @@ def cause_signature(result: Result) -> str:
 
 def signatures(result: Result) -> set[str]:
     """Name each way in which a cell went wrong. An excuse has to cover them all."""
+    if result.older_runtime:
+        return set()
     if result.outcome is Outcome.PASSED:
         return {PREFIX + name for name in result.over_budget}
     if not result.failing:

@@ -44,10 +44,13 @@ class Status(StrEnum):
     WAIVED = "waived"
     ALREADY_FAILING = "already failing"
     KNOWN = "known"
+    OLDER_RUNTIME = "older runtime"
 
 
 Blame = str
 """A package's name, "both" or "unknown"."""
+Side = Literal["lowering", "runtime", "both", "unknown"]
+Promise = Literal["within", "beyond", "none", "older"]
 FAILURES = (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMEOUT, Outcome.FLAKY)
 
 
@@ -116,6 +119,9 @@ class Result(Struct, frozen=True, kw_only=True):
     over_budget: list[str] = []  # The measures that moved too far, in a cell that passed.
     cached: bool = False
     packed: bool = False  # The pass came from a pack.
+    kept: str | None = None  # The name of its file in the result cache, for a replay.
+    older_runtime: bool = False  # A replay that did not pass, on a runtime older than its file.
+    side: Side | None = None  # What the two pins showed by running each other's file.
     expected_to_fail: bool = False  # A skip that stands for a failure, as pytest's xfail does.
     deterministic: bool | None = None  # None unless it was run under several hash seeds.
     varies: list[str] = []  # Of outcome, graph, program and outputs.
@@ -280,6 +286,7 @@ class Cause(Struct, frozen=True, kw_only=True):
     cells: int
     culprit: str | None = None  # The operator or kind of submodule that its cells share.
     blame: Blame | None = None
+    side: Side | None = None  # None for a cause that shows before `load`.
     status: Status
     regressed: int = 0
     pins: list[str]
@@ -298,6 +305,19 @@ class Change(Struct, frozen=True):
     description: str
     cells: int
     example: CellId
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    """How the baseline's files fared on one pin, and the versions of the package that runs them."""
+
+    pin: str
+    package: str
+    made_with: str
+    run_with: str
+    promise: Promise
+    files: int
+    passed: int
+    regressed: int
 
 
 class Bump(Struct, frozen=True, kw_only=True):
@@ -331,6 +351,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     seed: int = 0
     workers: int = 1
     isolation: str = "fork"
+    replay: bool = False
     project_pins: list[str] = []
     other_pins: list[str] = []  # Of other pins files in the folder, which share its stored files.
     project_flows: list[str] = []
@@ -383,6 +404,7 @@ class Record(Struct, frozen=True, kw_only=True):
     stale_waivers: list[StaleWaiver] = []
     coverage: dict[str, Coverage] = {}  # By flow.
     budgets: dict[str, BudgetUse] = {}  # By measure.
+    replays: list[Replay] = []
     rules: int = 1  # The edition of the verdict rules that assessed it.
     exit_code: int = 3
     headline: str = ""

@@ -16,6 +16,7 @@ from harness.results.record import (
     Record,
     Verdict,
 )
+from harness.results.replays import lowering_flow
 
 
 def listed_unevenly(
@@ -54,7 +55,9 @@ def assess_shard(record: Record) -> Record:
     stale = [entry for entry in found.stale if entry.cells]
     compared = {(r.case, r.flow) for r in record.results if r.pin == record.baseline}
     results = [
-        replace(r, verdict=Verdict.UNKNOWN) if r.verdict and (r.case, r.flow) not in compared else r
+        replace(r, verdict=Verdict.UNKNOWN)
+        if r.verdict and (r.case, lowering_flow(r.flow)) not in compared
+        else r
         for r in found.results
     ]
 

@@ -13,6 +13,7 @@ from harness.engine.session import Session
 from harness.pins.model import PACKAGES
 from harness.results.assess import assess
 from harness.results.record import Bump, Record
+from harness.results.replays import is_replayed
 from harness.results.shard import assess_shard
 
 
@@ -32,7 +33,10 @@ def _bump(session: Session, candidate: Candidate) -> Record:
         for package in PACKAGES
         if package in candidate.moved or before.describe(package) != after.describe(package)
     }
-    findings = blame(session, record, old, new, Bump(candidate=new.name, moves=changed))
+    fresh = replace(record, results=[r for r in record.results if not is_replayed(r.flow)])
+    findings = blame(session, fresh, old, new, Bump(candidate=new.name, moves=changed))
+    breaking = {replay.package for replay in record.replays if replay.regressed}
+    findings = replace(findings, lands_first=[p for p in findings.lands_first if p not in breaking])
     record = replace(record, bump=findings, notes=[*candidate.notes, *record.notes])
     record = with_untested_code(session, candidate, record)
     record = with_headers(session, new, record)

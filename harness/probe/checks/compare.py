@@ -33,12 +33,14 @@ def compare(
     eager: list[Call],
     reference: Reference | None,
     actual: list[Call],
+    other_runs: list[list[Call]] | None = None,
 ) -> Compared:
     """Hold the program's calls against the flow's own `reference`, or else against eager's.
 
-    Raise `Skip` if they agree only because the case gives nothing to compare.
+    Raise `Skip` if they agree only because the case gives nothing to compare. An example that
+    has no module to run comes with the `other_runs` that show its rounding.
     """
-    comparison = Comparison(example, seed, tolerances, eager, reference)
+    comparison = Comparison(example, seed, tolerances, eager, reference, other_runs)
     mismatch = comparison.check(actual)
     if not mismatch:
         _require_evidence(example, eager, actual)

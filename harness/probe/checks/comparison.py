@@ -46,7 +46,10 @@ class Comparison:
         flow_tolerances: Mapping[str, float],
         eager: list[Call],
         reference: Reference | None,
+        other_runs: list[list[Call]] | None = None,
     ) -> None:
+        if other_runs is not None:
+            self._other_runs = other_runs
         self._example, self._seed, self._flow_tolerances = example, seed, flow_tolerances
         self._eager, self._reference = eager, reference or Reference("eager", eager)
         self._name, self._first_buffers = self._reference.name, buffers_of(example.module)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from harness.probe.authoring.calls import Runner
+from harness.probe.flows.fresh_process import FreshProcess
 from harness.probe.flows.trial import Flow, Trial
 from harness.probe.protocol import Traits
 
@@ -59,7 +60,8 @@ class Definition:
 
     A flow without `store` runs the program in memory. `warm_up` names the steps that a server takes
     once for all of the flow's cells. `compiles` says that its results depend on the C++ compiler,
-    and `packs` that it can lower many cases as one program.
+    and `packs` that it can lower many cases as one program. `runtime` is the package that loads
+    its file, which a `fresh_process` flow does in another process than the one that made it.
     """
 
     name: str
@@ -74,17 +76,24 @@ class Definition:
     since: Mapping[str, str] = field(default_factory=dict)
     tensors: Literal["real", "meta", "either"] = "real"
     honours: tuple[str, ...] = ()
+    runtime: str = "executorch"
+    fresh_process: bool = False
 
     @property
     def flow(self) -> Flow:
-        return Flow(self._all_parts, since=self.since, tensors=self.tensors, honours=self.honours)
+        return Flow(self.all_parts, since=self.since, tensors=self.tensors, honours=self.honours)
 
-    def _all_parts(self, trial: Trial) -> Runner:
+    def all_parts(
+        self, trial: Trial, keep: Callable[[Trial, Stored], None] | None = None
+    ) -> Runner:
+        load = FreshProcess(self.run).load if self.fresh_process else self.run
         program = self.lower(trial)
         if self.store:
             program = self.store(trial, program)
+            if keep:
+                keep(trial, program)
         with trial.stage("load"):
-            return self.run(program)
+            return load(program)
 
 
 def export_line(traits: Traits, module: str = "model", stage: str = "export") -> Line:

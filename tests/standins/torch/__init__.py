@@ -1,6 +1,7 @@
 """A stand-in for torch that imports at once. Its "tensors" are Python floats."""
 
 import contextlib
+import pickle
 
 from torch import export, fx, nn  # noqa: F401
 
@@ -17,3 +18,11 @@ def manual_seed(seed):
 
 def ones(*shape):
     return 1.0
+
+
+def save(value, stream):
+    pickle.dump(value, stream)
+
+
+def load(stream, weights_only):
+    return pickle.load(stream)

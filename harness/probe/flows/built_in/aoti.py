@@ -48,6 +48,7 @@ FLOWS = [
         warm_up=("flow:aten", "import:torch._inductor.compile_fx"),
         timeout=1200,
         compiles=True,
+        runtime="torch",
         since={"torch": "2.6"},
     )
 ]

@@ -1,0 +1,181 @@
+"""Run the files that passed on the baseline on each other pin."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import asdict, replace
+
+from harness.engine import kept_files
+from harness.engine.ending import only_operator
+from harness.engine.execute import run_cells
+from harness.engine.policy import Policy
+from harness.engine.session import Session
+from harness.plan.cells import Cell
+from harness.plan.listed import ListedPin
+from harness.probe.packs.names import pack_name
+from harness.results.attempts import lost
+from harness.results.known import KnownFailures
+from harness.results.record import CellId, Outcome, Record, Result, Verdict
+from harness.results.replays import judged_replay, promise, replayed_flow
+from harness.results.waivers import waivers_by_pin
+from harness.results.wording import plural
+
+Made = tuple[Cell, Result]
+"""A cell of the baseline that kept its file, and its result."""
+
+# The members of a pack that fails as a whole are lowered again in this many packs.
+_PARTS = 4
+# About this many cells are lowered again at a time, so that --maxfail can stop it.
+_ROUND = 200
+# A failure on an older runtime blocks nothing, so only this many are worth lowering again.
+_MOST_ON_AN_OLDER_RUNTIME = 16
+
+
+def keep_files(session: Session, cells: list[Cell], baseline: str) -> list[Cell]:
+    """Have the baseline's cells keep their files, if there will be a replay."""
+    if not session.options.replay or all(cell.id.pin == baseline for cell in cells):
+        return cells
+    return [kept_files.keeping(session, c) if c.id.pin == baseline else c for c in cells]
+
+
+def with_replays(session: Session, record: Record, cells: Sequence[Cell]) -> Record:
+    """Add a cell on each other pin for each file that passed. A bump that has stopped adds none."""
+    if not session.options.replay or record.not_run:
+        return record
+    results = {result.id: result for result in record.results}
+    made = [(c, results[c.id]) for c in cells if c.keep and c.id in results]
+    made = [(cell, result) for cell, result in made if result.outcome is Outcome.PASSED]
+    pins = {c.id.pin: c.pin for c in cells if c.id.pin != record.baseline and c.pin.environment}
+    if not ((made and pins) or record.shard):
+        why = "no cell passed on the baseline in a flow that writes a file"
+        note = f"nothing was replayed: {why if pins else 'there is no other pin'}"
+        return replace(record, notes=[*record.notes, note])
+    view = kept_files.for_replays(session, [record.baseline])
+    for pin in pins.values():
+        record = _Replay(view, record, pin).run(made)
+    return record
+
+
+class _Replay:
+    """A pack's file only ever gives passes. To say more, its members need smaller files."""
+
+    def __init__(self, session: Session, record: Record, pin: ListedPin) -> None:
+        self._session, self._record, self._pin = session, record, pin
+        self._room = session.options.maxfail or math.inf  # For further regressions.
+        self._known = KnownFailures(record.known_failures, record.pins)
+        self._waivers = waivers_by_pin(record)[pin.name]
+        self._results: dict[CellId, Result] = {}  # By the baseline's cell.
+        self._parts: list[list[Cell]] = []  # Each is still to be lowered as one file.
+        self._failed_packs: list[list[Cell]] = []
+        self._fileless: list[CellId] = []
+        self._on_older = 0
+
+    def run(self, made: list[Made]) -> Record:
+        record, order = self._record, [cell.id for cell, _ in made]
+        self._replay(made)
+        while self._parts and self._room > 0:
+            batch: list[Cell] = []
+            while self._parts and len(batch) < _ROUND:
+                batch += kept_files.in_one_file(self._session, self._parts.pop())
+            self._replay(self._lower(batch))
+        not_run = [self._replayed(cell.id) for part in self._parts for cell in part]
+        results = [self._results[cell] for cell in order if cell in self._results]
+        notes = [
+            f"{plural(len(self._fileless), 'file')} went unreplayed on {self._pin.name}, since the "
+            f"baseline passes the case only in a pack, e.g. {cell}; --no-pack shows why"
+            for cell in self._fileless[:1]
+        ]
+        present = {result.id for result in record.results}
+        results += [result for result in self._whole_packs() if result.id not in present]
+        return replace(
+            record,
+            results=[*record.results, *results],
+            not_run=[*record.not_run, *not_run],
+            notes=[*record.notes, *notes],
+        )
+
+    def _lower(self, cells: list[Cell]) -> list[Made]:
+        results = {
+            result.id: result for result in run_cells(self._session, cells, kept_files.QUIET)
+        }
+        return [(cell, results[cell.id]) for cell in cells]
+
+    def _replay(self, made: list[Made]) -> None:
+        runnable = []
+        for cell, result in made:
+            if result.outcome is Outcome.PASSED and result.kept:
+                runnable.append((cell, result))
+            elif result.outcome in (Outcome.PASSED, Outcome.ERROR):
+                why = f"the baseline's file could not be kept: {result.message}"
+                self._results[cell.id] = lost(self._replayed(cell.id), why, "no file")
+            else:
+                self._fileless.append(cell.id)
+        cells = [kept_files.replaying(cell, result, self._pin) for cell, result in runnable]
+        policy = Policy(comparing=True, known=self._known, doubts=self._doubts)
+        found = run_cells(self._session, cells, policy)
+        packs: dict[str | None, list[Made]] = defaultdict(list)
+        for (cell, source), result in zip(runnable, found, strict=True):
+            if source.packed:
+                packs[source.kept].append((cell, result))
+            if result.outcome is Outcome.PASSED or not source.packed:
+                self._settle(cell, replace(result, operators=source.operators))
+        for members in packs.values():
+            self._split(members)
+
+    def _settle(self, cell: Cell, result: Result) -> None:
+        result = self._results[cell.id] = replace(result, culprit=only_operator(result))
+        judged = judged_replay(result, self._record.baseline, self._record.pins)
+        self._room -= judged.verdict is Verdict.REGRESSED and not self._waivers.reason(judged, None)
+
+    def _split(self, members: list[Made]) -> None:
+        failed = [cell for cell, result in members if result.outcome is not Outcome.PASSED]
+        if failed and self._is_older(failed[0].id):
+            for cell in failed:
+                self._on_older += 1
+                if self._on_older <= _MOST_ON_AN_OLDER_RUNTIME:
+                    self._parts.append([cell])
+                else:
+                    self._results[cell.id] = self._unexplained(cell)
+        elif failed:
+            self._failed_packs.append([cell for cell, _ in members])
+            # Where others passed, each of the rest gave a wrong answer of its own.
+            size = 1 if len(failed) < len(members) else math.ceil(len(failed) / _PARTS)
+            self._parts += [failed[start : start + size] for start in range(0, len(failed), size)]
+
+    def _whole_packs(self) -> list[Result]:
+        """A pack that fails although its members pass becomes a case, as in a fresh cell."""
+        unexplained = {cell for cell, r in self._results.items() if r.outcome is Outcome.PASSED}
+        cells = []
+        for members in reversed(self._failed_packs):  # The smallest come first.
+            if len(members) > 1 and unexplained >= {cell.id for cell in members}:
+                unexplained -= {cell.id for cell in members}
+                first, names = members[0], [cell.id.case.partition("::")[2] for cell in members]
+                cell = replace(first.id, case=f"{first.suite.name}::{pack_name(names)}")
+                cells.append(kept_files.keeping(self._session, Cell(cell, first.suite, first.pin)))
+        made = [each for each in self._lower(cells) if each[1].outcome is Outcome.PASSED]
+        self._replay(made)
+        pairs = [(result, self._results[cell.id]) for cell, result in made]
+        return [side for pair in pairs if pair[1].outcome is not Outcome.PASSED for side in pair]
+
+    def _doubts(self, results: Mapping[CellId, Result]) -> set[CellId]:
+        return {
+            cell
+            for cell, result in results.items()
+            if result.failing and not result.packed
+            if not (self._is_older(cell) or self._known.reason(result))
+        }
+
+    def _unexplained(self, cell: Cell) -> Result:
+        return Result(
+            **asdict(self._replayed(cell.id)),
+            outcome=Outcome.SKIPPED,
+            message="its pack does not pass on this older runtime; --no-pack tries each file",
+        )
+
+    def _is_older(self, cell: CellId) -> bool:
+        baseline = self._record.pins[self._record.baseline]
+        return promise(cell.flow, baseline, self._pin.record) == "older"
+
+    def _replayed(self, cell: CellId) -> CellId:
+        return CellId(self._pin.name, cell.case, replayed_flow(cell.flow, cell.pin))

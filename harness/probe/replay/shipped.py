@@ -1,0 +1,52 @@
+"""One attempt at a `Shipped` case."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from harness.probe.authoring import suites
+from harness.probe.authoring.calls import Call, Reference, call_all, seed_everything, snapshot
+from harness.probe.authoring.cases import Example, find_case
+from harness.probe.authoring.shipped import Shipped
+from harness.probe.channel import Channel
+from harness.probe.checks.compare import compare
+from harness.probe.failure import Mismatch
+from harness.probe.flows import registry
+from harness.probe.flows.definition import Stored
+from harness.probe.flows.trial import stage
+from harness.probe.protocol import Imported, OutputsCompared, RunCase, RunShipped
+from harness.probe.replay import formats, kernels
+
+
+def run_shipped(request: RunShipped, channel: Channel) -> None:
+    case = request.case
+    with stage(channel, "build"):
+        shipped, folder = _build(case), Path(case.suite).parent
+    path, data = folder / shipped.path, None if shipped.data is None else folder / shipped.data
+    channel.send(Imported([str(file) for file in (path, data) if file]))
+    with stage(channel, "load"):
+        flow, stored = formats.flow_for(path, data), Stored(path, data=data)
+        kernels.load_for(stored)
+        runner = registry.definitions()[flow].run(stored)
+    example = Example(None, shipped.args, atol=shipped.atol, rtol=shipped.rtol)
+    with stage(channel, "run"):
+        actual = call_all(runner, example, case.seed)
+    with stage(channel, "compare"):
+        expected = [Call(snapshot(shipped.expected), [])]
+        reference = Reference("`expected`", expected)
+        found = compare(example, case.seed, {}, expected, reference, actual, other_runs=[])
+        channel.send(OutputsCompared(found.error, found.digest))
+        if found.mismatch:
+            raise found.mismatch
+
+
+def _build(request: RunCase) -> Shipped:
+    seed_everything(request.seed)
+    suites.load(request.suite, request.root)
+    if not (case := find_case(request.case)):
+        raise Mismatch("absent", "the suite does not define this case on this pin")
+    seed_everything(request.seed)
+    built: object = case.build()
+    if not isinstance(built, Shipped):
+        raise TypeError(f"the shipped flow takes a Shipped, not {type(built).__name__}")
+    return built

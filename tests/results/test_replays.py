@@ -1,0 +1,59 @@
+"""What upstream promises of a file, and what two exchanged files say of a cause."""
+
+import pytest
+from support import result
+
+from harness.results.record import PinRecord
+from harness.results.replays import promise
+from harness.results.sides import Exchange, find_side
+
+PASSES, WRONG = result(), result("failed", "compare", "values")
+REFUSED, CRASHES = result("failed", "load", "RuntimeError"), result("crashed", "run", "SIGSEGV")
+
+
+@pytest.mark.parametrize(
+    ("flow", "made", "runs", "expected"),
+    [
+        ("xnnpack", "1.5.1", "1.6.0", "within"),
+        ("xnnpack", "1.6.0+cpu", "1.6.0", "within"),
+        ("xnnpack", "1.6.0", "1.7.0.dev20270101+cpu", "within"),
+        ("portable", "0.7.0", "1.0.1", "within"),
+        ("portable", "0.6.0", "1.0.0", "beyond"),
+        ("portable", "1.4.1", "1.6.0", "beyond"),
+        ("portable", "1.10.0", "1.9.0", "older"),
+        ("portable", "1.4.1", "1.4.0", "older"),
+        ("pt2", "2.7.0", "2.13.0", "none"),
+        ("pt2", "2.13.0", "2.7.0", "older"),
+    ],
+)
+def test_the_promise_goes_by_the_package_that_runs_the_file(flow, made, runs, expected):
+    package = "torch" if flow == "pt2" else "executorch"
+    maker, runner = (
+        PinRecord(loaded={"torch": "1.0", "executorch": "1.0", package: v}) for v in (made, runs)
+    )
+    assert promise(f"{flow}@old", maker, runner) == expected
+
+
+@pytest.mark.parametrize(
+    ("regressed", "old_file", "new_file", "side"),
+    [
+        (WRONG, WRONG, PASSES, "runtime"),
+        (WRONG, PASSES, WRONG, "lowering"),
+        (WRONG, WRONG, WRONG, "both"),
+        (WRONG, PASSES, PASSES, "both"),
+        (WRONG, WRONG, REFUSED, "runtime"),
+        (WRONG, CRASHES, REFUSED, "unknown"),
+        (WRONG, None, None, "unknown"),
+        (REFUSED, REFUSED, REFUSED, "runtime"),
+        (REFUSED, None, REFUSED, "unknown"),
+        (CRASHES, result("crashed", "run", "SIGABRT"), None, "runtime"),
+    ],
+)
+def test_the_side_of_a_move_to_a_newer_runtime(regressed, old_file, new_file, side):
+    exchanges = Exchange(old_file, older=False), Exchange(new_file, older=True)
+    assert find_side(PASSES, regressed, *exchanges) == side
+
+
+def test_failing_as_the_baseline_does_clears_a_side():
+    error = result("failed", "run", "RuntimeError")
+    assert find_side(error, WRONG, Exchange(None, False), Exchange(error, True)) == "runtime"
