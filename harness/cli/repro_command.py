@@ -70,7 +70,7 @@ def command(
         progress = display.enter_context(make_progress())
         with Session(target.project, target.options, progress) as session:
             if target.flow:
-                check_wishes(wishes, [target.flow])
+                check_wishes(wishes, [arguments["flow"]])
             cells = find_cells(session, target)
             display.close()  # The terminal is the cell's from here on.
             return repro(session, target, cells, wishes, _show)

@@ -53,7 +53,8 @@ class Share:
         self._spans = spans([pin.name for pin in pins], part.number, part.count, self._costs)
         self._planned: dict[str, list[tuple[str, str]]] = {}
         self._uncollected: list[Result] = []
-        self.pins = [pin for pin in pins if pin.name in self._spans]
+        # A file is replayed where it was made, so such a shard has all pins and some of the cases.
+        self.pins = [pin for pin in pins if pin.name in self._spans or selection.options.replay]
 
     def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
         """Plan each pin alone, so that its cells are the same whichever pins share its shard."""
@@ -72,9 +73,11 @@ class Share:
                 for file, failure in tests.uncollected.items()
             ]
             self._planned[pin.name] = [(cell.id.case, cell.id.flow) for cell in cells]
-            ours = cells_in(self._spans[pin.name], [cell.id for cell in cells], self._costs)
-            chosen += [cell for cell in cells if cell.id in ours]
-        return chosen
+            if not selection.options.replay:
+                ours = cells_in(self._spans[pin.name], [cell.id for cell in cells], self._costs)
+                cells = [cell for cell in cells if cell.id in ours]
+            chosen += cells
+        return self._by_case(chosen) if selection.options.replay else chosen
 
     def describe(
         self,
@@ -106,6 +109,7 @@ class Share:
             "the snapshots": [(p.relative_to(folder), files.file_key(p)) for p in snapshots],
             "-k": options.select,
             "--repeat": options.repeat,
+            "--replay": options.replay,
             "--seed": options.seed,
             "--balance": sorted((str(cell), cost) for cell, cost in self._costs.items()),
         }
@@ -119,6 +123,15 @@ class Share:
             planned=self._planned,
             uncollected=self._uncollected,
         )
+
+    def _by_case(self, cells: list[Cell]) -> list[Cell]:
+        number, count = self._part.number, self._part.count
+        costs: Counter[CellId] = Counter()
+        for cell, cost in self._costs.items():
+            costs[CellId("", cell.case, "")] += cost
+        cases = list({CellId("", cell.id.case, "") for cell in cells})
+        ours = cells_in(Span(Fraction(number - 1, count), Fraction(number, count)), cases, costs)
+        return [cell for cell in cells if CellId("", cell.id.case, "") in ours]
 
     def _read_costs(self) -> dict[CellId, int]:
         """Only what this run selects counts, of a record that may hold much else."""
@@ -143,18 +156,12 @@ class BumpShare(Share):
         self.pins = list(pins)
 
     def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
-        selection, number, count = self._selection, self._part.number, self._part.count
-        select = selection.options.select
+        selection, select = self._selection, self._selection.options.select
         cells = plan(listed, listed[0].name, selection.suites, selection.flows, select)
         self._planned = {
             pin.name: [(c.id.case, c.id.flow) for c in cells if c.pin is pin] for pin in listed
         }
-        costs: Counter[CellId] = Counter()
-        for cell, cost in self._costs.items():
-            costs[CellId("", cell.case, "")] += cost
-        cases = list({CellId("", cell.id.case, "") for cell in cells})
-        ours = cells_in(Span(Fraction(number - 1, count), Fraction(number, count)), cases, costs)
-        return [cell for cell in cells if CellId("", cell.id.case, "") in ours]
+        return self._by_case(cells)
 
 
 def _code(suite: Suite) -> list[object]:

@@ -5,6 +5,7 @@ import shlex
 
 from harness.results import budgets
 from harness.results.record import WHOLE_SUITE, Cause, PinRecord, Record, Settings, Status
+from harness.results.replays import is_replayed
 
 _PACKAGES = ("torch", "executorch")
 
@@ -33,6 +34,7 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
     searchable = "interpreter" not in old.definition and not cell.case.endswith(WHOLE_SUITE)
     # A cell that went over a budget passes at both ends.
     searchable &= not cause.signature.startswith(budgets.PREFIX)
+    searchable &= not is_replayed(cell.flow)
     if cause.regressed and len(guilty) == 1 and searchable:
         package = str(guilty[0])
         if (start := _end(old, package)) and (stop := _end(new, package)) and start != stop:

@@ -148,6 +148,7 @@ class _Page:
             for name, pin in record.pins.items()
             for note in pin.notes
         ]
+        notes += [f"Replayed: {prose(line)}" for line in overview.replays(record)]
         notes += [f"Note: {prose(note)}" for note in record.notes]
         yield from _bullets(notes, min(self.others, _OPEN_LINES), "notes")
 

@@ -19,12 +19,18 @@ from harness.results.record import (
     Status,
     Verdict,
 )
+from harness.results.replays import summary
 from harness.results.signature import names_operator
 from harness.results.wording import plural
 
-QUIET = (Status.KNOWN, Status.ALREADY_FAILING)
+QUIET = (Status.KNOWN, Status.ALREADY_FAILING, Status.OLDER_RUNTIME)
 ACCEPT = "If that is as it should be, `harness accept` stores it."
 WAIVE = "To let these regressions land, waive them with `harness accept --reason TEXT`."
+_SIDES = {
+    "lowering": "side: lowering; the fault comes with the file, not with the runtime",
+    "runtime": "side: runtime; the fault comes with the runtime, not with the file",
+    "both": "side: both; the file and the runtime each have a part in it",
+}
 Level = Literal["bad", "doubt", "quiet", "good"]
 LEVELS: tuple[Level, ...] = ("bad", "doubt", "quiet", "good")
 
@@ -100,12 +106,17 @@ def cause_details(cause: Cause, example: Result) -> list[str]:
     details = [
         raised_by(cause),
         example.culprit and f"first wrong at {example.culprit}",
+        cause.side and _SIDES.get(cause.side),
         example.regression != cause.message and example.regression,
         example.known and f"known: {example.known}",
         example.waived and f"waived: {example.waived}",
         f"e.g. {cause.example}{flake}",
     ]
     return [detail for detail in details if detail]
+
+
+def replays(record: Record) -> list[str]:
+    return [summary(record, replay) for replay in record.replays]
 
 
 def repeats(record: Record, name: str) -> str | None:
@@ -158,7 +169,9 @@ def movement(record: Record) -> dict[str, list[Result]]:
     lists = {
         "fixed": [r for r in results if r.verdict is Verdict.FIXED],
         "new": [r for r in results if r.verdict is Verdict.NEW],
-        "fails in another way": [r for r in results if r.verdict is Verdict.CHANGED],
+        "fails in another way": [
+            r for r in results if r.verdict is Verdict.CHANGED and not r.older_runtime
+        ],
         "no longer run": [
             r for r in results if r.verdict is Verdict.REGRESSED and r.outcome is Outcome.SKIPPED
         ],

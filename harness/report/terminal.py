@@ -102,6 +102,9 @@ class _View:
             if repeats := overview.repeats(record, name):
                 yield _line(f"  {repeats}")
             yield from (_line(f"  warning: {note}", "yellow") for note in pin.notes)
+        replays = overview.replays(record)
+        yield from (_line(f"replayed: {line}") for line in self.some(replays, 4))
+        yield from self.rest(replays, 4, "replays")
         for note in self.some(record.notes, 8):
             yield _line(f"note: {first_line(note, 400)}", "yellow")
         yield from self.rest(record.notes, 8, "notes")

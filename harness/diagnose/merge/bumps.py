@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from harness.diagnose.merge.shards import NO_RESULT, Given, failed_packs, foreign, labelled
+from harness.diagnose.merge.shards import NO_RESULT, Given, foreign, labelled, unplanned
 from harness.errors import InputError
 from harness.results.attempts import lost
 from harness.results.blame import by_signature
@@ -25,7 +25,7 @@ def join_bumps(parts: list[Given]) -> Record:
     not_run = dict.fromkeys(cell for part in parts for cell in part.record.not_run)
     planned = [CellId(pin, *cell) for pin, cells in first.shard.planned.items() for cell in cells]
     results = [found.get(cell) or lost(cell, NO_RESULT) for cell in planned if cell not in not_run]
-    results += failed_packs(parts, set(planned))
+    results += unplanned(parts, set(planned))
     return replace(
         first.record, results=results, not_run=list(not_run), bump=_findings(working), notes=[]
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from harness.diagnose.merge.shards import NO_RESULT, Given, failed_packs, foreign, labelled
+from harness.diagnose.merge.shards import NO_RESULT, Given, foreign, labelled, unplanned
 from harness.errors import InputError, MachineError
 from harness.plan.keywords import selector
 from harness.plan.repo_tests import PYTEST
@@ -31,7 +31,7 @@ def join_runs(parts: list[Given]) -> Record:
     results = list(_results(list(joined.values()), shard, first.settings.select))
     if not results and not all(pin.record.error for pin in joined.values()):
         raise InputError(f"-k {first.settings.select!r} matches no case; see `harness list`")
-    results += failed_packs(parts, {result.id for result in results})
+    results += unplanned(parts, {result.id for result in results})
     return replace(
         first,
         pins={name: pin.record for name, pin in joined.items()},

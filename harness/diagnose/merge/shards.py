@@ -14,6 +14,7 @@ from harness.results.record import (
     Result,
     Shard,
 )
+from harness.results.replays import is_replayed
 
 NO_RESULT = "no shard has a result for this cell"
 
@@ -70,12 +71,12 @@ def labelled(result: Result, number: int) -> Result:
     return replace(result, attempts=attempts)
 
 
-def failed_packs(parts: Sequence[Given], planned: set[CellId]) -> list[Result]:
-    """No plan has these cells: a shard adds one where a pack fails although its members pass."""
+def unplanned(parts: Sequence[Given], planned: set[CellId]) -> list[Result]:
+    """No plan has these cells: replays, and packs that fail although their members pass."""
     found = {
         result.id: labelled(result, part.shard.number)
         for part in parts
         for result in part.record.results
-        if f"::{PACK}" in result.case and result.id not in planned
+        if (f"::{PACK}" in result.case or is_replayed(result.flow)) and result.id not in planned
     }
     return list(found.values())

@@ -11,6 +11,7 @@ import msgspec
 
 from harness import files
 from harness.diagnose.repro.proof import Scripter
+from harness.diagnose.repro.replayed import replaying
 from harness.diagnose.repro.script import Seen
 from harness.diagnose.repro.target import Target
 from harness.engine.foreground import Show, run_here
@@ -22,9 +23,11 @@ from harness.errors import InputError
 from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.plan.suites import RepoSuite
+from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.registry import definitions
 from harness.probe.protocol import RunCase, RunTest, WatchCase
 from harness.results.record import CellId, Outcome, Result
+from harness.results.replays import is_replayed
 
 DEFAULT_BUDGET = 300.0
 # Our metadata, and then our caption: a user's own uv script starts in the same way.
@@ -52,6 +55,8 @@ def check_wishes(wishes: Wishes, flows: list[str]) -> None:
             f"--script and --shrink cannot write the flow {', '.join(flows)}: "
             + (why or f"they know {', '.join(definitions())}")
         )
+    if wishes.pdb and all(flow == SHIPPED or is_replayed(flow) for flow in flows):
+        raise InputError(f"--pdb has no lowering to stop in, in the flow {flows[0]}; leave it out")
     path = wishes.script
     if path and path.is_file() and not _OURS.match(files.read_bytes(path)):
         raise InputError(f"--script {path}: that file is not an earlier script; name another")
@@ -59,8 +64,11 @@ def check_wishes(wishes: Wishes, flows: list[str]) -> None:
 
 def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, show: Show) -> int:
     """Try the cells until one does not pass, and give the exit code."""
+    if target.lowered_on:
+        session, cell = replaying(session, target, cells[0])
+        cells = [cell]
+    check_wishes(wishes, [cell.id.flow for cell in cells])
     if wishes.scripting:
-        check_wishes(wishes, [cell.id.flow for cell in cells])
         cells = [cell for cell in cells if cell.id.flow in definitions()]
     if (settled := cells[0].settled) and isinstance(cells[0].suite, RepoSuite):
         show("summary", f"{settled.outcome}: {settled.signature}\n{settled.message}")

@@ -22,7 +22,10 @@ _MOST_LISTED = 8
 
 @dataclass(frozen=True)
 class Target:
-    """`case` is an id, or a `-k` expression that matches one. `record` is from `--from`."""
+    """`case` is an id, or a `-k` expression that matches one. `record` is from `--from`.
+
+    `lowered_on` is the pin whose file to run, for `--flow FLOW@PIN`.
+    """
 
     case: str
     flow: str | None
@@ -31,6 +34,7 @@ class Target:
     pin: Pin
     frozen: Frozen | None
     record: Record | None
+    lowered_on: str | None = None
 
     def as_recorded(self, cell: CellId) -> Result | None:
         results = recorded.results_of(self.record) if self.record else []
@@ -48,6 +52,7 @@ def aim(
     """`given` are fields of `Options`. They win over the record's settings."""
     selector(case)  # A typo should not have to wait for an install.
     given = {key: value for key, value in given.items() if value not in (None, ())}
+    flow, _, lowered_on = (flow or "").partition("@")
     options = Options(flows=(flow,) if flow else (), workers=1)
     if record is None:
         project = load_project(pins_file)
@@ -75,7 +80,7 @@ def aim(
     suite = case.partition("::")[0]
     if "::" in case and not options.suites and _is_unlisted_builtin(suite, project):
         options = replace(options, suites=(f"builtin:{suite}",))
-    return Target(case, flow, project, options, pin, frozen, record)
+    return Target(case, flow or None, project, options, pin, frozen, record, lowered_on or None)
 
 
 def find_cells(session: Session, target: Target) -> list[Cell]:
