@@ -246,7 +246,8 @@ class _Execution:
             return False
         if policy.comparing:
             return failure.pin == policy.baseline
-        return bool(policy.known and policy.known.reason(failure))
+        baseline = self._results.get(self._on_baseline(failure.id))
+        return bool(policy.known and policy.known.reason(failure, baseline))
 
     def _is_listed_flaky(self, cell: CellId) -> bool:
         known = self._policy.known
