@@ -1,16 +1,19 @@
 """What a worker is given, and what it gives back."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from harness.engine.servers import Server
-from harness.plan.cells import Cell
-from harness.plan.selection import Selection
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.protocol import ReplayFile, Request, RunCase, RunShipped, Search
 from harness.results.record import CellId, Result
 from harness.results.replays import lowering_flow
+
+if TYPE_CHECKING:  # Every worker imports this module, and these would add a third to its start.
+    from harness.plan.cells import Cell
+    from harness.plan.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Attempted(Struct, frozen=True):
     failed_pack: str | None = None
 
 
-def make_job(selection: Selection, cell: Cell, server: Server, search: Search = "never") -> Job:
+def make_job(selection: "Selection", cell: "Cell", server: Server, search: Search = "never") -> Job:
     flow, options = selection.flow_specs[cell.id.flow], selection.options
     suite, case = cell.suite, cell.id.case.partition("::")[2]
     request: Request

@@ -1,5 +1,6 @@
 """The pytest plugin in each xdist worker: every task is a test item."""
 
+import gc
 import os
 import pickle
 from pathlib import Path
@@ -88,3 +89,4 @@ class TaskItem(pytest.Item):
 def pytest_configure(config: pytest.Config) -> None:
     if given := getattr(config, "workerinput", None):
         config.pluginmanager.register(Worker(given))
+        gc.freeze()  # pytest collects garbage several times on its way out.
