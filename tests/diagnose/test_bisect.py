@@ -315,7 +315,12 @@ def test_an_interrupted_search_resumes_and_a_finished_one_is_forgotten(project, 
     assert done.record["first_changed"] == fix
     assert sum(step["resumed"] for step in done.record["steps"]) == 3
     assert not ends & set(log.read_text().splitlines())
-    assert not any(step["resumed"] for step in project.harness(*command).record["steps"])
+
+    log.write_text("")
+    steps = project.harness(*command, code=0).record["steps"]
+    assert not any(step["resumed"] for step in steps)
+    failures = sum(step["failures"] for step in steps)
+    assert len(log.read_text().splitlines()) == failures, "passes come from the cache"
 
 
 @pytest.mark.parametrize(

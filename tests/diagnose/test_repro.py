@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from standin_index import build_index, publish, repository_files
-from support import Project, Repository
+from support import BASIC, Project, Repository
 from test_repo_tests import commit, configure, pytest_on_the_index, repo  # noqa: F401
 
 GUARD = "edge: SpecViolationError aten._assert_tensor_metadata"
@@ -112,7 +112,16 @@ def test_a_crash_or_a_hang_shows_the_python_stack(faulty, fault, signature):
     assert not faulty.processes()
 
 
-def test_imports_do_not_count_against_a_timeout(project):
+def test_imports_do_not_count_against_a_timeout(project, index):
+    # It takes longer than the timeout wherever a child imports it, and not a server.
+    slow = "import sys, time\ntime.sleep(0 if 'server' in sys.argv else 4.5)"
+    publish(index, "slow", "1.0", {"slow.py": slow})
+    project.suite('needs(packages=["slow"], preload=["slow"])\n' + BASIC)
+    project.harness("repro", "cases::add", "--timeout=4", code=0)
+    project.harness("run", "-k", "add", "--timeout=4", "--retries=0", "--isolation=spawn", code=0)
+
+
+def test_a_case_that_relies_on_preload_ends_as_it_does_in_a_run(project):
     project.suite("""
         needs(preload=["wave"])
 
@@ -121,7 +130,7 @@ def test_imports_do_not_count_against_a_timeout(project):
             assert "wave" in sys.modules
             return Example(Ops("add"), (1.0,))
     """)
-    project.harness("repro", "warm", "--timeout", "200", code=0)
+    project.harness("repro", "warm", code=0)
 
 
 def test_pdb_stops_in_the_frame_that_raised_and_before_a_crash(faulty):

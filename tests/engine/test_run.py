@@ -120,6 +120,7 @@ def test_wrong_values_fail_at_compare_and_state_is_followed_across_calls(project
     assert wrong["signature"] == "compare: values"
     assert wrong["message"] == "output 0 of call 2 has values 2.0, where eager has 3.0"
     assert wrong["error"]["max_abs"] == 1
+    assert wrong["culprit"] == "aten.mul.default", "it is the graph's only operator"
 
 
 def test_a_pin_imports_nothing_of_the_controller_or_the_user(project):

@@ -103,6 +103,31 @@ def test_a_bump_does_not_pay_for_the_baseline_again(project):
     }
 
 
+def test_a_failure_that_both_pins_share_gets_a_second_baseline_attempt_which_is_kept(project):
+    project.suite(
+        COUNTING
+        + BASIC
+        + """
+import torch.version
+
+@case(fails=["always", "once"])
+def shared(fails):
+    tries = count(f"{fails} on {torch.version.__version__}")
+    assert (fails, torch.version.__version__) == ("once", "10.0.0") and tries > 1
+    return add()
+"""
+    )
+    done = project.harness("bump", "torch=10.1.0", "-n1", code=0)
+    assert done.cell("shared[once]", "old")["outcome"] == "flaky"
+    assert done.cell("shared[once]", "candidate")["verdict"] == "flaky"
+    assert done.cell("shared[always]", "candidate")["verdict"] == "same"
+    assert project.read("always on 10.0.0") == "xx"
+
+    again = project.harness("bump", "torch=10.1.0", "-n1", code=1)
+    assert project.read("always on 10.0.0") == "xx"
+    assert again.cell("shared[once]", "candidate")["verdict"] == "regressed", "no flake is cached"
+
+
 def test_a_failure_is_cached_only_while_it_is_known(project):
     project.pins(old=("10.0.0", "20.0.0"), new=("10.2.0", "20.0.0"))
     project.harness("run", code=1)

@@ -89,7 +89,7 @@ def test_every_way_for_a_test_to_end_is_a_result(project, repo):
         def test_stops_pytest(): pytest.exit("enough", returncode=0)
         def test_setup(bad_setup): pass
         def test_teardown(bad_teardown): pass
-        def test_skips(): pytest.skip("not today")
+        def test_skips(): pytest.skip("expected to fail: no")
         @pytest.mark.xfail(reason="a bug")
         def test_xfails(): assert False
         @pytest.mark.xfail(strict=True)
@@ -140,6 +140,8 @@ def test_every_way_for_a_test_to_end_is_a_result(project, repo):
     assert "(1 + 1) == 3" in failed["message"]
     assert failed["origin"]["function"] == "test_fails"
     assert done.cell("tests/test_ends.py::test_xfails")["message"] == "expected to fail: a bug"
+    xfails = [name for name, (marked,) in cells(done, "expected_to_fail").items() if marked]
+    assert xfails == ["test_ends.py::test_xfails"]
     tag, empty = done.record["pins"]["old"]["notes"]
     assert "tag v20.0.0" in tag
     assert empty == "tests.own selects no test in docs"

@@ -62,9 +62,13 @@ def test_shards_of_other_suites_or_costs_do_not_merge(project):
     project.write("last.json", json.dumps(project.harness("run", "-n1", code=0).record))
     run_shard(project, "1/2", "--balance", "last.json")
     project.suite(BASIC.replace('"mul"', '"add"'))
+    pair = '{torch = "1", executorch = "1"}'
+    waiver = f'signature = "s"\nreason = "r"\nfrom = {pair}\nto = {pair}'
+    cells = 'cells = [{case = "cases::add", flow = "portable"}]'
+    project.write("known-failures.toml", f"[[waiver]]\n{waiver}\n{cells}")
     run_shard(project, "2/2")
     done = project.harness("merge", "shard1.json", "shard2.json", code=3)
-    assert "they differ in the suites and --balance" in done.err
+    assert "they differ in the suites and the waivers and --balance" in done.err
 
 
 def test_a_listed_failure_that_has_turned_flaky_shows_though_its_baseline_is_elsewhere(project):

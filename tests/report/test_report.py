@@ -192,6 +192,16 @@ def test_the_trace_parts_shards_shows_a_crash_and_leaves_out_the_cache():
     assert stages == [("export", 0, 10**6), ("run", 10**6, 2 * 10**6)]
 
 
+def test_the_trace_gives_a_cell_the_commands_of_its_own_cause():
+    def wrong_in(operator):
+        made = result("failed", "compare", "values", case=f"s::{operator}", culprit=operator)
+        return replace(made, attempts=[replace(made.attempts[0], started=1)])
+
+    made = assess(record(wrong_in("aten.add"), wrong_in("aten.mul")))
+    cases = [each["args"]["commands"][0].split()[2] for each in slices(made, "attempt")]
+    assert cases == ["s::aten.add", "s::aten.mul"]
+
+
 def test_the_published_schema_is_that_of_the_record():
     jsonschema.Draft202012Validator.check_schema(PUBLISHED)
     assert schema() == PUBLISHED, "python -m harness.report.schema > docs/record.schema.json"

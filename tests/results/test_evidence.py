@@ -30,6 +30,8 @@ def noisy(snr_db):
         (result("crashed", "run", "SIGSEGV"), result("failed", "compare", "shape"), "regressed"),
         (AT_RUN, fold([AT_RUN, wrong()]), "regressed"),
         (fold([PASS, AT_RUN]), fold([PASS, wrong()]), "regressed"),
+        (wrong(0.001), fold([wrong(0.001), wrong(0.5)]), "regressed"),
+        (wrong(0.001), fold([wrong(0.002), wrong(0.0, non_finite=1)]), "regressed"),
         (wrong(0.001), wrong(0.009), "same"),
         (wrong(0.001), wrong(0.011), "regressed"),
         (wrong(0.001), wrong(0.0, non_finite=1), "regressed"),
@@ -51,6 +53,11 @@ def noisy(snr_db):
 def test_what_is_worse(baseline, candidate, verdict):
     assert judge(baseline, candidate) == verdict
     assert verdict != "regressed" or differ(baseline, candidate)
+
+
+def test_the_worst_error_is_shown_with_the_culprit_that_the_first_attempt_found():
+    shown = fold([wrong(0.1, culprit="aten.mul", message="a"), wrong(9, message="b"), wrong(1)])
+    assert (shown.error.max_abs, shown.message, shown.culprit) == (9, "b", "aten.mul")
 
 
 passes = st.builds(
