@@ -20,6 +20,7 @@ COMMANDS = {
     "bump": "Judge a pin bump, e.g. bump torch=2.16.0.",
     "bisect": "Find the release or commit at which a cell changes.",
     "repro": "Run one cell in the foreground, or write a script that shows it.",
+    "hunt": "Search generated programs for faults.",
     "report": "Render a stored run.",
     "history": "Show trends over the stored runs.",
     "merge": "Join the records of shards.",

@@ -1,7 +1,8 @@
 """One attempt at a time, for commands that choose the next by the outcome of the last."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from harness.engine.supervise import run_job
 from harness.errors import MachineError
 from harness.plan.cells import Cell
 from harness.plan.listed import ListedPin
+from harness.probe.protocol import Passed, RunCase, RunPack
 from harness.results.attempts import lost
 from harness.results.record import CellId, Outcome, Result
 
@@ -24,6 +26,16 @@ def job_for(session: Session, cell: Cell, repeat: int = 0) -> Job:
 def run_one(session: Session, job: Job) -> Ending:
     """Run a job in a child of its server, which stays warm until it is released."""
     return run_job(job, session.leases.get(job.server), session.cancelled.is_set)
+
+
+def passing_together(session: Session, cells: Sequence[Cell]) -> list[Cell]:
+    """Try cells of one suite and flow as one pack, and give those that pass in it."""
+    if not (cells and session.flow_specs[cells[0].id.flow].packs):
+        return []
+    jobs = [job_for(session, cell) for cell in cells]
+    cases = tuple(job.request for job in jobs if isinstance(job.request, RunCase))
+    replies = run_one(session, dataclasses.replace(jobs[0], request=RunPack(cases))).members
+    return [c for c, case in zip(cells, cases, strict=True) if Passed() in replies[case.case]]
 
 
 def keep_servers(session: Session, pins: Collection[ListedPin]) -> None:

@@ -1,0 +1,115 @@
+import math
+import random
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from harness import files
+from harness.cli.shared import open_session, pins_option, seconds, size
+from harness.diagnose.hunt.findings import Hunt
+from harness.diagnose.hunt.main import hunt
+from harness.report.text import printable
+
+
+def minutes(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError("it must be a number of minutes above 0")
+    return number
+
+
+@click.command()
+@pins_option
+@click.option("--pin", required=True, metavar="PIN", help="The pin to search.")
+@click.option("--against", metavar="PIN", help="Find only programs that pass on this pin.")
+@click.option("--flow", "flows", multiple=True, metavar="FLOW", help="Only this flow.")
+@click.option(
+    "--minutes", type=minutes, default="10", show_default=True, metavar="M", help="How long."
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    metavar="N",
+    help="Decides the programs.  [default: a new one each time]",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    default="found",
+    show_default=True,
+    metavar="DIR",
+    help="The folder for the findings' suite files.",
+)
+@click.option(
+    "--json",
+    "json_file",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="FILE",
+    help="Write the findings.",
+)
+@click.option(
+    "-n",
+    "--workers",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Cells at once.  [default: by cores and memory]",
+)
+@click.option(
+    "--timeout",
+    type=seconds,
+    default="120",
+    show_default=True,
+    metavar="S",
+    help="Seconds for one attempt.",
+)
+@click.option("--memory", type=size, metavar="SIZE", help="Memory for one attempt, e.g. 4G.")
+def command(
+    pin: str,
+    against: str | None,
+    minutes: float,
+    seed: int | None,
+    out: Path,
+    json_file: Path | None,
+    **arguments: Any,
+) -> int:
+    """Search generated programs for faults, and write each as a small suite file.
+
+    Without --against, a finding is a crash, an internal error or a wrong answer.
+
+    Exits 0 if it found nothing, 1 if it found a fault, 2 on bad input, 3 if it could not tell.
+    """
+    found, ended = Hunt(seed=random.randrange(10**6) if seed is None else seed), False
+    try:
+        # The programs need no packages, whatever the project's own suites do.
+        with open_session(
+            suites=("builtin:programs",), no_cache=True, retries=1, **arguments
+        ) as session:
+            hunt(session, pin, against, minutes * 60, out, found)
+        ended = True
+    finally:
+        if ended or found.programs:
+            if json_file:
+                files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
+            click.echo(printable(_summary(found, pin, arguments["pins_file"])))
+    return 1 if found.findings else 0
+
+
+def _summary(found: Hunt, pin: str, pins_file: Path) -> str:
+    lines = []
+    for finding in found.findings:
+        repro = ["harness", "repro", finding.case, "--suite", finding.file]
+        repro += ["--pins", str(pins_file)] * (pins_file != Path("pins.toml"))
+        lines += [
+            finding.signature + (f" (culprit: {finding.culprit})" if finding.culprit else ""),
+            f"  {_count(finding.operators, 'operator')}, in the flow {finding.flow}",
+            f"  {shlex.join([*repro, '--pin', pin, '--flow', finding.flow])}",
+            "",
+        ]
+    counts = f"{_count(len(found.findings), 'finding')} in {_count(found.programs, 'program')}"
+    return "\n".join([*lines, f"{counts} on {pin}, with --seed {found.seed}."])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,1 @@
+"""Search generated programs for faults, shrink each, and keep one for each cause."""

@@ -1,0 +1,79 @@
+"""Run generated programs as cells of the engine."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.engine.execute import run_cells
+from harness.engine.policy import Policy
+from harness.engine.session import Session
+from harness.engine.single import SingleAttempts, passing_together
+from harness.plan.cells import Cell
+from harness.plan.listed import ListedPin
+from harness.plan.suites import Suite
+from harness.probe.programs.model import Program
+from harness.probe.programs.source import CASE, render
+from harness.results.record import CellId, Result
+
+_SUITE_OF_MANY = """from harness import cases_from
+from harness.probe.programs.source import load
+
+SOURCES = {sources!r}
+cases_from(SOURCES.keys, lambda name: load(SOURCES[name]))
+"""
+
+
+class ProgramCells:
+    """Programs become suite files in the scratch folder. Those of one file may share a pack."""
+
+    def __init__(self, session: Session, pins: Sequence[ListedPin]) -> None:
+        self._session, self._pins = session, {pin.name: pin for pin in pins}
+        self._folder = session.scratch / "programs"
+        self._folder.mkdir()
+        self._numbers = itertools.count(1)
+
+    def screen(self, pin: str, packs: Sequence[tuple[Sequence[Program], str]]) -> list[Result]:
+        """Give each program one attempt in its pack's flow, with no search for a culprit."""
+        cells = [cell for programs, flow in packs for cell in self._pack(pin, programs, flow)]
+        # The engine searches for culprits in no packed suite of a comparison.
+        results = run_cells(self._session, cells, Policy(comparing=True))
+        for pack in results[len(cells) :]:
+            self._session.progress.say(f"a pack of programs that pass alone had {pack.signature}")
+        return results[: len(cells)]
+
+    def attempt(self, pin: str, program: Program, flow: str) -> Result:
+        """Make one attempt. Several threads may do so at once."""
+        return SingleAttempts().attempt(self._session, self._alone(pin, program, flow), 0)
+
+    def passing(self, pin: str, programs: Sequence[Program], flow: str) -> list[Program]:
+        """Try programs as one pack, and give those that pass in it. Threads may do so at once."""
+        cells = self._pack(pin, programs, flow)
+        passed = passing_together(self._session, cells)
+        return [program for program, cell in zip(programs, cells, strict=True) if cell in passed]
+
+    def confirm(self, pin: str, wanted: Sequence[tuple[Program, str]]) -> list[Result]:
+        """Run programs as `run` would: a failure is retried, and its culprit is searched for."""
+        cells = [self._alone(pin, program, flow) for program, flow in wanted]
+        policy = Policy(doubts=lambda results: [cell for cell in results if results[cell].failing])
+        return run_cells(self._session, cells, policy)
+
+    def cancel(self) -> None:
+        """End the attempts that other threads are waiting for."""
+        self._session.cancelled.set()
+
+    def _alone(self, pin: str, program: Program, flow: str) -> Cell:
+        """It runs from the very text that a finding's file would have."""
+        suite = Suite(self._write(render(program, is_suite=True)), self._folder)
+        return Cell(CellId(pin, f"{suite.name}::{CASE}", flow), suite, self._pins[pin])
+
+    def _pack(self, pin: str, programs: Sequence[Program], flow: str) -> list[Cell]:
+        sources = {f"{CASE}{number}": render(each) for number, each in enumerate(programs)}
+        path = self._write(_SUITE_OF_MANY.format(sources=sources))
+        suite = Suite(path, self._folder, packed=True)
+        ids = [CellId(pin, f"{suite.name}::{name}", flow) for name in sources]
+        return [Cell(cell, suite, self._pins[pin]) for cell in ids]
+
+    def _write(self, text: str) -> Path:
+        path = self._folder / f"programs_{next(self._numbers)}.py"
+        path.write_text(text, "utf-8")
+        return path

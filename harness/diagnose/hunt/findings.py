@@ -1,0 +1,67 @@
+"""Keep each finding as a suite file."""
+
+import itertools
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from harness import files
+from harness.diagnose.hunt.faults import Failure
+from harness.probe.programs.source import CASE, render
+from harness.results.culprits import family, without_place
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """`operators` counts the operators of the shrunk program."""
+
+    signature: str
+    culprit: str | None
+    flow: str
+    case: str
+    file: str
+    operators: int
+
+
+class Hunt(Struct, kw_only=True):
+    """What `hunt --json` writes. `programs` counts those that were drawn and run."""
+
+    schema: int = 1
+    seed: int = 0
+    programs: int = 0
+    findings: list[Finding] = []
+
+
+def keep(failure: Failure, folder: Path) -> Finding:
+    result, operators = failure.result, failure.program.operators
+    signature = result.signature or result.outcome.value
+    # A crash leaves no process in which to search for a culprit, but shrinking has done the same.
+    culprit = without_place(result.culprit) if result.culprit else " + ".join(operators) or None
+    text = (
+        f"# Found by `harness hunt` in the flow {result.flow}, on the pin {result.pin}.\n"
+        f"# {signature}\n\n{render(failure.program, is_suite=True)}"
+    )
+    about = family(result.culprit).rpartition(".")[2] if result.culprit else "_".join(operators[:2])
+    words = re.findall(r"[a-z0-9]+", f"{result.stage} {about}".lower())
+    path = _write_new(folder, "_".join([*words, files.key(text)[:6]]), text)
+    return Finding(
+        signature=signature,
+        culprit=culprit,
+        flow=result.flow,
+        case=f"{path.stem}::{CASE}",
+        file=str(path),
+        operators=len(operators),
+    )
+
+
+def _write_new(folder: Path, stem: str, text: str) -> Path:
+    """Never replace a file. One that has this very text, from an earlier hunt, will do as it is."""
+    numbered = (f"{stem}_{number}" for number in itertools.count(2))
+    for name in itertools.chain([stem], numbered):
+        path = folder / f"{name}.py"
+        if not path.exists() and not path.is_symlink():
+            files.write(path, text)
+            break
+        if path.is_file() and path.read_bytes() == text.encode():
+            break
+    return path

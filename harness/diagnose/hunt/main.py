@@ -1,0 +1,55 @@
+"""Set the pins up, and search on them."""
+
+from pathlib import Path
+
+from harness.diagnose.hunt import steering
+from harness.diagnose.hunt.cells import ProgramCells
+from harness.diagnose.hunt.faults import Failure
+from harness.diagnose.hunt.findings import Hunt, keep
+from harness.diagnose.hunt.screening import Target
+from harness.diagnose.hunt.search import Search
+from harness.engine.prepare import prepare
+from harness.engine.session import Session
+from harness.errors import InputError, MachineError
+from harness.pins.lock import read_lock
+from harness.probe.authoring.shipped import SHIPPED
+from harness.progress import Progress
+
+
+def hunt(
+    session: Session, pin: str, against: str | None, seconds: float, out: Path, so_far: Hunt
+) -> None:
+    """Fill in `so_far`, so that the caller has what was found even after an interrupt."""
+    pins = [session.project.pin(name) for name in (pin, against) if name is not None]
+    if pin == against:
+        raise InputError(f"--against {against} is the pin that is searched; name another one")
+    target = Target(pin, against, _flows(session))
+    out.mkdir(parents=True, exist_ok=True)
+    prepared = prepare(session, pins, read_lock(session.project, pins))
+    for each in prepared:
+        if each.environment is None:
+            raise MachineError(f"the pin {each.name} could not be set up: {each.record.error}")
+
+    # The engine would count each of the hunt's many small batches aloud.
+    progress, session.progress = session.progress, Progress()
+
+    def found(failure: Failure) -> None:
+        so_far.findings.append(finding := keep(failure, out))
+        progress.say(f"found {finding.signature}: {finding.file}")
+
+    cells = ProgramCells(session, prepared)
+    search = Search(target, cells, session.options.workers, progress, found)
+    try:
+        search.run(steering.programs(so_far.seed), seconds)
+    finally:
+        so_far.programs = search.programs
+
+
+def _flows(session: Session) -> list[str]:
+    """`portable` decomposes as `aten` does, so the time is better spent on more programs."""
+    if SHIPPED in session.options.flows:
+        raise InputError(f"--flow {SHIPPED} runs stored files, not programs; name another flow")
+    flows = [flow for flow in session.flows if flow != SHIPPED]
+    if "portable" in flows and not session.options.flows:
+        return [flow for flow in flows if flow != "aten"]
+    return flows
