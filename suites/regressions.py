@@ -1,10 +1,14 @@
 """Public bug reports, each as the smallest module that shows it.
 
-The numbers are issues of pytorch/executorch; docs/compatibility.md says which release has which.
+The numbers are issues and pull requests of pytorch/executorch. docs/compatibility.md says which
+release has which fault.
 """
+
+from typing import Any
 
 import torch
 from _common import Function
+from _lowering import PORTABLE, XNNPACK
 
 from harness import Example, case
 
@@ -50,3 +54,63 @@ def prelu_channels_17559() -> Example:
 def unfold_5381() -> Example:
     """`unfold` is not a core ATen operator and has no decomposition, so the verifier refuses it."""
     return Example(Function(lambda x: x.unfold(0, 2, 1)), (torch.arange(6.0),))
+
+
+class Counter(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.count = torch.nn.parameter.Buffer(torch.zeros(1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    def put(self, value: torch.Tensor) -> torch.Tensor:
+        self.count.copy_(value)
+        return value + 0
+
+    def add(self, value: torch.Tensor) -> torch.Tensor:
+        # With a large temporary, this method's own plan has the buffer in another place.
+        self.count.add_(value.expand(32).mean())
+        return self.count + 0
+
+
+@case
+def shared_state_17005() -> Example:
+    """Each method had a buffer of its own, so that put(5) and then add(1) gave 1, not 6."""
+    return Example(
+        Counter(),
+        (torch.zeros(1),),
+        calls=[("put", (torch.tensor([5.0]),)), ("add", (torch.tensor([1.0]),))],
+        backend_config=PORTABLE.planning(share_mutable_buffers=True),
+        flows=["portable"],
+    )
+
+
+@case
+def reinplace_chain_19482() -> Example:
+    """The pass overwrote a tensor that a later `index_put` still read as its values."""
+
+    def chain(x: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> Any:
+        ones = x + 1
+        return ones.index_put((index,), values), x.index_put((index,), ones)
+
+    args = (torch.zeros(2), torch.tensor([0, 1]), torch.tensor([9.0, 9.0]))
+    config = PORTABLE.backend(run_reinplace_pass=True)
+    return Example(Function(chain), args, backend_config=config, flows=["portable"])
+
+
+class ScaledConvolution(torch.nn.Conv2d):
+    def __init__(self) -> None:
+        super().__init__(3, 4, 3)
+        self.scale, self.offset = (torch.nn.Parameter(torch.randn(1, 3, 1, 1)) for _ in range(2))
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return super().forward(input * self.scale + self.offset)
+
+
+@case
+def dynamic_quant_affine_20376() -> Example:
+    """Ahead of a dynamically quantised convolution, operands by channel kept the wrong layout."""
+    quantizer = XNNPACK.quantizer(is_per_channel=True, is_dynamic=True)
+    image = torch.randn(1, 3, 6, 7)
+    return Example(ScaledConvolution(), (image,), quantizer=quantizer, flows=["xnnpack"])

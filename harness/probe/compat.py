@@ -5,10 +5,15 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import importlib.util
+import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
+
+from harness.probe.authoring.cases import skip
 
 
 @dataclass(frozen=True)
@@ -53,49 +58,69 @@ def _release(version: str) -> list[int]:
     return [*map(int, numbers), 0, 0][:3]
 
 
-def pt2e() -> tuple[Any, Any]:
-    """Give the modules of XNNPACK's quantizer and of the prepare and convert that go with it.
-
-    The quantizer moved from torch to executorch in 0.6.0, and onto torchao's classes in 0.7.0.
-    """
+def xnnpack_quantizer() -> Any:
+    """Give the module of XNNPACK's quantizer, which moved from torch to executorch in 0.6.0."""
     own = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
-    quantizer = importlib.import_module(
+    return importlib.import_module(
         own if has_module(own) else "torch.ao.quantization.quantizer.xnnpack_quantizer"
     )
-    on_torchao = any(
-        base.__module__.startswith("torchao.") for base in quantizer.XNNPACKQuantizer.__mro__
-    )
+
+
+def pt2e(quantizer: Any) -> Any:
+    """Give the module of the prepare and convert that go with a quantizer.
+
+    executorch's quantizers moved from torch's classes onto torchao's in 0.7.0.
+    """
+    on_torchao = any(base.__module__.startswith("torchao.") for base in type(quantizer).__mro__)
     home = "torchao.quantization.pt2e" if on_torchao else "torch.ao.quantization"
-    return quantizer, importlib.import_module(f"{home}.quantize_pt2e")
+    return importlib.import_module(f"{home}.quantize_pt2e")
 
 
-def trainable(exported: Any, trial: Any) -> Any:
-    """Give the graph that PT2E works on. Where torch has an export of its own for it, use that."""
+def export_for_pt2e() -> Any:
+    """Give the export whose graph PT2E works on, or None where that is the ordinary one."""
     import torch
 
-    if not hasattr(torch.export, "export_for_training"):
-        return exported.module()
-    shapes = trial.example.dynamic_shapes
-    strict: dict[str, Any] = (
-        {} if trial.example.strict is None else {"strict": trial.example.strict}
-    )
-    return torch.export.export_for_training(
-        *trial.fresh(), dynamic_shapes=shapes, **strict
-    ).module()
+    return getattr(torch.export, "export_for_training", None)
 
 
-def to_executorch(edge: Any) -> Any:
-    """Finish a program, keeping the initial values of its mutable buffers where the pin can.
+def initialising(buffers: list[str]) -> Any:
+    """Give the backend config that keeps the initial values of these mutable buffers.
 
     From 0.6.0 on users ask for that with a pass; before, such a buffer starts uninitialised.
     """
-    signature = edge.exported_program().graph_signature
-    mutated = set(signature.buffers_to_mutate.values())
-    names = [name for name, buffer in signature.inputs_to_buffers.items() if buffer in mutated]
-    if not (names and has_module("executorch.exir.passes.init_mutable_pass")):
-        return edge.to_executorch()
+    if not has_module("executorch.exir.passes.init_mutable_pass"):
+        return None
 
     from executorch.exir import ExecutorchBackendConfig
     from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
-    return edge.to_executorch(ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(names)]))
+    return ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(buffers)])
+
+
+def loads_data() -> bool:
+    """Say whether `Runtime` takes a `.ptd` file."""
+    from executorch.runtime import Runtime
+
+    return "data_path" in inspect.signature(Runtime.load_program).parameters
+
+
+def load_methods(path: Path, data: Path | None, names: list[str]) -> dict[str, Any]:
+    """Give, for each method of a `.pte` file, a function from its inputs to its outputs.
+
+    From 1.0 to 1.4 only the older binding takes a `.ptd` file, and before that none does.
+    """
+    from executorch.runtime import Runtime
+
+    if data and not loads_data():
+        from executorch.extension.pybindings.portable_lib import _load_for_executorch
+
+        if "data_path" not in str(_load_for_executorch.__doc__):
+            skip("this release's Python runtime cannot load a .ptd file")
+        module = _load_for_executorch(str(path), data_path=str(data))
+        return {name: partial(module.run_method, name) for name in names}
+
+    def execute(method: Any, _keep_alive: Any, inputs: list[Any]) -> Any:
+        return method.execute(inputs)
+
+    program = Runtime.get().load_program(path, **({"data_path": data} if data else {}))
+    return {name: partial(execute, program.load_method(name), program) for name in names}

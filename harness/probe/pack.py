@@ -92,7 +92,7 @@ class _PackTrial(Trial):
             inputs = range(inputs.stop, inputs.stop + len(call.inputs))
             self.places.append(Place(outputs, inputs, len(trial.eager), f"members.{number}."))
 
-    def observe(self, name: str, program: Any) -> None:
+    def observe(self, name: str, program: Any, *further: Any) -> None:
         self.programs.append(program)
         for trial, share in zip(self._trials, owners.shares(program, self.places), strict=True):
             delegated = share.delegated if name == "edge" else None

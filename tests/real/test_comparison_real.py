@@ -45,8 +45,8 @@ def lower(trial):
     model, converted = trial.example.module, None
     path = Path(os.environ["TEST_PROGRAMS"], model.label)
     if model.label.endswith("int8"):
-        converted = quantize.convert(trial.export(), trial)
-        trial.reference = quantize.reference(converted, trial)
+        settings = {"is_per_channel": True}
+        converted = quantize.convert(trial.export_methods(), trial, settings)["forward"]
     if not path.exists():
         partitioners = [XnnpackPartitioner()] if converted else []
         edge = exir.to_edge_transform_and_lower(trial.export(converted), partitioner=partitioners)

@@ -3,7 +3,7 @@
 import re
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.credentials import redact
 from harness.engine.ending import Ending, to_result
@@ -50,22 +50,42 @@ class Script:
 def from_source(seen: Seen) -> Opening:
     if seen.source is None:
         raise Unscriptable("the case is not a plain function of its suite's file")
-    code = seen.source.body
-    if not seen.source.inlined:
-        for name in ("kwargs", "dynamic_shapes", "more_args", "checks"):
-            code += f'\n{name} = options["{name}"]' if getattr(seen.traits, name) else ""
+    given = [
+        n for n in ("kwargs", "dynamic_shapes", "more_args", "checks") if getattr(seen.traits, n)
+    ]
+    code = seen.source.body + _taken(seen.source, [*given, *seen.traits.options])
     return Opening(seen.source.imports, code, seen)
+
+
+def own_options(seen: Seen) -> tuple[list[str], str]:
+    """Give the imports and code that make the case's options, for an opening from its graph."""
+    if not seen.traits.options:
+        return [], ""
+    if "calls" in seen.traits.options:
+        raise Unscriptable("a graph holds only one of the case's methods")
+    if seen.source is None:
+        raise Unscriptable("the case has options, and is not a plain function of its suite's file")
+    code = seen.source.option_body + _taken(seen.source, seen.traits.options)
+    return seen.source.option_imports, f"{code}\n\n\n"
+
+
+def _taken(source: Source, names: list[str]) -> str:
+    return "" if source.inlined else "".join(f'\n{name} = options["{name}"]' for name in names)
 
 
 def write_script(header: str, versions: str, opening: Opening) -> Script:
     result, traits = opening.seen.result, opening.seen.traits
     recipe = definitions()[result.flow].recipe
+    if "quantizer" in traits.options:
+        recipe = replace(recipe, reference="converted")
+    if traits.data_file and not traits.runtime_loads_data:
+        recipe = replace(recipe, call="program.forward")
     lowering = _lowering(recipe, traits, result)
     order = [*BUILDING, *dict.fromkeys(line.stage for line in lowering), "run", "compare"]
     reached = order[: order.index(result.stage) + 1] if result.stage in order else order
     steps = [
         line
-        for line in (*lowering, *_running(recipe, traits, result))
+        for line in (*lowering, *_running(recipe, traits, result), *_calls(recipe, traits, result))
         if line.stage.partition(" ")[0] in reached
     ]
     # An import belongs to the stage that first needs it: a runtime may fail to load.
@@ -141,6 +161,33 @@ def _running(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
     if not traits.more_args:
         return lines
     loop = Line(lines[0].stage, "for args in [inputs, *more_args]:")
+    return [loop, *(line._replace(code=f"    {line.code}") for line in lines)]
+
+
+def _calls(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
+    """Call the case's further methods, which only a flow that ends in a `.pte` file has."""
+    if "calls" not in traits.options:
+        return []
+    leaves = ("from torch.utils._pytree import tree_leaves",)
+    eager = "getattr(model, name)"
+    if recipe.reference == "converted" and result.stage in (None, "compare"):
+        eager = "graphs.get(name, converted)"
+    call = "methods[name].execute(" if traits.runtime_loads_data else "program.run_method(name, "
+    # The runtime returns the inputs that it changed, ahead of the outputs.
+    close = (
+        f"torch.testing.assert_close(actual[-len(expected) :], expected{_limits(traits, result)})"
+    )
+    lines = [
+        Line(
+            "eager",
+            f"expected = tree_leaves({eager}(*copy.deepcopy(args)))",
+            ("import copy", *leaves),
+        ),
+        Line("run", f"actual = {call}tree_leaves(args))", leaves),
+        Line("compare", close),
+    ]
+    lines = lines if result.stage in (None, "compare", "eager") else lines[1:]
+    loop = Line(lines[0].stage, "for name, args in calls:")
     return [loop, *(line._replace(code=f"    {line.code}") for line in lines)]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from harness.diagnose.repro.cut import Cut, Graph, Node, exposes_uninitialised, render, seeded
-from harness.diagnose.repro.script import Opening, Seen, Unscriptable
+from harness.diagnose.repro.script import Opening, Seen, Unscriptable, own_options
 from harness.diagnose.repro.search import smaller
 from harness.engine.ending import R, to_result
 from harness.engine.jobs import Job
@@ -43,6 +43,7 @@ class _Shrinker:
     def __init__(self, session: Session, job: Job, seen: Seen) -> None:
         self._session, self._job, self._wanted = session, job, seen
         self._say = session.progress.say
+        self._option_imports, self._options = own_options(seen)
         self._latest: Seen | None = None  # The last attempt that had the signature.
         self._deadline: float | None = None
         self._tried, self._passed = 0, False
@@ -71,7 +72,8 @@ class _Shrinker:
                 f"shrank {len(graph.operators)} operators to {len(cut.kept)} in {self._tried} "
                 f"attempts and {time.monotonic() - start:.0f} s"
             )
-        return Opening(imports, seeded(code, self._case.seed), self._latest)
+        imports = list(dict.fromkeys([*imports, *self._option_imports]))
+        return Opening(imports, self._options + seeded(code, self._case.seed), self._latest)
 
     def _whole(self) -> Cut:
         """Do without dynamic shapes and further calls where the failure does."""
@@ -130,7 +132,8 @@ class _Shrinker:
         if left <= 0:
             raise _OutOfTime
         imports, code = render(self._graph, cut, spell)
-        code = "\n".join([*imports, seeded(code, self._case.seed)])
+        imports = [*imports, *self._option_imports]
+        code = "\n".join([*imports, self._options + seeded(code, self._case.seed)])
         request = RunCut(self._case, self._values, code, self._wanted.traits)
         job = replace(self._job, request=request, timeout=min(left, self._job.timeout))
         seen = Seen.of(job, run_one(self._session, job))

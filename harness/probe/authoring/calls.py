@@ -11,8 +11,11 @@ from typing import Any
 
 from harness.probe.authoring.cases import Example
 
-Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
-"""Calls a loaded program with `args` and `kwargs`, and returns its outputs."""
+Runner = Callable[..., Any]
+"""Calls a loaded program with `args` and `kwargs`, and returns its outputs.
+
+For a method other than `forward`, it is given the method's name as a third argument.
+"""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Call:
     strides: dict[int, tuple[int, ...]] = field(default_factory=dict)
     buffers: dict[str, Any] = field(default_factory=dict)
     structure: str | None = None
+    method: str = "forward"
 
     @property
     def written(self) -> list[str]:
@@ -78,16 +82,20 @@ class Reference:
     """What a program must equal. `slack` widens atol, by the position of an output.
 
     A quantised reference has `stepped`: its calls again, a few times over, with every quantised
-    activation moved by a step. The comparison works out the slack from those.
+    activation moved by a step. The comparison works out the slack from those, and from the
+    distance to float. That is eager, or else `unrounded` where eager is itself quantised.
     """
 
     name: str
     calls: list[Call]
     slack: Mapping[int, float] = field(default_factory=dict)
     stepped: Sequence[list[Call]] = ()
+    unrounded: list[Call] | None = None
 
-    def part(self, place: Place) -> Reference:
-        """Give what one member of a pack must equal."""
+    def part(self, place: Place) -> Reference | None:
+        """Give what one member of a pack must equal, or None for eager."""
+        if self.unrounded:  # The other members are not quantised, and one that is can run alone.
+            return None
         calls, *stepped = (
             [call.part(place) for call in run[: place.calls]] for run in (self.calls, *self.stepped)
         )
@@ -99,16 +107,18 @@ def _within(by_position: Mapping[int, Any], positions: range) -> dict[int, Any]:
 
 
 def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
-    """Call with `args` and then each of `more_args`, every time on a copy of its own."""
+    """Call with `args`, each of `more_args` and then `calls`, every time on a copy of its own."""
     import torch
     from torch.utils._pytree import tree_leaves
 
     seed_everything(seed)
     calls, first = [], buffers_of(example.module)
-    for original in (example.args, *example.more_args):
-        args, kwargs = copy.deepcopy((original, dict(example.kwargs or {})))
+    forward = [("forward", args) for args in (example.args, *example.more_args)]
+    for method, original in (*forward, *example.calls):
+        further = [] if method == "forward" else [method]
+        args, kwargs = copy.deepcopy((original, {} if further else dict(example.kwargs or {})))
         with torch.no_grad():
-            returned = runner(args, kwargs)
+            returned = runner(args, kwargs, *further)
         if not isinstance(returned, Outputs):
             returned = Outputs(returned, {})
         inputs = snapshot((args, kwargs))
@@ -124,8 +134,8 @@ def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
             for name, value in returned.buffers.items()
             if name in first
         }
-        outputs = snapshot(returned.values)
-        calls.append(Call(outputs, inputs, strides, buffers, structure_of(returned.values)))
+        outputs, structure = snapshot(returned.values), structure_of(returned.values)
+        calls.append(Call(outputs, inputs, strides, buffers, structure, method))
     return calls
 
 
@@ -181,7 +191,12 @@ def buffers_of(module: Any) -> dict[str, Any]:
 
 def runner_of(module: Any) -> Runner:
     """Give the runner that calls a module, and shows its buffers after each call."""
-    return lambda args, kwargs: Outputs(module(*args, **kwargs), {}, buffers_of(module))
+
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Outputs:
+        function = module if method == "forward" else getattr(module, method)
+        return Outputs(function(*args, **kwargs), {}, buffers_of(module))
+
+    return run
 
 
 def seed_everything(seed: int) -> None:

@@ -129,12 +129,7 @@ class Example:
         for name, _ in self.calls:
             if not callable(getattr(self.module, name, None)):
                 raise ValueError(f"calls: {type(self.module).__name__} has no method {name!r}")
-        if self.flows is not None and not (
-            isinstance(self.flows, (list, tuple))
-            and self.flows
-            and all(isinstance(flow, str) for flow in self.flows)
-        ):
-            raise TypeError(f'flows is {self.flows!r}; give a list of names, such as ["xnnpack"]')
+        _check_flows(self.flows)
 
 
 @dataclass(frozen=True)
@@ -147,6 +142,8 @@ class Case:
 
 class Skip(BaseException):
     """Raised by `skip`. Not an `Exception`, so that no library between can swallow it."""
+
+    flows: Sequence[str] | None = None
 
     def __init__(self, reason: str, expected_to_fail: bool = False) -> None:
         super().__init__(reason)
@@ -241,9 +238,15 @@ def cases_from(names: Callable[[], Iterable[str]], build: Callable[[str], Exampl
     registered.append(_Named(names, build))
 
 
-def skip(reason: str) -> NoReturn:
-    """End this cell as `skipped`. A skip where the baseline passes is a regression."""
-    raise Skip(reason)
+def skip(reason: str, *, flows: Sequence[str] | None = None) -> NoReturn:
+    """End this cell as `skipped`. A skip where the baseline passes is a regression.
+
+    `flows` is for a case that skips before it has made the `Example` that would name them.
+    """
+    _check_flows(flows)
+    skipping = Skip(reason)
+    skipping.flows = flows
+    raise skipping
 
 
 def needs(
@@ -265,6 +268,12 @@ def needs(
     caller = sys._getframe(1)
     if (file := os.path.basename(caller.f_code.co_filename)).startswith("_"):
         raise RuntimeError(f"{file}:{caller.f_lineno}: needs() is read only from the suite's file")
+
+
+def _check_flows(flows: object) -> None:
+    names = isinstance(flows, (list, tuple)) and flows and all(isinstance(f, str) for f in flows)
+    if not (flows is None or names):
+        raise TypeError(f'flows is {flows!r}; give a list of names, such as ["xnnpack"]')
 
 
 def _is_call(call: object) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import json
 import os
 import signal
@@ -95,11 +94,17 @@ def _answer(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         for case in cases:
-            flows = []
             signal.alarm(_SECONDS_EACH)
-            with contextlib.suppress(Exception, Skip):
-                seed_everything(seed)
-                flows = list(case.build().flows or ())
-            print(json.dumps(flows), file=stream, flush=True)
+            seed_everything(seed)
+            print(json.dumps(list(_flows_of(case) or ())), file=stream, flush=True)
     finally:
         os._exit(0)
+
+
+def _flows_of(case: Case) -> Sequence[str] | None:
+    try:
+        return case.build().flows
+    except Skip as skipping:
+        return skipping.flows
+    except Exception:
+        return None

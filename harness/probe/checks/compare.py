@@ -46,7 +46,7 @@ def compare(
         _require_evidence(example, eager, actual)
     if not example.check_values:
         return Compared(mismatch, None, None, {})
-    metrics = {"snr_db": signal_to_noise(eager, actual)} if reference else {}
+    metrics = {"snr_db": signal_to_noise(reference.unrounded or eager, actual)} if reference else {}
     return Compared(mismatch, comparison.error, digest(actual), metrics)
 
 

@@ -190,14 +190,15 @@ class Comparison:
         return rounding.other_runs(self._example, self._seed)
 
     def _quantized_runs(self, slot: _Slot, want: Any) -> list[Any]:
-        """Give a value as eager has it and then as each stepped run has it, if there are any."""
+        """Give a value in float and then as each stepped run has it, if there are any."""
         stepped = self._alike(slot, list(self._reference.stepped), want)
-        eager = self._alike(slot, [self._eager], want) if stepped else []
-        return eager + stepped if eager else []
+        floats = self._reference.unrounded or self._eager
+        exact = self._alike(slot, [floats], want) if stepped else []
+        return exact + stepped if exact else []
 
     def _check_converted(self, slot: _Slot, want: Any, limits: Limits) -> Mismatch | None:
         """A program that follows the converted graph is still wrong if that graph is."""
-        runs = self._quantized_runs(slot, want)
+        runs = [] if self._reference.unrounded else self._quantized_runs(slot, want)
         if not (runs and quantized.unexplained(runs[0], want, runs[1:], limits.atol)):
             return None
         distance = (want - runs[0]).abs()

@@ -28,6 +28,8 @@ class _Seen:
 def check_calls(declared: Declared, calls: list[Call], who: str, layouts: bool = True) -> None:
     """Hold real outputs against the declaration."""
     for number, call in enumerate(calls):
+        if call.method != "forward":
+            continue
         seen = [
             _Seen(leaf.dtype, leaf.shape, call.strides.get(index))
             if isinstance(leaf, torch.Tensor)

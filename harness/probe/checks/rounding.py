@@ -61,9 +61,9 @@ def _in_float64(module: Any) -> Runner:
     twins = {id(leaf): widen(leaf) for leaf in held if isinstance(leaf, torch.Tensor)}
     runner = runner_of(copy.deepcopy(module, twins))
 
-    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any], *method: str) -> Any:
         wide = tree_map_only(torch.Tensor, widen, (args, kwargs))
-        returned = runner(*wide)
+        returned = runner(*wide, *method)
         returned.mutated.update(enumerate(tree_leaves(wide)))
         return returned
 
@@ -73,9 +73,9 @@ def _in_float64(module: Any) -> Runner:
 def _rounded_otherwise(module: Any, draw: int) -> Runner:
     runner, mode = runner_of(copy.deepcopy(module)), _Rounding(draw)
 
-    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any], *method: str) -> Any:
         with mode:
-            return runner(args, kwargs)
+            return runner(args, kwargs, *method)
 
     return run
 

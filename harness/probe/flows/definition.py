@@ -42,8 +42,7 @@ class Recipe:
     """A flow as the lines that a user would write, for `repro --script`.
 
     `lines` go on from `exported` until `call` can be called, which must equal `reference`. A `flat`
-    call takes a list of inputs and returns a list of outputs. `first` precedes the case. `traits`
-    looks up, inside the pin, whatever else `lines` needs to know.
+    call takes a list of inputs and returns a list of outputs. `first` precedes the case.
     """
 
     lines: Callable[[Traits], list[Line]]
@@ -51,7 +50,6 @@ class Recipe:
     flat: bool = True
     reference: str = "model"
     first: str = ""
-    traits: Callable[[], dict[str, Any]] = dict
 
 
 @dataclass(frozen=True, kw_only=True)

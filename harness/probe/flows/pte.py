@@ -1,26 +1,40 @@
-"""What the flows that end in a `.pte` file share: finishing, storing and running it."""
+"""What the flows that end in a `.pte` file share: lowering, storing and running it."""
 
 from __future__ import annotations
 
+import importlib
+import mmap
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from harness.probe import compat
 from harness.probe.authoring.calls import Outputs, Runner
-from harness.probe.flows.definition import Line, Stored
+from harness.probe.authoring.cases import skip
+from harness.probe.flows.definition import Stored
 from harness.probe.flows.trial import Trial
-from harness.probe.protocol import Traits
 
-_INITIALISING = (
-    "from executorch.exir import ExecutorchBackendConfig",
-    "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass",
-)
+ToEdge = Callable[[Any, Mapping[str, Any]], Any]
+"""Takes a program, or one for each method, and the case's options. Gives the edge program."""
 
 
-def finish(trial: Trial, edge: Any) -> Any:
+def lower(trial: Trial, to_edge: ToEdge, int8: Mapping[str, bool] | None = None) -> Any:
+    """`int8` has the settings of a flow that quantises even where the case has no quantizer."""
+    options, programs = trial.example.options, trial.export_methods()
+    if int8 or "quantizer" in options:
+        with trial.stage("quantize"):
+            from harness.probe.flows import quantize
+
+            converted = quantize.convert(programs, trial, int8 or {})
+        programs = trial.export_methods(converted, stage="reexport")
+    with trial.stage("edge"):
+        edge = to_edge(programs if trial.example.methods else programs["forward"], options)
+        trial.observe("edge", *_programs(trial, edge).values())
     with trial.stage("program"):
-        finished = compat.to_executorch(edge)
-        trial.observe("program", finished.exported_program())
+        finished = _finish(trial, edge)
+        trial.observe("program", *_programs(trial, finished).values())
         trial.observe_file(finished.buffer)
         plans = finished.executorch_program.execution_plan  # One for each method.
         trial.measure("planned_memory", sum(sum(plan.non_const_buffer_sizes) for plan in plans))
@@ -28,40 +42,91 @@ def finish(trial: Trial, edge: Any) -> Any:
 
 
 def store(trial: Trial, finished: Any) -> Stored:
-    path = Path("program.pte").absolute()
+    path, programs = Path("program.pte").absolute(), _programs(trial, finished)
     path.write_bytes(finished.buffer)
-    signature = finished.exported_program().graph_signature
-    inputs = [spec.arg.name for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
-    mutated = [s.target for s in signature.output_specs if s.kind.name == "USER_INPUT_MUTATION"]
-    return Stored(path, tuple(map(inputs.index, mutated)))
+    mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
+    data = _store_data(trial, finished)
+    if data and len(programs) > 1 and _mutable_buffers(programs) and not compat.loads_data():
+        skip("this release's Python runtime cannot share state between methods that use a .ptd")
+    return Stored(path, mutated.pop("forward"), data, mutated)
 
 
 def run(stored: Stored) -> Runner:
-    from executorch.runtime import Runtime
     from torch.utils._pytree import tree_leaves
 
     # From a file, as users do: some faults do not show from bytes.
-    program = Runtime.get().load_program(stored.path)
-    method, mutated = program.load_method("forward"), stored.mutated
+    if _names_quantized_kernels(stored.path):
+        _load_quantized_kernels()
+    returned = {"forward": stored.mutated, **stored.methods}
+    methods = compat.load_methods(stored.path, stored.data, list(returned))
 
-    def call(args: tuple[Any, ...], kwargs: dict[str, Any], _keep_alive: Any = program) -> Outputs:
-        values = list(method.execute(tree_leaves((args, kwargs))))
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Outputs:
+        values, mutated = list(methods[method](tree_leaves((args, kwargs)))), returned[method]
         return Outputs(values[len(mutated) :], dict(zip(mutated, values, strict=False)))
 
     return call
 
 
-def lines(traits: Traits, edge: str, imports: tuple[str, ...]) -> list[Line]:
-    """Give a script's lines from `edge`, the expression for the edge program, up to the run."""
-    passes = f"passes=[InitializedMutableBufferPass({traits.mutable_buffers})]"
-    config = f"ExecutorchBackendConfig({passes})" if traits.mutable_buffers else ""
-    finishing = f"lowered = edge.to_executorch({config})"
-    writing = 'Path("repro.pte").write_bytes(lowered.buffer)'
-    loading = 'program = Runtime.get().load_program(Path("repro.pte"))'
-    return [
-        Line("edge", f"edge = {edge}", imports, "edge.exported_program()"),
-        Line("program", finishing, _INITIALISING if config else (), "lowered.exported_program()"),
-        Line("program", writing, ("from pathlib import Path",)),
-        Line("load", loading, ("from executorch.runtime import Runtime",)),
-        Line("load", 'method = program.load_method("forward")'),
-    ]
+def _programs(trial: Trial, manager: Any) -> dict[str, Any]:
+    further = {name: manager.exported_program(name) for name in trial.example.methods}
+    return {"forward": manager.exported_program(), **further}
+
+
+def _finish(trial: Trial, edge: Any) -> Any:
+    from harness.probe.checks import graphs
+
+    programs = _programs(trial, edge)
+    operators = [name for program in programs.values() for name in graphs.operators(program)]
+    if any(name.startswith(("quantized_", "torchao.")) for name in operators):
+        trial.note(quantized_kernels=True)
+        _load_quantized_kernels()
+    config = trial.example.backend_config
+    if config is None and (names := _mutable_buffers(programs)):
+        config = compat.initialising(names)
+        trial.note(mutable_buffers=names if config else [])
+    return edge.to_executorch() if config is None else edge.to_executorch(config)
+
+
+def _mutable_buffers(programs: Mapping[str, Any]) -> list[str]:
+    """Name the placeholders of the buffers that any method writes to."""
+    signatures = [program.graph_signature for program in programs.values()]
+    mutated = {buffer for each in signatures for buffer in each.buffers_to_mutate.values()}
+    inputs = {name: b for each in signatures for name, b in each.inputs_to_buffers.items()}
+    return [name for name, buffer in inputs.items() if buffer in mutated]
+
+
+def _mutated_inputs(program: Any) -> tuple[int, ...]:
+    signature = program.graph_signature
+    inputs = [spec.arg.name for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
+    mutated = [s.target for s in signature.output_specs if s.kind.name == "USER_INPUT_MUTATION"]
+    return tuple(map(inputs.index, mutated))
+
+
+def _store_data(trial: Trial, finished: Any) -> Path | None:
+    """Write the weights that the program keeps outside itself, if there are any."""
+    if not hasattr(finished, "write_tensor_data_to_file"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        finished.write_tensor_data_to_file(folder)
+        files = [Path(shutil.move(f, Path(f.name).absolute())) for f in Path(folder).iterdir()]
+    if not files:
+        return None
+    trial.measure("data_size", sum(file.stat().st_size for file in files))
+    if len(files) > 1:
+        skip(f"the weights are in {len(files)} .ptd files, and the Python runtime loads only one")
+    trial.note(data_file=files[0].name, runtime_loads_data=compat.loads_data())
+    return files[0]
+
+
+def _names_quantized_kernels(path: Path) -> bool:
+    """The file has to tell, since it may have been lowered in another process."""
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(b"quantized_decomposed::") >= 0
+
+
+def _load_quantized_kernels() -> None:
+    """What no delegate took needs kernels from a separate library, linked to the runtime's."""
+    importlib.import_module("executorch.extension.pybindings.portable_lib")
+    importlib.import_module("executorch.kernels.quantized")

@@ -8,6 +8,7 @@ import hashlib
 import math
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -91,37 +92,68 @@ class Trial:
 
     def export(self, module: Any = None, stage: str = "export") -> Any:
         """Export the case's module, as most flows begin, or another that takes the same inputs."""
+        return self.export_methods(None if module is None else {"forward": module}, stage)[
+            "forward"
+        ]
+
+    def export_methods(
+        self, modules: Mapping[str, Any] | None = None, stage: str = "export"
+    ) -> dict[str, Any]:
+        """Export `forward` and each method of the case's `calls`, or else a module for each."""
         import torch
 
-        strict: dict[str, Any] = (
-            {} if self.example.strict is None else {"strict": self.example.strict}
-        )
         with self.stage(stage):
-            own, args, kwargs = self.fresh()
-            program = torch.export.export(
-                own if module is None else module,
-                args,
-                kwargs,
-                dynamic_shapes=self.example.dynamic_shapes,
-                **strict,
-            )
-            self.observe(stage, program)
-        return program
+            programs = self.exported_by(torch.export.export, modules)
+            self.observe(stage, *programs.values())
+        if modules is None and self.eager and self.reference is None:
+            from harness.probe.flows import steps
+
+            # Should the graph not run in Python, the program is held to eager with no slack.
+            with contextlib.suppress(Exception):
+                self.reference = steps.already_quantized(programs, self)
+        return programs
+
+    def exported_by(self, export: Any, modules: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Give a program for each method. They share the buffers of one copy of the module."""
+        example, (own, args, kwargs) = self.example, self.fresh()
+        strict = {} if example.strict is None else {"strict": example.strict}
+        if modules is None:
+            modules = {"forward": own, **{n: self._as_forward(own, n) for n in example.methods}}
+        return {
+            name: export(module, args, kwargs, dynamic_shapes=example.dynamic_shapes, **strict)
+            if name == "forward"
+            else export(module, copy.deepcopy(example.methods[name]), **strict)
+            for name, module in modules.items()
+        }
+
+    def _as_forward(self, module: Any, method: str) -> Any:
+        """Export takes only `forward`. A wrapper would rename the buffers, which methods share."""
+        view = copy.copy(module)
+        # Bound to the module, a method can call the real `forward`. Strict export would then
+        # miss an assignment to a buffer.
+        view.forward = getattr(view if self.example.strict else module, method)
+        return view
 
     def call(self, runner: Runner) -> list[Call]:
         """Give a runner each of the case's inputs in turn, as for calibration."""
         return call_all(runner, self.example, self.seed)
 
-    def observe(self, name: str, program: Any) -> None:
-        """Record the `ExportedProgram` that stage `name` made, and run the case's checks on it."""
+    def observe(self, name: str, program: Any, *further: Any) -> None:
+        """Record the `ExportedProgram` that stage `name` made, and run the case's checks on it.
+
+        `further` are the programs of the case's other methods. They are recorded, not checked.
+        """
         from harness.probe.checks import graphs, metadata
 
         self.programs.append(program)
-        operators = dict(sorted(graphs.operators(program).items()))
-        delegated = graphs.delegated(program).total() if name == "edge" else None
-        text = graphs.render(program) if name in ("export", "edge") else None
+        every = (program, *further)
+        operators = dict(sorted(sum(map(graphs.operators, every), Counter[str]()).items()))
+        delegated = sum(graphs.delegated(p).total() for p in every) if name == "edge" else None
+        text = "".join(map(graphs.render, every)) if name in ("export", "edge") else None
         self.channel.send(GraphMade(name, operators, delegated, text))
-        metadata.check_program(self.example, program, self.eager)
+        # After another method has run, a changed buffer need not be the work of `forward`.
+        forward = self.eager[: 1 + len(self.example.more_args)]
+        metadata.check_program(self.example, program, forward)
         if name in self.example.checks:
             self.example.checks[name](program)
 
@@ -129,6 +161,9 @@ class Trial:
         """Record the size and hash of the finished program."""
         digest = hashlib.sha256(content).hexdigest()[:16]
         self.channel.send(FileMade(len(content), digest))
+
+    def note(self, **traits: Any) -> None:
+        """Say what a script of this cell has to do as well. Only `repro` listens."""
 
     def measure(self, name: str, value: float) -> None:
         """Record a figure in the result's `metrics`. JSON cannot hold one that is not finite."""

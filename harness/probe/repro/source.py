@@ -1,12 +1,13 @@
 """Quote a case from its suite: the statements that it needs, and nothing of the harness.
 
-The text defines `model` and `inputs`, and those of `OPTIONS` that the case gives. It is a best
+The text defines `model` and `inputs`, and those of `VARIABLES` that the case gives. It is a best
 guess, which counts only once a script made of it has failed as the cell does.
 """
 
 from __future__ import annotations
 
 import ast
+import copy
 import re
 import symtable
 import sys
@@ -17,13 +18,13 @@ from typing import Any
 from harness.probe.authoring import cases
 from harness.probe.protocol import RunCase, Source
 
-OPTIONS = ("kwargs", "dynamic_shapes", "more_args", "checks")
+VARIABLES = ("kwargs", "dynamic_shapes", "more_args", "checks", *cases.OPTIONS)
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _STAND_INS = """
 from sys import exit as skip
-def Example(model, inputs, **options):
-    return model, inputs, options
+def Example(model, inputs, kwargs=None, **options):
+    return model, inputs, {"kwargs": kwargs, **options}
 """
 
 
@@ -48,22 +49,38 @@ def quote(request: RunCase) -> Source:
         opening = ast.parse(f"model, inputs, options = {definition.name}({given})").body
     else:
         statements.remove(definition)
-    needed = _needed([*ast.parse(_STAND_INS).body, *statements], opening)
+    statements = [*ast.parse(_STAND_INS).body, *statements]
+    options = _spelt(statements, _for_options(opening) if inlined else opening, request.seed)
+    return Source(*_spelt(statements, opening, request.seed), inlined, *options)
 
+
+def _for_options(opening: list[ast.stmt]) -> list[ast.stmt]:
+    """Keep the statements that the case's lowering options are made by."""
+    wanted, kept = set(cases.OPTIONS), []
+    for statement in reversed(opening):
+        # One that binds nothing, such as `quantizer.set_global(...)`, changes what it names.
+        if (_bound(statement) or _names(statement)) & wanted:
+            kept.append(statement)
+            wanted |= _names(statement) - {"torch"}
+    return kept[::-1]
+
+
+def _spelt(statements: list[ast.stmt], opening: list[ast.stmt], seed: int) -> tuple[list[str], str]:
+    """Give the imports and the text of `opening`, with the statements that it needs."""
+    needed = _needed(statements, opening)
     imports = [ast.unparse(s) for s in needed if isinstance(s, _IMPORTS)]
     shared = [s for s in needed if not isinstance(s, _IMPORTS)]
     bound = {name for statement in needed for name in _bound(statement)}
-    seeds = [f"torch.manual_seed({request.seed})"]
+    seeds = [f"torch.manual_seed({seed})"]
     seeds += [
-        f"{name}({request.seed})"
+        f"{name}({seed})"
         for name in ("random.seed", "np.random.seed", "numpy.random.seed")
         if name.partition(".")[0] in bound
     ]
     seeding = ast.parse("\n".join(seeds)).body
     if any("rand" in ast.unparse(s) for s in shared if not isinstance(s, _DEFINITIONS)):
         shared = [*seeding, *shared]
-    body = _unparse([*shared, *seeding, *opening])
-    return Source(imports, body, inlined)
+    return imports, _unparse([*shared, *seeding, *opening])
 
 
 def _flatten(path: Path, folders: list[Path], seen: set[Path]) -> Iterator[ast.stmt]:
@@ -144,11 +161,11 @@ def _inlined(definition: ast.FunctionDef, arguments: dict[str, ast.expr]) -> lis
     call = last.value if isinstance(last, ast.Return) else None
     if not (isinstance(call, ast.Call) and ast.unparse(call.func) == "Example"):
         return None
-    given = dict(zip(("module", "args"), call.args, strict=False))
+    given = dict(zip(("module", "args", "kwargs"), call.args, strict=False))
     given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
     if definition.decorator_list or len(definition.args.args) != len(arguments) or "None" in given:
         return None
-    variables = {"model": "module", "inputs": "args", **{name: name for name in OPTIONS}}
+    variables = {"model": "module", "inputs": "args", **{name: name for name in VARIABLES}}
     last_values = {name: given[key] for name, key in variables.items() if key in given}
     lines = [f"{name} = {ast.unparse(value)}" for name, value in arguments.items()]
     lines += [ast.unparse(step) for step in steps]
@@ -182,11 +199,12 @@ def _needed(statements: list[ast.stmt], opening: list[ast.stmt]) -> list[ast.stm
         if not more:
             break
         kept += more
-    for statement in kept:
+    needed = [copy.copy(statement) for statement in statements if statement in kept]
+    for statement in needed:
         if isinstance(statement, _IMPORTS) and statement.names[0].name != "*":
             names = statement.names
             statement.names = [a for a in names if (a.asname or a.name.split(".")[0]) in wanted]
-    return [statement for statement in statements if statement in kept]
+    return needed
 
 
 def _has_effect(statement: ast.stmt) -> bool:

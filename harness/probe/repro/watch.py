@@ -15,11 +15,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from harness.probe import cell, compat
+from harness.probe import cell
 from harness.probe.authoring.calls import Outputs, Runner, snapshot
-from harness.probe.authoring.cases import Example
+from harness.probe.authoring.cases import OPTIONS, Example
 from harness.probe.channel import Channel
-from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch
 from harness.probe.flows import meta, registry
 from harness.probe.flows.trial import Trial, stage
@@ -68,6 +67,7 @@ def run_cut(request: RunCut, channel: Channel) -> None:
         }
         for name in ("strict", "atol", "rtol", "check_values"):
             optional[name] = getattr(request.traits, name)
+        optional |= {name: names[name] for name in OPTIONS if name in request.traits.options}
         example = Example(names["model"], names["inputs"], **optional)
     _Watcher(request.case, channel, keep=False).attempt(meta.suited(example, flow))
 
@@ -115,16 +115,18 @@ class _Watcher:
             observe(name, program, *more, **options)
 
         trial.observe = observe_too  # type: ignore[method-assign]
+        trial.note = lambda **traits: self._note(traits)  # type: ignore[method-assign]
         runner = self._inner.lower(trial)
         if trial.reference:
             self._save("expected", [call.outputs for call in trial.reference.calls])
         actual: list[Any] = []
 
-        def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            returned = runner(args, kwargs)
+        def run(args: tuple[Any, ...], kwargs: dict[str, Any], *method: str) -> Any:
+            returned = runner(args, kwargs, *method)
             with _aside("look at the outputs"):
                 outputs = returned if isinstance(returned, Outputs) else Outputs(returned, {})
-                self._note({"returned_inputs": list(outputs.mutated)})
+                if not method:
+                    self._note({"returned_inputs": list(outputs.mutated)})
                 actual.append(snapshot(outputs.values))
                 self._save("actual", actual)
             return returned
@@ -140,6 +142,7 @@ class _Watcher:
                 "dynamic_shapes": example.dynamic_shapes is not None,
                 "more_args": bool(example.more_args),
                 "checks": list(example.checks),
+                "options": list(example.options),
                 "strict": example.strict,
                 "atol": example.atol,
                 "rtol": example.rtol,
@@ -170,16 +173,7 @@ class _Watcher:
             shape = torch.utils._pytree.tree_unflatten([0] * spec.num_leaves, spec)
             flat = isinstance(shape, (tuple, list)) and all(map(_is_leaf, shape))
             found["outputs"] = "one" if _is_leaf(shape) else "flat" if flat else "tree"
-        if name == "edge":
-            kinds = graphs.operators(program)
-            found["quantized_kernels"] = any(kind.startswith("quantized_") for kind in kinds)
-        if name == "edge" and compat.has_module("executorch.exir.passes.init_mutable_pass"):
-            inputs = program.graph_signature.inputs_to_buffers
-            mutated = program.graph_signature.buffers_to_mutate.values()
-            found["mutable_buffers"] = [key for key, buffer in inputs.items() if buffer in mutated]
         self._note(found)
-        if name == "export" and self._case.flow in registry.definitions():
-            self._note(registry.definitions()[self._case.flow].recipe.traits())
 
     def _save(self, name: str, calls: list[Any]) -> None:
         if self._keep:

@@ -1,46 +1,62 @@
-"""`xnnpack`: a `.pte` file in which XNNPACK takes whatever it can."""
+"""`xnnpack`: a `.pte` file in which XNNPACK takes whatever it can. Its twins quantise first."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from harness.probe.flows import pte
-from harness.probe.flows.definition import (
-    Definition,
-    Line,
-    Recipe,
-)
-from harness.probe.flows.trial import Trial
+from harness.probe.authoring.cases import OPTIONS
+from harness.probe.flows import pte, pte_lines
+from harness.probe.flows.definition import Definition, Line, Recipe
 from harness.probe.protocol import Traits
 
-_IMPORTS = (
-    "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner",
-    "from executorch.exir import to_edge_transform_and_lower",
+# The argument of `to_edge_transform_and_lower` that takes each of the case's options.
+_ARGUMENTS = {
+    "partitioners": "partitioner",
+    "passes": "transform_passes",
+    "compile_config": "compile_config",
+}
+_PARTITIONER = (
+    "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner"
 )
 
 
-def to_edge(trial: Trial, exported: Any) -> Any:
-    with trial.stage("edge"):
-        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-        from executorch.exir import to_edge_transform_and_lower
+def _to_edge(programs: Any, options: Mapping[str, Any]) -> Any:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
 
-        edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
-        trial.observe("edge", edge.exported_program())
-    return edge
-
-
-def lines(traits: Traits) -> list[Line]:
-    edge = "to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])"
-    return pte.lines(traits, edge, _IMPORTS)
+    given = {name: options[option] for option, name in _ARGUMENTS.items() if option in options}
+    if "partitioner" not in given:
+        given["partitioner"] = [XnnpackPartitioner()]
+    return to_edge_transform_and_lower(programs, **given)
 
 
-XNNPACK = Definition(
-    name="xnnpack",
-    lower=lambda trial: pte.finish(trial, to_edge(trial, trial.export())),
-    store=pte.store,
-    run=pte.run,
-    recipe=Recipe(lines),
-    warm_up=("flow:aten", "flow:portable", "flow:xnnpack"),
-)
+def _lines(traits: Traits, int8: Mapping[str, bool] | None) -> list[Line]:
+    given = "".join(pte_lines.keyword(traits, *pair) for pair in _ARGUMENTS.items())
+    imports = ["from executorch.exir import to_edge_transform_and_lower"]
+    if "partitioners" not in traits.options:
+        given, imports = f", partitioner=[XnnpackPartitioner()]{given}", [_PARTITIONER, *imports]
+    edge = f"to_edge_transform_and_lower({pte_lines.programs(traits)}{given})"
+    return pte_lines.lines(traits, edge, tuple(imports), int8)
 
-FLOWS = [XNNPACK]
+
+def _flow(name: str, int8: Mapping[str, bool] | None = None) -> Definition:
+    """`int8` has the arguments of `get_symmetric_quantization_config`."""
+    steps = ("flow:aten", "flow:portable", "flow:xnnpack")
+    return Definition(
+        name=name,
+        lower=partial(pte.lower, to_edge=_to_edge, int8=int8),
+        store=pte.store,
+        run=pte.run,
+        recipe=Recipe(partial(_lines, int8=int8), reference="converted" if int8 else "model"),
+        warm_up=(*steps, "flow:xnnpack-int8") if int8 else steps,
+        honours=OPTIONS,
+    )
+
+
+FLOWS = [
+    _flow("xnnpack"),
+    _flow("xnnpack-int8", {"is_per_channel": True}),
+    _flow("xnnpack-dynamic-int8", {"is_per_channel": True, "is_dynamic": True}),
+]
