@@ -74,8 +74,9 @@ def _shapes(example: Example, number: int) -> tuple[Any, ...] | None:
         return (None,) * len(example.args)
     if not isinstance(shapes, (tuple, list)):
         return None
-    parameters = inspect.signature(example.module.forward).parameters.values()
-    if shapes and any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+    parameters = list(inspect.signature(example.module.forward).parameters.values())
+    # All of `*rest` share the last entry.
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters[: len(shapes)]):
         shapes = (*shapes[:-1], *(shapes[-1] or ()))
     if len(shapes) != len(example.args) or not all(isinstance(s, dict | None) for s in shapes):
         return None
