@@ -40,6 +40,7 @@ def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments:
 
     SOURCE is a version, latest, a git revision (git:v1.0.0 for a tag), a wheel or a ./folder.
     VERSION@URL takes a version from that index, as a nightly or a release candidate needs.
+    Any other package of the pin, such as transformers, can move to a version or to latest.
 
     Exits 0 if nothing regressed, 1 if something did, 2 on bad input, 3 if it could not tell.
     """

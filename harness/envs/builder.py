@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ from harness.pins.model import (
     Binaries,
     Build,
     Commit,
+    Kept,
     Pin,
     PinnedBy,
     Release,
@@ -78,6 +80,13 @@ class Settled:
         # Without local labels, a lock made on CUDA builds also holds for CPU builds.
         packages = {name: Version(v).public for name, v in self.resolution.packages.items()}
         return Frozen(self.resolution.python, packages, self.commits, self.resolution.as_of)
+
+    @property
+    def kept(self) -> Kept:
+        """What a pin that is made from this one starts from."""
+        day = self.resolution.as_of
+        packages = tuple(sorted(self.frozen.packages.items()))
+        return Kept(packages, date.fromisoformat(day) if day else None)
 
 
 class Builder:
@@ -180,6 +189,7 @@ class Builder:
             python,
             pin.as_of,
             frozen,
+            None if frozen else pin.kept,
         )
         resolution = resolve(wanted, self._cache, self._progress, pin.name, refresh)
         return Settled(sources, wanted, resolution, commits, (*notes, *resolution.notes))

@@ -1,8 +1,10 @@
 """From two wheels and some requirements to the exact version of every package."""
 
+import contextlib
 import platform
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -14,11 +16,12 @@ from harness import files
 from harness.credentials import redact
 from harness.envs import uv
 from harness.envs.cache import Cache
+from harness.envs.kept import crossing, day_for, exactly_required, preferred, write_preferences
 from harness.envs.own_index import Located, locate, resolve_around
 from harness.envs.venv import OWN_PYTHON
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
-from harness.pins.model import PACKAGES, Binaries, Release
+from harness.pins.model import PACKAGES, Binaries, Kept, Release
 from harness.pins.packages import TRACKED
 from harness.progress import Progress
 
@@ -55,6 +58,7 @@ class Wanted:
     python: str | None = None
     as_of: date | None = None
     frozen: Frozen | None = None
+    kept: Kept | None = None
 
     @property
     def indexes(self) -> tuple[str, ...]:
@@ -107,6 +111,7 @@ def resolve(
     frozen = msgspec.to_builtins(wanted.frozen)
     python = python_for(wanted.python)
     key = files.key(versions, wanted.origins(), wanted.requirements, python, wanted.as_of, frozen)
+    key = files.key(key, wanted.kept) if wanted.kept else key
 
     def make() -> Resolution:
         doing = " and ".join(f"{name} {version}" for name, version in versions.items())
@@ -122,16 +127,37 @@ def python_for(wanted: str | None) -> str:
 
 
 def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
+    """A pin may name a release of a package, such as torchao, that executorch rules out."""
+    unbound = wanted.kept.unbound if wanted.kept else ()
+    try:
+        return _resolve_crossing(wanted, scratch, unbound)
+    except uv.UnresolvableError as error:
+        names = exactly_required(wanted.requirements)
+        with contextlib.suppress(uv.UnresolvableError):
+            if names and not wanted.frozen:  # What a lock holds has been accepted before.
+                bare = _resolve_crossing(replace(wanted, requirements=()), scratch, ())
+                names = [name for name in names if name in bare.packages]
+            if names:
+                found = _resolve_crossing(wanted, scratch, [*unbound, *names])
+                note = f"it overrides what other packages require of {', '.join(names)}"
+                return msgspec.structs.replace(found, notes=[*found.notes, note])
+        raise error
+
+
+def _resolve_crossing(wanted: Wanted, scratch: Path, unbound: Sequence[str]) -> Resolution:
     python, wheels = _choose_python(wanted, scratch)
     stated = wanted.as_of
     if wanted.frozen:
         stated = date.fromisoformat(wanted.frozen.as_of) if wanted.frozen.as_of else None
     # Old pins rot when their neighbours move on, so they get the packages of their day.
-    as_of = stated if stated or wanted.frozen else _day_of(wanted, wheels)
+    as_of = stated if stated or wanted.frozen else day_for(_day_of(wanted, wheels), wanted.kept)
+    keeping = preferred(wanted.kept, wanted.binaries)
     own = {name: wheel for name, wheel in wheels.items() if wanted.indexes_for(name)}
     companions = Wanted({name: wanted.binaries[name] for name in own}).companions
 
-    def attempt(as_of: date | None, requirements: tuple[str, ...]) -> Resolution:
+    def attempt(
+        as_of: date | None, requirements: tuple[str, ...], prefer: dict[str, str]
+    ) -> Resolution:
         options = [f"--python-version={python}"]
         if wanted.frozen:
             locked = [f"{name}=={version}" for name, version in wanted.frozen.packages.items()]
@@ -144,11 +170,10 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
         lines = [*map(wanted.line, PACKAGES), *_undeclared(wanted), *requirements]
 
         def solve(fixed: dict[str, Located], indexes: tuple[str, ...]) -> dict[str, Located]:
-            overrides = _overrides(wanted) | {n: f"{n} @ {w.url}" for n, w in fixed.items()}
+            overrides = crossing(requirements, unbound) | _overrides(wanted)
+            overrides |= {n: f"{n} @ {w.url}" for n, w in fixed.items()}
             listed = uv.listing(scratch / "overrides.txt", list(overrides.values()))
-            # uv would keep to the versions of the last answer, wherever those came from.
-            if wanted.indexes:
-                (scratch / "pylock.toml").unlink(missing_ok=True)
+            write_preferences(scratch, prefer)
             return locate(scratch, lines, [*options, "--overrides", listed], indexes)
 
         found, taken = resolve_around(own, wanted.indexes, companions, solve)
@@ -156,19 +181,20 @@ def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
         return Resolution(python, versions, as_of.isoformat() if as_of else None, [], taken)
 
     try:
-        return attempt(as_of, wanted.requirements)
+        return attempt(as_of, wanted.requirements, keeping)
     except uv.UnresolvableError:
         if as_of is None or wanted.as_of:
             raise
-    # The day was our own choice, and something asked for is newer or undated. uv prefers the
-    # versions in its output file, so resolving the bare pin first moves only what must move.
+    # The day was our own choice, and something asked for is newer or undated. Resolving the bare
+    # pin first moves only what must move.
     try:
-        attempt(as_of, ())
+        bare = attempt(as_of, (), keeping).packages
     except MachineError:
-        note = f"its packages could not be resolved as of {as_of}, so they are today's"
+        bare, note = {}, f"its packages could not be resolved as of {as_of}, so they are today's"
     else:
         note = f"its extra requirements could not be met as of {as_of}, so they are today's"
-    return msgspec.structs.replace(attempt(None, wanted.requirements), notes=[note])
+    found = attempt(None, wanted.requirements, keeping if wanted.indexes else bare | keeping)
+    return found if wanted.kept else msgspec.structs.replace(found, notes=[note])
 
 
 def _choose_python(wanted: Wanted, scratch: Path) -> tuple[str, dict[str, Located]]:

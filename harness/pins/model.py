@@ -4,6 +4,9 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from harness.errors import InputError, unknown
 from harness.pins.packages import TRACKED
 
@@ -67,8 +70,23 @@ Source = Release | Wheel | Commit | WorkTree | PinnedBy
 
 
 @dataclass(frozen=True)
+class Kept:
+    """The `packages` of another pin, which stay at their versions unless something forces a move.
+
+    `as_of` is that pin's day. The `unbound` ones may have a version that other packages rule out.
+    """
+
+    packages: tuple[tuple[str, str], ...]
+    as_of: date | None = None
+    unbound: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Pin:
-    """Either `sources` for both packages, or an existing `interpreter`."""
+    """Either `sources` for both packages, or an existing `interpreter`.
+
+    Only a pin that was made from another, as a bump's candidate is, has `kept`.
+    """
 
     name: str
     sources: dict[str, Source] = field(default_factory=dict)
@@ -76,10 +94,22 @@ class Pin:
     as_of: date | None = None
     requirements: tuple[str, ...] = ()
     python: str | None = None
+    kept: Kept | None = None
 
     def moved(self, name: str, sources: dict[str, Source]) -> "Pin":
-        """This pin under another name, with other sources for some packages."""
-        return replace(self, name=name, sources={**self.sources, **sources})
+        """This pin under another name, with other sources for some packages.
+
+        A package that is not tracked can only be a release, which becomes an exact requirement.
+        """
+        tracked = {package: source for package, source in sources.items() if package in PACKAGES}
+        requirements = self.requirements
+        for package, source in sources.items():
+            if package not in PACKAGES:
+                assert isinstance(source, Release)
+                requirements = _requiring(requirements, package, source.version)
+        return replace(
+            self, name=name, sources={**self.sources, **tracked}, requirements=requirements
+        )
 
 
 @dataclass(frozen=True)
@@ -125,3 +155,14 @@ def binaries_of(source: Source) -> Binaries | Build:
     """Where the native code that runs comes from."""
     assert not isinstance(source, PinnedBy), "follow the pin files first"
     return source if isinstance(source, Release | Wheel) else source.binaries
+
+
+def _requiring(requirements: tuple[str, ...], package: str, version: str) -> tuple[str, ...]:
+    """The package keeps its extras and its place in the list."""
+    found = [(canonicalize_name(Requirement(line).name), line) for line in requirements]
+    extras = sorted(
+        {e for name, line in found if name == package for e in Requirement(line).extras}
+    )
+    exact = f"{package}[{','.join(extras)}]=={version}" if extras else f"{package}=={version}"
+    lines = [exact if name == package else line for name, line in found]
+    return tuple(dict.fromkeys([*lines, exact]))

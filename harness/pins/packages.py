@@ -45,6 +45,12 @@ def _torch_companions(torch: Version) -> dict[str, str]:
     return found
 
 
+def is_part_of_torch(package: str) -> bool:
+    """Say whether a package is built with one release of torch, and so cannot move without it."""
+    companion = package in ("torchaudio", "torchvision")
+    return companion or package.startswith(("nvidia-", "cuda-", "triton", "pytorch-triton"))
+
+
 _TORCH_FOLDERS = ("torch", "torchgen", "functorch")
 # Before src/executorch mapped the tree to the package by links, setup.py took these folders.
 _EXECUTORCH_FOLDERS = (

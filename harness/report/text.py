@@ -50,11 +50,12 @@ def attempts(result: Result) -> str | None:
 
 
 def landing_order(record: Record) -> str | None:
-    """Say which side of a bump of both packages can go first."""
-    if not (record.bump and record.bump.crossed):
+    """Say which side of a bump of several packages can go first."""
+    bump = record.bump
+    if not (bump and any(f"only-{package}" in bump.crossed for package in bump.moves)):
         return None
-    sides = record.bump.lands_first
+    sides, two = bump.lands_first, len(bump.moves) == 2
     if not sides:
-        return "Neither side was shown to be able to land first."
-    who = "Either side" if len(sides) > 1 else sides[0]
+        return f"{'Neither side' if two else 'No package'} was shown to be able to land first."
+    who = "Either side" if len(sides) > 1 and two else " or ".join(sides)
     return f"{who} can land first: alone, it regresses none of these cells."

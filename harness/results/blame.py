@@ -2,31 +2,98 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from harness.results.budgets import over_budget
+from harness.probe.measures import TIMED
+from harness.results.budgets import Budgets, figures, over_budget
 from harness.results.culprits import cause_signature, culprit_key
 from harness.results.culprits import native_code_fails as native_code_fails
 from harness.results.record import Blame, Bump, Outcome, Result, Verdict
 from harness.results.severity import error_grew
 from harness.results.verdicts import judge, stops_earlier
 
+_TRACKED = ("torch", "executorch")
 Crossed = Mapping[str, Mapping[tuple[str, str], Result]]
-"""By the package that moved alone, then by case and flow."""
+"""By the package that moved alone, or several joined by "+", and then by case and flow."""
 
 
-def crossed_in(bump: Bump) -> Crossed:
-    """The pin in which a package moved alone is named `only-PACKAGE`."""
-    return {
-        name.removeprefix("only-"): {
-            (r.case, r.flow): r for r in bump.crossed_results if r.pin == name
-        }
-        for name in bump.crossed
-    }
+@dataclass(frozen=True)
+class Crossing:
+    """The `pairs` of the packages that a bump moved, and of those that each of them `forced` along.
 
+    Where only one package moved, it has no pair of its own: that is the candidate.
+    """
 
-def blame_causes(regressed: Sequence[Result], crossed: Crossed) -> dict[str, Blame]:
-    """Blame each signature."""
-    return by_signature((cause_signature(r), blame_cell(r, crossed)) for r in regressed)
+    pairs: Crossed
+    forced: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    budgets: Budgets = field(default_factory=dict)
+
+    @staticmethod
+    def of(bump: Bump, budgets: Budgets) -> "Crossing":
+        """The pin in which a package moved alone is named `only-PACKAGE`."""
+        pairs: dict[str, dict[tuple[str, str], Result]] = {name: {} for name in bump.crossed}
+        for result in bump.crossed_results:
+            pairs.setdefault(result.pin, {})[result.case, result.flow] = result
+        by_package = {name.removeprefix("only-"): results for name, results in pairs.items()}
+        return Crossing(by_package, bump.forced, budgets)
+
+    def blame(self, regressed: Result, baseline: Result | None = None) -> Blame:
+        """`both` is where several changes each break it alone, or where it takes them together."""
+        if (movers := self.movers_at_fault(regressed, baseline)) is None:
+            return "unknown"
+        guilty: set[str] = set()
+        for package in movers:
+            along = self.forced.get(package, ())
+            guilty.update([p for p in along if self.shows(p, regressed, baseline)] or [package])
+        return guilty.pop() if len(guilty) == 1 else "both"
+
+    def movers_at_fault(self, regressed: Result, baseline: Result | None) -> list[str] | None:
+        """Name the moves that bring the regression, or give None where the pairs cannot tell."""
+        if not self._movers:
+            tried = any((regressed.case, regressed.flow) in pair for pair in self.pairs.values())
+            return list(self.forced) if tried or not self.pairs else None
+        shown = {package: self.shows(package, regressed, baseline) for package in self._movers}
+        guilty = [package for package, shows in shown.items() if shows]
+        untold = [package for package, shows in shown.items() if shows is None]
+        # torch and executorch often do not load apart, which is no excuse for a third package.
+        if not untold or (guilty and set(guilty).isdisjoint(_TRACKED)):
+            return guilty
+        # On older wheels one fault may raise another error. It counts if all others are cleared.
+        if len(untold) == 1 and not guilty and self._breaks_alike(untold[0], regressed, baseline):
+            return untold
+        return None
+
+    def shows(self, package: str, regressed: Result, baseline: Result | None) -> bool | None:
+        crossed = self.pairs.get(package, {}).get((regressed.case, regressed.flow))
+        return _shows(regressed, crossed, baseline, self.budgets)
+
+    def lands_first(self, baseline: Sequence[Result]) -> list[str]:
+        """Name the packages whose move alone regresses none of these cells."""
+        return [
+            package
+            for package in self._movers
+            if all(
+                (after := self.pairs[package].get((before.case, before.flow)))
+                and judge(before, after, self.budgets) not in (Verdict.REGRESSED, Verdict.UNKNOWN)
+                for before in baseline
+            )
+        ]
+
+    @property
+    def _movers(self) -> list[str]:
+        along = {package for packages in self.forced.values() for package in packages}
+        return [name for name in self.pairs if along.isdisjoint(name.split("+"))]
+
+    def _breaks_alike(self, package: str, regressed: Result, baseline: Result | None) -> bool:
+        crossed = self.pairs[package].get((regressed.case, regressed.flow))
+        return bool(
+            baseline
+            and baseline.outcome is Outcome.PASSED
+            and crossed
+            and crossed.failing
+            and crossed.stage == regressed.stage
+            and package not in _TRACKED
+        )
 
 
 def by_signature(blames: Iterable[tuple[str, Blame]]) -> dict[str, Blame]:
@@ -42,45 +109,25 @@ def joint_blame(blames: Iterable[Blame]) -> Blame:
     return "both" if len(told) > 1 else next(iter(told), "unknown")
 
 
-def blame_cell(regressed: Result, crossed: Crossed, baseline: Result | None = None) -> Blame:
-    """`both` is where several changes each break it alone, or where it takes them together."""
-    shown = {
-        package: _shows(regressed, results.get((regressed.case, regressed.flow)), baseline)
-        for package, results in crossed.items()
-    }
-    if None in shown.values():
-        return "unknown"
-    guilty = [package for package, shows in shown.items() if shows]
-    return guilty[0] if len(guilty) == 1 else "both"
-
-
-def lands_first(baseline: Sequence[Result], crossed: Crossed) -> list[str]:
-    """Name the packages whose move alone regresses none of these cells."""
-    return [
-        package
-        for package, results in crossed.items()
-        if all(
-            (after := results.get((before.case, before.flow)))
-            and judge(before, after) not in (Verdict.REGRESSED, Verdict.UNKNOWN)
-            for before in baseline
-        )
-    ]
-
-
-def _shows(regressed: Result, crossed: Result | None, baseline: Result | None) -> bool | None:
+def _shows(
+    regressed: Result, crossed: Result | None, baseline: Result | None, budgets: Budgets
+) -> bool | None:
     """Say whether a crossed pair shows this regression, or None where it never got the chance."""
     if crossed is None or crossed.outcome is Outcome.ERROR:
         return None
     if native_code_fails(crossed):
         return False if stops_earlier(regressed, crossed) else None
-    if baseline and judge(baseline, crossed) is Verdict.SAME:
-        return False
+    if baseline and judge(baseline, crossed, budgets) is Verdict.SAME:
+        timed = [name for name in regressed.over_budget if name in TIMED]
+        return False if all(figures(baseline, crossed, name) for name in timed) else None
     if regressed.outcome is Outcome.PASSED:  # It went over a budget.
         if crossed.outcome is not Outcome.PASSED:
             return None
         if baseline:
-            return not over_budget(baseline, crossed).keys().isdisjoint(regressed.over_budget)
-        return not over_budget(crossed, regressed)
+            return (
+                not over_budget(baseline, crossed, budgets).keys().isdisjoint(regressed.over_budget)
+            )
+        return not over_budget(crossed, regressed, budgets)
     if cause_signature(crossed) == cause_signature(regressed):
         if len({culprit_key(crossed), culprit_key(regressed)} - {None}) > 1:
             return None  # Another fault is in the way.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from harness.results.blame import blame_cell, crossed_in, joint_blame
+from harness.results.blame import Crossing, joint_blame
 from harness.results.culprits import cause_signature, culprit_key, family, without_place
 from harness.results.record import Blame, Cause, CellId, Outcome, Record, Result, Status, Verdict
 from harness.results.replays import is_replayed, runtime_package
@@ -123,7 +123,9 @@ class _Blamer:
     def __init__(self, record: Record) -> None:
         bump = record.bump
         self._given, self._moves = (bump.blame, bump.moves) if bump else ({}, {})
-        self._crossed = crossed_in(bump) if bump and bump.crossed_results else {}
+        self._crossed = (
+            Crossing.of(bump, record.settings.budgets) if bump and bump.crossed_results else None
+        )
         self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
 
     def blame(self, regressed: list[Result]) -> Blame | None:
@@ -139,5 +141,5 @@ class _Blamer:
             first = regressed[0]
             return self._given.get(cause_signature(first), self._given.get(str(first.signature)))
         return joint_blame(
-            blame_cell(r, self._crossed, self._baseline.get((r.case, r.flow))) for r in regressed
+            self._crossed.blame(r, self._baseline.get((r.case, r.flow))) for r in regressed
         )

@@ -122,7 +122,7 @@ def test_a_lock_gives_another_machine_the_same_packages_and_commit(project, inde
     assert (
         old["overlays"]["executorch"]["commit"] == new["overlays"]["executorch"]["commit"] == locked
     )
-    assert "other packages on candidate: helper 1.0 to 2.0" in done.out
+    assert new["packages"]["helper"] == "1.0", "nothing forces it to move"
 
     project.write("pins.toml", project.read("pins.toml").replace("10.0.0", "10.1.0"))
     error = project.harness("run", code=2).err

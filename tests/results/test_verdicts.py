@@ -8,7 +8,7 @@ from support import record, result
 
 from harness.results.assess import assess
 from harness.results.attempts import fold, was_crowded_out
-from harness.results.blame import blame_causes, blame_cell, lands_first
+from harness.results.blame import Crossing
 from harness.results.record import STAGES, KnownFailure, NumericError, Origin
 from harness.results.signature import signature
 from harness.results.stability import lower_bound
@@ -192,10 +192,9 @@ def crossed(torch, executorch):
     ],
 )
 def test_blame_table(regressed, only_torch, only_executorch, blame, first):
-    pairs = crossed(only_torch, only_executorch)
-    assert blame_cell(regressed, pairs) == blame
-    assert blame_causes([regressed], pairs) == {regressed.signature: blame}
-    assert lands_first([PASS], pairs) == first
+    crossing = Crossing(crossed(only_torch, only_executorch))
+    assert crossing.blame(regressed) == blame
+    assert crossing.lands_first([PASS]) == first
 
 
 def test_what_moved_while_passing_is_grouped():

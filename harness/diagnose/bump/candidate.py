@@ -3,15 +3,15 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from pathlib import Path
 
 from packaging.version import Version
 
+from harness.diagnose.other_packages import package_name, release_of
 from harness.engine.session import Session
 from harness.envs.builder import Settled
 from harness.envs.releases import latest_anywhere, latest_version
-from harness.errors import InputError, MachineError, unknown
+from harness.errors import InputError, MachineError
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import (
     PACKAGES,
@@ -60,6 +60,10 @@ def make_candidate(session: Session, moves: Sequence[str], start: str | None = N
     moved: dict[str, Source] = {}
     notes: list[str] = []
     for package, text in _split(moves).items():
+        if package not in PACKAGES:
+            settled = session.builder.settle(old, session.packages, frozen.get(old.name))
+            moved[package] = release_of(session, settled, package, text)
+            continue
         current = old.sources[package]
         if text == "latest" or isinstance(current, PinnedBy):
             settled = session.builder.settle(old, session.packages, frozen.get(old.name))
@@ -70,8 +74,23 @@ def make_candidate(session: Session, moves: Sequence[str], start: str | None = N
             else parse_target(package, text, current)
         )
     name = next(n for n in ("candidate", f"{old.name}-candidate") if n != old.name)
-    new = replace(old.moved(name, moved), as_of=_as_of_for(old, moved))
+    new = moved_pin(session, old, frozen.get(old.name), name, moved)
     return Candidate(old, new, moved, frozen, tuple(notes))
+
+
+def moved_pin(
+    session: Session, old: Pin, frozen: Frozen | None, name: str, moved: dict[str, Source]
+) -> Pin:
+    """Give `old` with these moves. Its other packages stay, unless the moves force them along."""
+    same_wheels = _same_wheels(old, moved)
+    # A day that suited the old wheels may be before the new ones' dependencies existed.
+    new = replace(old.moved(name, moved), as_of=old.as_of if same_wheels else None)
+    if same_wheels and not frozen:
+        return new  # It resolves as `old` does.
+    try:
+        return replace(new, kept=session.builder.settle(old, session.packages, frozen).kept)
+    except MachineError:
+        return new  # The run will say why the baseline cannot be set up.
 
 
 def parse_target(package: str, text: str, current: Source) -> Source:
@@ -103,9 +122,9 @@ def parse_target(package: str, text: str, current: Source) -> Source:
 def _split(moves: Sequence[str]) -> dict[str, str]:
     targets = {}
     for move in moves:
-        package, _, text = move.partition("=")
-        if package not in PACKAGES:
-            raise InputError(f"{unknown('package', package, PACKAGES)} Write PACKAGE=SOURCE")
+        name, _, text = move.partition("=")
+        if not (package := package_name(name.strip())):
+            raise InputError(f"{move!r} is not a move; write PACKAGE=SOURCE, e.g. torch=2.16.0")
         if package in targets:
             raise InputError(f"{package} is named twice")
         targets[package] = text.lstrip("= ")
@@ -131,11 +150,10 @@ def _latest(package: str, old: Pin, settled: Settled, notes: list[str]) -> Relea
     return Release(usable, index)
 
 
-def _as_of_for(old: Pin, sources: dict[str, Source]) -> date | None:
-    """A day that suited the old wheels may be before the new ones' dependencies existed."""
-    same_wheels = all(
-        not isinstance(current := old.sources[package], PinnedBy)
+def _same_wheels(old: Pin, sources: dict[str, Source]) -> bool:
+    return all(
+        package in PACKAGES
+        and not isinstance(current := old.sources[package], PinnedBy)
         and binaries_of(current) == binaries_of(source)
         for package, source in sources.items()
     )
-    return old.as_of if same_wheels else None

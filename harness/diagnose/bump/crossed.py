@@ -1,74 +1,168 @@
-"""Find whose change caused each regression, from pins in which only one package moved."""
+"""Find whose change caused each regression, from pins in which only one package moved.
 
-from dataclasses import replace as replace_field
+First each package that the bump names moves alone, with whatever it forces along. Where such a
+move is at fault, those others are tried on the baseline without it: together, and then by halves.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
+from harness.diagnose.bump.candidate import moved_pin
 from harness.engine.execute import run_cells
 from harness.engine.policy import Policy
 from harness.engine.prepare import prepare
 from harness.engine.session import Session
+from harness.engine.timing import with_timings
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
-from harness.pins.model import (
-    PACKAGES,
-    Commit,
-    Pin,
-    Source,
-)
+from harness.pins.model import PACKAGES, Commit, Pin, Release, Source
+from harness.pins.packages import is_part_of_torch
 from harness.plan.cells import cells_for
-from harness.results.blame import blame_causes, lands_first
+from harness.probe.measures import TIMED
+from harness.results.blame import Crossing, by_signature
+from harness.results.causes import cause_by_cell
 from harness.results.culprits import cause_signature
-from harness.results.record import Blame, Bump, Outcome, Record, Verdict
+from harness.results.record import Bump, CellId, Outcome, PinRecord, Record, Result, Verdict
+
+# One fix would mend all the cells of a cause, so a few of them can speak for the rest.
+_CELLS_OF_A_CAUSE = 4
 
 
 def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) -> Bump:
     regressed = [result for result in record.results if result.verdict is Verdict.REGRESSED]
-    if not regressed:
-        return findings
     moved = [
         package
         for package, (was, now) in findings.moves.items()
-        if was != now or old.sources[package] != new.sources[package]
+        if was != now or old.sources.get(package) != new.sources.get(package)
     ]
-    if len(moved) < 2:
-        sole: Blame = next(iter(moved), "unknown")
-        return replace(findings, blame={cause_signature(result): sole for result in regressed})
-
-    def exact(pin: Pin) -> dict[str, Source]:
-        frozen = msgspec.convert(record.pins[pin.name].frozen, Frozen)
-        settled = session.builder.settle(pin, session.packages, frozen)
-        return {
-            package: replace_field(s, revision=settled.commits[package])
-            if isinstance(s, Commit)
-            else s
-            for package, s in settled.sources.items()
-        }
-
+    sole = moved[0] if len(moved) == 1 else "unknown"
+    uncrossed = replace(findings, blame={cause_signature(result): sole for result in regressed})
+    if not (regressed and moved):
+        return uncrossed
     try:
-        before, after = exact(old), exact(new)
+        crossed = _Crosser(session, record, old, findings).cross(new, moved, sample(record))
     except MachineError as error:  # The verdict stands without the blame.
         session.progress.say(f"the crossed pairs could not be set up: {error}")
-        return replace(findings, blame={cause_signature(result): "unknown" for result in regressed})
-    pins = {p: new.moved(f"only-{p}", {**before, p: after[p]}) for p in PACKAGES}
-    listed = prepare(session, list(pins.values()), {})
-    wanted = {(result.case, result.flow) for result in regressed}
-    records = {pin.name: pin.record for pin in listed}
-    cells = cells_for(listed, session.suites, [(r.case, r.flow) for r in regressed])
-    # A flake may pass once by luck, which would clear the guilty side.
-    flaky = {(r.case, r.flow) for r in regressed if r.outcome is Outcome.FLAKY}
-    policy = Policy(doubts=lambda first: {c for c in first if (c.case, c.flow) in flaky})
-    results = [r for r in run_cells(session, cells, policy) if (r.case, r.flow) in wanted]
-    crossed = {
-        package: {(r.case, r.flow): r for r in results if r.pin == pin.name}
-        for package, pin in pins.items()
-    }
-    baseline = [r for r in record.results if r.pin == old.name and (r.case, r.flow) in wanted]
-    return replace(
-        findings,
-        blame=blame_causes(regressed, crossed),
-        lands_first=lands_first(baseline, crossed),
-        crossed=records,
-        crossed_results=results,
-    )
+        return uncrossed
+    return crossed if crossed.crossed else uncrossed
+
+
+def sample(record: Record) -> list[Result]:
+    """Give a few regressed cells of each cause, spread over its flows, and the quickest first."""
+    causes = cause_by_cell(record)
+    groups: dict[CellId, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in sorted(record.results, key=lambda r: (r.outcome is Outcome.FLAKY, _seconds(r))):
+        if result.verdict is Verdict.REGRESSED:
+            cause = causes.get(result.id)
+            groups[cause.example if cause else result.id][result.flow].append(result)
+    chosen = []
+    for flows in groups.values():
+        ranked = [pair for results in flows.values() for pair in enumerate(results)]
+        chosen += [r for _, r in sorted(ranked, key=lambda pair: pair[0])[:_CELLS_OF_A_CAUSE]]
+    return chosen
+
+
+def _seconds(result: Result) -> float:
+    return result.attempts[0].seconds if result.attempts else 0.0
+
+
+class _Crosser:
+    def __init__(self, session: Session, record: Record, old: Pin, findings: Bump) -> None:
+        self._session, self._record, self._old, self._found = session, record, old, findings
+        self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == old.name}
+        self._frozen = self._frozen_of(record.pins[old.name])
+
+    def cross(self, new: Pin, moved: list[str], regressed: list[Result]) -> Bump:
+        pins = dict.fromkeys(moved, self._record.pins[new.name])
+        if len(moved) > 1:
+            versions = self._frozen_of(self._record.pins[new.name]).packages
+            after = {**{p: Release(versions[p]) for p in moved}, **self._exact(new)}
+            self._run([self._pin({package: after[package]}) for package in moved], regressed)
+            pins = {package: self._found.crossed[f"only-{package}"] for package in moved}
+        forced = {package: self._forced(pin, moved) for package, pin in pins.items()}
+        self._found = replace(self._found, forced={p: list(each) for p, each in forced.items()})
+        at_fault = [self._crossing.movers_at_fault(r, self._before(r)) or [] for r in regressed]
+        for package, versions in forced.items():
+            cells = [r for r, movers in zip(regressed, at_fault, strict=True) if package in movers]
+            self._narrow(versions, cells)
+        crossing = self._crossing
+        blames = ((cause_signature(r), crossing.blame(r, self._before(r))) for r in regressed)
+        first = crossing.lands_first(list(filter(None, map(self._before, regressed))))
+        return replace(self._found, blame=by_signature(blames), lands_first=first)
+
+    def _narrow(self, versions: Mapping[str, str], regressed: list[Result]) -> None:
+        if not (versions and regressed):
+            return
+        pin = self._pin({package: Release(version) for package, version in versions.items()})
+        if pin.kept:  # The baseline's own packages may rule these versions out.
+            pin = dataclasses.replace(pin, kept=dataclasses.replace(pin.kept, unbound=(*versions,)))
+        # Two moves may force one package, and a pin has each cell once.
+        tried = {(r.case, r.flow) for r in self._found.crossed_results if r.pin == pin.name}
+        self._run([pin], [r for r in regressed if (r.case, r.flow) not in tried])
+        names, crossing = list(versions), self._crossing
+        shown = [r for r in regressed if crossing.shows("+".join(names), r, self._before(r))]
+        if middle := len(names) // 2:
+            for half in (names[:middle], names[middle:]):
+                self._narrow({package: versions[package] for package in half}, shown)
+
+    def _forced(self, pin: PinRecord, moved: Sequence[str]) -> dict[str, str]:
+        """Give the new version of each package that a move took along."""
+        before, after = self._frozen.packages, self._frozen_of(pin).packages if pin.frozen else {}
+        return {
+            package: version
+            for package, version in after.items()
+            if before.get(package, version) != version
+            if package not in (*PACKAGES, *moved) and not is_part_of_torch(package)
+        }
+
+    def _pin(self, moves: dict[str, Source]) -> Pin:
+        old = self._old.moved(self._old.name, self._exact(self._old))
+        return moved_pin(self._session, old, self._frozen, f"only-{'+'.join(moves)}", moves)
+
+    def _exact(self, pin: Pin) -> dict[str, Source]:
+        """Give the sources that a pin ran, so that no branch or pin file is followed again."""
+        ran = self._record.pins[pin.name]
+        settled = self._session.builder.settle(pin, self._session.packages, self._frozen_of(ran))
+        return {
+            package: dataclasses.replace(source, revision=settled.commits[package])
+            if isinstance(source, Commit)
+            else source
+            for package, source in settled.sources.items()
+        }
+
+    def _run(self, pins: list[Pin], regressed: list[Result]) -> None:
+        session, old, found = self._session, self._old, self._found
+        listed = prepare(session, pins, {})
+        cells = cells_for(listed, session.suites, [(r.case, r.flow) for r in regressed])
+        # A flake may pass once by luck, which would clear the guilty side.
+        flaky = {(r.case, r.flow) for r in regressed if r.outcome is Outcome.FLAKY}
+        policy = Policy(
+            doubts=lambda first: {cell for cell in first if (cell.case, cell.flow) in flaky},
+            alone={cell.id for cell in cells},
+        )
+        results = run_cells(session, cells, policy)
+        if slow := [(r.case, r.flow) for r in regressed if set(r.over_budget) & set(TIMED)]:
+            listed_old = prepare(session, [old], {old.name: self._frozen})
+            timed = cells_for([*listed_old, *listed], session.suites, slow)
+            both = [*(self._baseline[cell] for cell in slow), *results]
+            results = with_timings(session, timed, both, old.name)[0][len(slow) :]
+        self._found = replace(
+            found,
+            crossed=found.crossed | {pin.name: pin.record for pin in listed},
+            crossed_results=[*found.crossed_results, *results],
+        )
+
+    def _before(self, result: Result) -> Result | None:
+        return self._baseline.get((result.case, result.flow))
+
+    @property
+    def _crossing(self) -> Crossing:
+        return Crossing.of(self._found, self._record.settings.budgets)
+
+    @staticmethod
+    def _frozen_of(pin: PinRecord) -> Frozen:
+        return msgspec.convert(pin.frozen, Frozen)

@@ -30,7 +30,7 @@ def _bump(session: Session, candidate: Candidate) -> Record:
     before, after = record.pins[old.name], record.pins[new.name]
     changed = {
         package: (before.describe(package), after.describe(package))
-        for package in PACKAGES
+        for package in dict.fromkeys([*PACKAGES, *candidate.moved])
         if package in candidate.moved or before.describe(package) != after.describe(package)
     }
     fresh = replace(record, results=[r for r in record.results if not is_replayed(r.flow)])

@@ -43,7 +43,7 @@ def with_untested_code(session: Session, candidate: Candidate, record: Record) -
         if isinstance(source, Commit | WorkTree) and not isinstance(source.binaries, Build):
             changes.append(_compare(session, candidate, package, before, after, notes))
         else:
-            rebuilt = source is not None and source != candidate.old.sources[package]
+            rebuilt = source is not None and source != candidate.old.sources.get(package, source)
             changes.append(_Change(python=was != now or rebuilt))
     # A change to documents alone runs the same code too, but leaves nothing untested.
     same_code = not any(c.python for c in changes) and any(c.native != 0 for c in changes)

@@ -15,6 +15,11 @@ from harness.pins.lock import Frozen, lock_path, locking, still_locked
 from harness.pins.model import Commit, Pin, PinnedBy, Project, Source, other
 from harness.results.record import Record
 
+_UNLOCKED = (
+    "there is no lock, so the moved pin takes the other packages of its own day, which may not be "
+    "those that were tested; run `harness lock` before a bump to keep them"
+)
+
 
 def pin_to_write(session: Session, candidate: Candidate) -> Pin:
     """Give the pin as the file will hold it. Call this before the run, since it may refuse.
@@ -40,7 +45,7 @@ def pin_to_write(session: Session, candidate: Candidate) -> Pin:
                 f"{other(package)}, and --write keeps that; move {other(package)} instead, or "
                 f"leave out --write to try this {package}"
             )
-    return candidate.new.moved(old.name, following)
+    return dataclasses.replace(candidate.new.moved(old.name, following), kept=None)
 
 
 def write_bump(project: Project, pin: Pin, record: Record) -> Record:
@@ -60,4 +65,11 @@ def write_bump(project: Project, pin: Pin, record: Record) -> Record:
             moved = dataclasses.replace(now, pins={**now.pins, pin.name: pin})
             changes.append(locking(moved, {**still_locked(now), pin.name: tested}))
         files.replace_together(*changes)
-    return replace(record, bump=replace(record.bump, written=True))
+    notes = [] if len(changes) > 1 or not _held_others(record) else [_UNLOCKED]
+    return replace(record, bump=replace(record.bump, written=True), notes=record.notes + notes)
+
+
+def _held_others(record: Record) -> bool:
+    """Where only a commit or a folder moved, the pin resolves as it did before."""
+    assert record.bump is not None
+    return bool(record.pins[record.bump.candidate].package_changes)

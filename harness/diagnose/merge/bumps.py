@@ -43,7 +43,8 @@ def _findings(parts: list[Given]) -> Bump:
         bumps[0],
         blame=by_signature(pair for bump in bumps for pair in bump.blame.items()),
         lands_first=[side for side in sides if all(side in b.lands_first for b in blaming)],
-        crossed=crossing[0].crossed if crossing else {},
+        crossed={name: pin for bump in crossing for name, pin in bump.crossed.items()},
+        forced={package: along for bump in bumps for package, along in bump.forced.items()},
         crossed_results=[result for bump in crossing for result in bump.crossed_results],
         # Every shard looks for these, but one may have been unable to reach a repository.
         native_untested=max(bump.native_untested for bump in bumps),

@@ -1,0 +1,58 @@
+"""Tell uv which versions to keep, and whose requirements to cross."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness.pins.model import Binaries, Kept
+from harness.pins.packages import TRACKED
+
+
+def preferred(kept: Kept | None, binaries: Mapping[str, Binaries]) -> dict[str, str]:
+    """A companion that was compiled against a package which has moved cannot stay."""
+    versions = dict(kept.packages) if kept else {}
+    for package, source in binaries.items():
+        version = Version(source.version)
+        if versions.pop(package, None) != version.public:
+            for companion in TRACKED[package].companions(version):
+                versions.pop(companion, None)
+    return versions
+
+
+def day_for(own: date | None, kept: Kept | None) -> date | None:
+    """On a move back in time, the wheels' own day would rule out the kept versions."""
+    if kept is None:
+        return own
+    return max(own, kept.as_of) if own and kept.as_of else None
+
+
+def write_preferences(folder: Path, versions: Mapping[str, str]) -> None:
+    """uv keeps to the versions in its output file wherever it can."""
+    lines = ['lock-version = "1.0"', 'created-by = "harness"', "packages = ["]
+    lines += [f'  {{ name = "{name}", version = "{v}" }},' for name, v in versions.items()]
+    (folder / "pylock.toml").write_text("\n".join([*lines, "]", ""]), "utf-8")
+
+
+def exactly_required(requirements: Sequence[str]) -> list[str]:
+    return sorted(
+        {
+            canonicalize_name(requirement.name)
+            for requirement in map(Requirement, requirements)
+            if not requirement.marker and any(s.operator == "==" for s in requirement.specifier)
+        }
+    )
+
+
+def crossing(requirements: Sequence[str], names: Collection[str]) -> dict[str, str]:
+    """Give overrides by name. Each replaces every other requirement, so it holds all of ours."""
+    found: dict[str, Requirement] = {}
+    for requirement in map(Requirement, requirements):
+        if (name := canonicalize_name(requirement.name)) in names and not requirement.marker:
+            joint = found.setdefault(name, requirement)
+            joint.specifier &= requirement.specifier
+            joint.extras |= requirement.extras
+    return {name: str(requirement) for name, requirement in found.items()}
