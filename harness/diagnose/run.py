@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 import harness
+from harness.diagnose.guilty_pass import with_guilty_passes
 from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
@@ -126,8 +127,8 @@ def run_pins(
         notes=notes + untimed + needless_exclusions(listed, results),
     )
     record = with_sides(session, with_replays(session, record, cells), cells)
-    record = replace(record, seconds=round(time.monotonic() - clock, 2))
-    return assess_shard(record) if share else assess(record)
+    record = with_guilty_passes(session, assess_shard(record) if share else assess(record), cells)
+    return replace(record, seconds=round(time.monotonic() - clock, 2))
 
 
 def _policy_of_run(

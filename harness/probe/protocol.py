@@ -143,6 +143,14 @@ class WatchCase(Request):
 
 
 @dataclass(frozen=True)
+class FindPass(Request):
+    """Run a case that has failed once more, and run its graph after each pass."""
+
+    function = "passes.search:find_pass"
+    case: RunCase
+
+
+@dataclass(frozen=True)
 class TraceCase(Request):
     """Describe a case's graph, and save the tensors that flow through it to the file `values`."""
 
@@ -254,6 +262,17 @@ class Excluded(Reply):
 @dataclass(frozen=True)
 class Culprit(Reply):
     name: str
+
+
+@dataclass(frozen=True)
+class PassesWatched(Reply):
+    """These are the fields of the record's `Passes`."""
+
+    finding: Literal["wrong", "raised", "outside", "right", "unknown"]
+    count: int
+    name: str | None = None
+    file: str | None = None
+    lines: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

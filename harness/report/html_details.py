@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from harness.expectations.snapshots import graph_diff
+from harness.report import passes
 from harness.report.commands import commands_for
 from harness.report.html_causes import Card
 from harness.report.html_texts import Texts, unaltered
@@ -60,6 +61,7 @@ def _facts(result: Result, crossed: list[Result]) -> Named:
     if origin := result.origin:
         yield "Raised by", f"{origin.package}, {origin.file}:{origin.line} in {origin.function}"
     yield "First wrong at", result.culprit
+    yield "Passes", passes.sentence(result)
     yield "Regression", result.regression
     yield "Over budget", ", ".join(result.over_budget)
     yield "Waived", result.waived
@@ -100,6 +102,7 @@ def _blocks(result: Result, baseline: Result | None) -> Named:
     """The script colours a block whose title holds the word "diff"."""
     yield "Message", result.message
     yield "Traceback", result.traceback
+    yield "Graph diff of that pass", "\n".join(passes.changed_lines(result))
     yield "Snapshot diff", result.snapshot_diff
     for stage, graph in result.graphs.items():
         if baseline and stage in baseline.graphs:

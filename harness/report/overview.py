@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.report import passes
 from harness.report.text import attempts, percent, raised_by
 from harness.results.causes import blocks as blocks
 from harness.results.causes import status
@@ -106,6 +107,8 @@ def cause_details(cause: Cause, example: Result) -> list[str]:
     details = [
         raised_by(cause),
         example.culprit and f"first wrong at {example.culprit}",
+        passes.sentence(example),
+        *(f"  {line}" for line in passes.changed_lines(example)),
         cause.side and _SIDES.get(cause.side),
         example.regression != cause.message and example.regression,
         example.known and f"known: {example.known}",

@@ -73,6 +73,22 @@ class NumericError(Struct, frozen=True):
     non_finite: int = 0  # Elements that are NaN or infinite on one side, and differ on the other.
 
 
+class Passes(Struct, frozen=True, kw_only=True):
+    """What `count` passes did when a failed cell was lowered again.
+
+    `name` is the pass that `raised`, after which the graph is `wrong`, before which it went wrong
+    `outside` any pass, or from which on it is `unknown`. `lines` show what changed in the graph.
+    """
+
+    finding: Literal[
+        "wrong", "raised", "outside", "right", "unknown", "out of time", "not repeated"
+    ]
+    count: int = 0
+    name: str | None = None
+    file: str | None = None
+    lines: list[str] = []
+
+
 class Attempt(Struct, frozen=True, kw_only=True):
     """One child process. `started` is in seconds since the epoch."""
 
@@ -136,6 +152,8 @@ class Result(Struct, frozen=True, kw_only=True):
     metrics: dict[str, float] = {}  # A flow's own figures, such as a signal-to-noise ratio.
     timings: dict[str, Timing] = {}  # Of latency and lowering_time, where they have a budget.
     culprit: str | None = None  # The first operator or submodule that went wrong.
+    culprit_pass: str | None = None  # The first pass that raised, or that made the graph wrong.
+    passes_watched: Passes | None = None  # Like `culprit_pass`, only in one cell of a cause.
     excluded: str | None = None  # How a repository's own configuration leaves this test out.
     asserts: dict[str, int] = {}
     ops: dict[str, int] = {}
@@ -172,6 +190,8 @@ class OverlayRecord(Struct, frozen=True):
     patches: list[str] = []
     path: str | None = None
     built: bool = False  # The commit was compiled, and `binaries` is its own wheel's version.
+    head: str | None = None  # The commit that a work tree had checked out.
+    dirty: bool = False  # The work tree differed from that commit.
 
 
 class PinRecord(Struct, frozen=True, kw_only=True):
@@ -200,6 +220,9 @@ class PinRecord(Struct, frozen=True, kw_only=True):
         laid = self.overlays.get(package)
         if laid is None:
             return self.loaded.get(package, self.packages.get(package, "?"))
+        if laid.head:
+            state = "dirty" if laid.dirty else "clean"
+            return f"{laid.head[:10]} ({state} work tree) over {laid.binaries}"
         source = " + ".join([laid.commit[:10] if laid.commit else str(laid.path), *laid.patches])
         return f"{source} built" if laid.built else f"{source} over {laid.binaries}"
 

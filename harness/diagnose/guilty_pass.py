@@ -1,0 +1,92 @@
+"""Find the guilty pass of each cause that stands in the way."""
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+from msgspec.structs import replace
+
+from harness.engine.ending import to_result
+from harness.engine.jobs import Job
+from harness.engine.session import Session
+from harness.engine.single import job_for, keep_servers, run_one
+from harness.errors import MachineError
+from harness.plan.cells import Cell
+from harness.probe.flows.registry import definitions
+from harness.probe.protocol import FindPass, PassesWatched, RunCase
+from harness.probe.stages import BUILDING, RUNTIME
+from harness.results.causes import blocks
+from harness.results.record import Outcome, Passes, Record, Result
+from harness.results.replays import is_replayed
+
+MOST_CAUSES = 10
+SECONDS = 120
+
+
+def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) -> Record:
+    """Watch the example of each cause of an assessed record, the most pressing first."""
+    results = {result.id: result for result in record.results}
+    runnable = {cell.id: cell for cell in cells if cell.pin.environment and not cell.settled}
+    examples = [
+        cause.example
+        for cause in record.causes
+        if blocks(record, cause.status) and cause.example in runnable
+        if may_be_a_pass(results[cause.example])
+    ]
+    chosen = [runnable[example] for example in examples[:MOST_CAUSES]]
+    if not chosen or session.on_hosts:
+        return record
+
+    def watch(cell: Cell) -> Result:
+        return with_guilty_pass(session, job_for(session, cell), results[cell.id])
+
+    with (
+        session.progress.task("watching the passes of each cause"),
+        ThreadPoolExecutor(session.options.workers) as pool,
+    ):
+        try:
+            for pin in {cell.pin.name: cell.pin for cell in chosen}.values():
+                keep_servers(session, [pin])
+                session.leases.get(session.server(pin))  # Before the threads ask for it at once.
+                watched = pool.map(watch, [cell for cell in chosen if cell.pin is pin])
+                results |= {result.id: result for result in watched}
+        except KeyboardInterrupt:
+            session.cancelled.set()
+            raise
+        except (MachineError, OSError) as error:  # The verdict does not depend on this.
+            record = replace(record, notes=[*record.notes, f"no pass could be watched: {error}"])
+    if examples[MOST_CAUSES:]:
+        note = (
+            f"the guilty pass was looked for in {MOST_CAUSES} of {len(examples):,} causes; "
+            "`harness repro` looks for it in any cell"
+        )
+        record = replace(record, notes=[*record.notes, note])
+    return replace(record, results=list(results.values()))
+
+
+def may_be_a_pass(result: Result) -> bool:
+    """Say whether a cell gave a wrong answer or raised in lowering, in a flow with passes."""
+    if result.outcome is not Outcome.FAILED or not result.operators:
+        return False
+    if result.stage in (*BUILDING, "export", *RUNTIME) or is_replayed(result.flow):
+        return False
+    lowered = "edge" in result.times or result.flow not in definitions()
+    return lowered and not str(result.exception).startswith("metadata")
+
+
+def with_guilty_pass(session: Session, job: Job, result: Result) -> Result:
+    """Make one more attempt, which can add only `passes_watched` and `culprit_pass`."""
+    assert isinstance(job.request, RunCase)
+    job = dataclasses.replace(job, request=FindPass(job.request), timeout=min(job.timeout, SECONDS))
+    ending = run_one(session, job)
+    watched, again = ending.last(PassesWatched), to_result(job, ending)
+    if again.outcome is Outcome.TIMEOUT:
+        return replace(result, passes_watched=Passes(finding="out of time"))
+    if watched is None or again.signature != result.signature:
+        return replace(result, passes_watched=Passes(finding="not repeated"))
+    if not (watched.count or watched.name):
+        return result
+    guilty = watched.name if watched.finding in ("wrong", "raised") else None
+    passes = msgspec.convert(dataclasses.asdict(watched), Passes)
+    return replace(result, passes_watched=passes, culprit_pass=guilty)

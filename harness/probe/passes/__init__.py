@@ -1,0 +1,1 @@
+"""Watch the passes of a lowering, and find the one that is guilty of a failure."""

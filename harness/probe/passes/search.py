@@ -1,0 +1,147 @@
+"""Take a case that has failed through its flow again, and run the graph after each pass."""
+
+from __future__ import annotations
+
+import traceback
+import warnings
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from harness.probe import cell
+from harness.probe.authoring.calls import Call, call_all
+from harness.probe.authoring.cases import Example
+from harness.probe.channel import Channel
+from harness.probe.checks import tolerances
+from harness.probe.checks.comparison import Comparison
+from harness.probe.failure import chain_of
+from harness.probe.flows import registry
+from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.passes import evaluate, frames
+from harness.probe.passes.guilt import Change, State, find_guilt
+from harness.probe.passes.hook import Sighting, Watching
+from harness.probe.passes.keep import text_of
+from harness.probe.protocol import FindPass
+
+# A pass may round in another way, as when it folds a norm into a convolution. A partition's output
+# may move by this many of its dtype's tolerances, or by this share of its size if it is quantised.
+_ROUNDING, _QUANTISED = 4, 0.05
+
+
+def find_pass(request: FindPass, channel: Channel) -> None:
+    """The attempt ends as the cell's did, so the controller can tell that the fault came again."""
+    with stage(channel, "build"):
+        flow, example = registry.find(request.case.flow), cell.build(request.case)
+    trial = Trial(example, channel, request.case.seed)
+    judge = _Judge(trial, flow)
+    trial.channel = watching = Watching(channel, judge.see)
+    try:
+        cell.carry_out(trial, flow)
+    except Exception as error:
+        watching.stop()
+        channel.send(find_guilt(judge.changes, _raised_by(error), judge.passes))
+        raise
+
+
+def _raised_by(error: Exception) -> tuple[str, str] | None:
+    for link in chain_of(error):
+        for frame, _ in traceback.walk_tb(link.__traceback__):
+            if found := frames.pass_in(frame):
+                return found[0].name, found[0].file
+    return None
+
+
+@dataclass
+class _Graph:
+    """The whole program or one partition, as it was last seen.
+
+    A partition has no eager to be held against. It gets `example`, and must do what it did `first`.
+    """
+
+    number: int
+    text: str = ""
+    fingerprint: Any = None
+    example: Example | None = None
+    first: list[Call] | None = None
+
+
+class _Judge:
+    def __init__(self, trial: Trial, flow: Flow) -> None:
+        self._trial, self._flow = trial, flow
+        self._graphs: dict[FrameType | None, _Graph] = {None: _Graph(0)}
+        self._values: dict[str, Any] = {}
+        self.changes: list[Change] = []
+        self.passes = 0
+
+    def see(self, seen: Sighting) -> None:
+        """This runs inside the lowering, so it must neither raise nor leave a trace."""
+        # Quantising is meant to change the values, and a graph does not say which method it is.
+        if self._trial.current_stage == "quantize" or self._trial.example.methods:
+            return
+        self.passes += seen.ended
+        graph = self._graphs.setdefault(frames.partition_of(seen.frame), _Graph(len(self._graphs)))
+        before, state = graph.text, None
+        try:
+            plain = torch.utils._python_dispatch._disable_current_modes()
+            with plain, warnings.catch_warnings(), torch.random.fork_rng([]):
+                warnings.simplefilter("ignore")
+                state = self._judge(graph, seen)
+        except Exception:
+            state = "unknown"
+        if state:
+            by = seen.by
+            change = Change(graph.number, by.name, by.file, seen.ended, state, before, graph.text)
+            self.changes.append(change)
+
+    def _judge(self, graph: _Graph, seen: Sighting) -> State | None:
+        """Give None for a graph that is as it was."""
+        program = frames.program_for(seen.graph, seen.frame, seen.returned)
+        last, graph.fingerprint = graph.fingerprint, None
+        graph.text = text_of(seen)
+        graph.fingerprint = graph.text, _besides_text(seen.graph, program)
+        if graph.fingerprint == last:
+            return None
+        runner, trial = evaluate.GraphRunner(seen.graph, program), self._trial
+        if graph.number:
+            inputs = evaluate.partition_inputs
+            graph.example = graph.example or Example(
+                torch.nn.Identity(), inputs(seen.graph, program, self._values)
+            )
+            calls = call_all(runner, graph.example, trial.seed)
+            graph.first = graph.first or calls
+            return "right" if self._agree(graph.first[0], calls[0]) else "wrong"
+        calls, self._values = trial.call(runner), runner.values
+        limits = self._flow.tolerances
+        comparison = Comparison(trial.example, trial.seed, limits, trial.eager, trial.reference)
+        return "wrong" if comparison.check(calls) else "right"
+
+    def _agree(self, first: Call, now: Call) -> bool:
+        old, new = first.outputs + first.inputs, now.outputs + now.inputs
+        return len(old) == len(new) and all(map(self._close, old, new))
+
+    def _close(self, old: Any, new: Any) -> bool:
+        if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
+            return type(old) is type(new) and bool(old == new)
+        if (old.dtype, old.shape) != (new.dtype, new.shape):
+            return False
+        if self._trial.reference:
+            share = _QUANTISED
+        elif old.is_floating_point():
+            share = _ROUNDING * tolerances.default(str(old.dtype).removeprefix("torch."))
+        else:
+            return bool(old.equal(new))
+        old, new = old.double(), new.double()
+        atol = share * tolerances.largest(old.abs())
+        return bool(torch.isclose(new, old, rtol=0, atol=atol, equal_nan=True).all())
+
+
+def _besides_text(module: Any, program: Any) -> list[Any]:
+    """Give what else decides a graph's outputs. A tensor's version counts the writes to it."""
+    held = [*evaluate.weights_of(program).values(), *module.buffers(), *module.parameters()]
+    tensors = [t for t in held if isinstance(t, torch.Tensor)]
+    return [
+        [(id(t), t.untyped_storage()._cdata, t._version) for t in tensors],
+        [(node.name, evaluate.fused_limits(node)) for node in module.graph.nodes],
+    ]

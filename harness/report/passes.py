@@ -1,0 +1,33 @@
+"""Say what watching the passes of a failed cell showed."""
+
+from harness.results.record import Result
+
+
+def sentence(result: Result) -> str | None:
+    if (seen := result.passes_watched) is None:
+        return None
+    which, count = f"{seen.name} ({seen.file})", f"{seen.count:,} pass{'es' * (seen.count != 1)}"
+    match seen.finding:
+        case "wrong":
+            unseen = "" if seen.lines else ", which changed only weights or notes on nodes"
+            return f"the graph is wrong after the pass {which}{unseen}"
+        case "raised":
+            return f"raised in the pass {which}"
+        case "outside":
+            return f"the graph goes wrong outside any pass, before {which}"
+        case "right" if result.stage == "compare":
+            return (
+                f"every graph is right, through {count}: "
+                "the fault is in the emitter, the delegate or the runtime"
+            )
+        case "right":
+            return f"no pass raised, and every graph is right, through {count}"
+        case "unknown":
+            return f"no pass can be named, because eager cannot run the graph at {which}"
+        case "out of time":
+            return "no pass can be named, because watching them took too long"
+    return "no pass can be named, because the failure did not come again while they were watched"
+
+
+def changed_lines(result: Result) -> list[str]:
+    return result.passes_watched.lines if result.passes_watched else []
