@@ -8,6 +8,7 @@ from rich.console import Console
 from harness import files
 from harness.cli.shared import open_session, pins_option, run_options
 from harness.diagnose.bisect.investigation import bisect
+from harness.pins.budgets import misnamed
 from harness.report.bisect import summary
 
 
@@ -18,6 +19,11 @@ from harness.report.bisect import summary
 @pins_option
 @click.option("--pin", metavar="PIN", help="The pin to move PACKAGE in.  [default: baseline]")
 @run_options
+@click.option(
+    "--measure",
+    metavar="NAME",
+    help="Find where this moved: program_size, planned_memory, latency or any other metric.",
+)
 @click.option("--build", is_flag=True, help="Compile commits, to search native code too.")
 @click.option(
     "--trust-overlays",
@@ -37,6 +43,7 @@ def command(
     old: str,
     new: str,
     pin: str | None,
+    measure: str | None,
     build: bool,
     trust_overlays: bool,
     json_file: Path | None,
@@ -47,12 +54,15 @@ def command(
 
     OLD and NEW are versions (2.6.0, latest) or git revisions (v2.6.0, main, a hash). Versions
     search the released wheels, and then the commits where [repos] names a clone. Revisions lay
-    each commit's Python over the pin's binaries. An interrupted search resumes.
+    each commit's Python over the pin's binaries. An interrupted search resumes. Any other package
+    of the pin, such as transformers, is searched by release.
 
     Exits 0 if it found one commit or release, 2 on bad input, 3 if it could not tell.
     """
+    if measure is not None and (problem := misnamed(measure)):
+        raise click.BadParameter(problem, param_hint="--measure")
     with open_session(**arguments) as session:
-        found = bisect(session, package, old, new, pin, build, trust_overlays)
+        found = bisect(session, package, old, new, pin, build, trust_overlays, measure)
     Console().print(summary(found, verbose), soft_wrap=True)
     if json_file:
         files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")

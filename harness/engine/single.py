@@ -76,6 +76,6 @@ class SingleAttempts:
             found, self._unused[cell.id] = cell_cache.recall(session, cell), []
             if found and found.result.outcome is Outcome.PASSED and not found.result.packed:
                 self._made[cell.id].append(found)
-                result = replace(found.result, cached=False)
+                result = found.result
                 self._unused[cell.id] = [replace(result, attempts=[a]) for a in result.attempts]
         return self._unused[cell.id]

@@ -16,12 +16,19 @@ def parse_budgets(table: Value) -> dict[str, float | str]:
     return {_name(name, value): _limit(name, value) for name, value in table.table().items()}
 
 
-def _name(name: str, value: Value) -> str:
+def misnamed(name: str) -> str | None:
+    """Say why this cannot be the name of a measure."""
     if not name or not name.isprintable() or name != " ".join(name.split()):
-        value.fail(": this is not the name of a measure; write one such as program_size")
-    if not any(known in name for known in BUILT_IN):
-        for nearest in difflib.get_close_matches(name.lower(), BUILT_IN, n=1, cutoff=_MISSPELT):
-            value.fail(f": unknown measure {name!r}; did you mean {nearest!r}?")
+        return "this is not the name of a measure; write one such as program_size"
+    nearest = difflib.get_close_matches(name.lower(), BUILT_IN, n=1, cutoff=_MISSPELT)
+    if nearest and not any(known in name for known in BUILT_IN):
+        return f"unknown measure {name!r}; did you mean {nearest[0]!r}?"
+    return None
+
+
+def _name(name: str, value: Value) -> str:
+    if problem := misnamed(name):
+        value.fail(f": {problem}")
     return name
 
 

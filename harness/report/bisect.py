@@ -8,6 +8,7 @@ from rich.text import Text
 from harness.report.text import first_line, printable
 from harness.results.assess import plural
 from harness.results.bisection import Bisection, CommitRecord, Step
+from harness.results.budgets import spelt
 
 _MOST_FILES, _MOST_NATIVE = 20, 20
 
@@ -30,7 +31,9 @@ def _line(text: str, style: str = "") -> Text:
 
 def _cell(found: Bisection) -> Iterator[Text]:
     yield _line(f"{found.case} ({found.flow}) on pin {found.pin}", "bold")
-    if found.signature:
+    if found.measure:
+        yield _line(f"  measure: {found.measure}")
+    elif found.signature:
         yield _line(f"  signature: {found.signature}")
     if found.releases:
         yield _line(f"  changes between {found.package} {' and '.join(found.releases)}")
@@ -38,7 +41,7 @@ def _cell(found: Bisection) -> Iterator[Text]:
         yield _line(f"  merge base: {found.merge_base[:10]}")
     sides = (("before", found.before), ("after", found.after))
     for label, step in ((label, step) for label, step in sides if step):
-        yield _line(f"  {label if found.change else 'end'}: {_step(step)}")
+        yield _line(f"  {label if found.change else 'end'}: {_step(step, found.measure)}")
         if step.message:
             yield _line(f"    {first_line(step.message)}", "dim")
 
@@ -47,10 +50,11 @@ def _steps(found: Bisection, everything: bool) -> Iterator[Text]:
     skipped = [step for step in found.steps if step.side == "skipped"]
     resumed = sum(step.resumed for step in found.steps)
     counts = {"skipped": len(skipped), "from an interrupted search": resumed}
+    counts["with a pass from the cache"] = sum(step.cached > 0 for step in found.steps)
     extras = "".join(f", {number} {what}" for what, number in counts.items() if number)
     yield _line(f"{plural(len(found.steps), 'step')} in {found.seconds:.0f} s{extras}")
     for step in found.steps if everything else skipped:
-        yield _line(f"  {step.side:7} {_step(step)}")
+        yield _line(f"  {step.side:7} {_step(step, found.measure)}")
         if step.reason:
             detail = f": {first_line(step.message)}" if step.outcome == "error" else ""
             yield _line(f"          {step.reason}{detail}", "dim")
@@ -59,14 +63,19 @@ def _steps(found: Bisection, everything: bool) -> Iterator[Text]:
                     yield _line(f"          {error}", "dim")
 
 
-def _step(step: Step) -> str:
+def _step(step: Step, measure: str | None) -> str:
     name = step.revision
     if step.binaries:
         name = f"{name[:10]} {'built' if step.binaries == 'build' else f'over {step.binaries}'}"
     count = plural(step.attempts, "attempt")
     if 0 < step.failures < step.attempts:
         count = f"{step.failures} of {count}"
-    return f"{name}: {step.signature or step.outcome} ({count})"
+    if step.cached:
+        count += f", {step.cached} from the cache"
+    what = [step.signature or step.outcome]
+    if measure and step.measured is not None:
+        what = [spelt(measure, step.measured), *filter(None, [step.signature])]
+    return f"{name}: {', '.join(what)} ({count})"
 
 
 def _candidates(found: Bisection, everything: bool) -> Iterator[Text]:

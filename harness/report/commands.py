@@ -32,13 +32,13 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
     moved = [package for package in _PACKAGES if _end(old, package) != _end(new, package)]
     guilty = moved if cause.blame in (None, "both", "unknown") else [cause.blame]
     searchable = "interpreter" not in old.definition and not cell.case.endswith(WHOLE_SUITE)
-    # A cell that went over a budget passes at both ends.
-    searchable &= not cause.signature.startswith(budgets.PREFIX)
     searchable &= not is_replayed(cell.flow)
     if cause.regressed and len(guilty) == 1 and searchable:
         package = str(guilty[0])
         if (start := _end(old, package)) and (stop := _end(new, package)) and start != stop:
             selection = ["--pin", record.baseline, "-k", cell.case, *shared]
+            if cause.signature.startswith(budgets.PREFIX):
+                selection += ["--measure", cause.signature.removeprefix(budgets.PREFIX)]
             commands.append(["harness", "bisect", package, start, stop, *selection])
     return [shlex.join(command) for command in commands]
 

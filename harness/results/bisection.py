@@ -27,6 +27,8 @@ class Step(Struct, frozen=True, kw_only=True):
     failures: int = 0
     reason: str | None = None  # Why it was skipped.
     resumed: bool = False
+    cached: int = 0  # The attempts that were passes from the result cache.
+    measured: float | None = None  # The figure, in a search for a measure.
 
 
 class CommitRecord(Struct, frozen=True, kw_only=True):
@@ -62,6 +64,7 @@ class Bisection(Struct, frozen=True, kw_only=True):
     case: str | None = None
     flow: str | None = None
     signature: str | None = None
+    measure: str | None = None
     change: Literal["break", "fix"] | None = None
     releases: tuple[str, str] | None = None  # The neighbours between which the cell changes.
     native: bool = False

@@ -1,33 +1,7 @@
 """Timed budgets on the stand-in packages, with a clock that only the flow moves."""
 
-FLOW = """
-import os
-import executorch.version
-from harness import Flow
-from harness.probe import timing
+from timed_flow import FLOW
 
-VERSION, now = executorch.version.__version__, [0.0]
-timing.clock = lambda: now[0]
-
-def lower(trial):
-    module, calls = trial.export().module(), []
-    with open(os.environ["TEST_PROJECT"] + "/.log", "a") as log:
-        print(module.ops[0], VERSION, file=log)
-    now[0] += 3
-    with trial.stage("load"):
-        now[0] += 100
-
-    def run(args, kwargs):
-        calls.append(args)
-        now[0] += 0.02 if (VERSION, *module.ops) == ("20.1.0", "mul") else 0.01
-        if (VERSION, *module.ops) == ("20.1.0", "sub") and len(calls) > 3:
-            raise RuntimeError("out of handles")
-        return module(*args, **kwargs)
-
-    return run
-
-FLOW = Flow(lower)
-"""
 TOP = 'suites = ["suites"]\nflows = ["flows/mine.py"]\n[budgets]\n'
 TIMED = TOP + 'latency = "25%"\nlowering_time = "50%"'
 SUITE = '@case(op=["add", "mul", "sub"])\ndef one(op):\n    return Example(Ops(op), (1.0,))'

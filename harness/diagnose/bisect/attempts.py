@@ -14,14 +14,16 @@ from harness.engine.prepare import prepare
 from harness.engine.result_cache import ResultCache
 from harness.engine.session import Session
 from harness.engine.single import SingleAttempts, keep_servers
+from harness.engine.timing import timed_attempt
 from harness.errors import InputError, MachineError
 from harness.pins.lock import read_lock
-from harness.pins.model import Build, Commit, Pin, Release, Source, binaries_of
+from harness.pins.model import PACKAGES, Build, Commit, Pin, Release, Source, binaries_of
 from harness.plan.cells import Cell, cells_for, plan
 from harness.plan.flows import choose_flows
 from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import BUILTIN, Suite
+from harness.probe.measures import TIMED
 from harness.results.attempts import lost
 from harness.results.record import WHOLE_SUITE, CellId, Outcome, PinRecord, Result
 
@@ -31,6 +33,7 @@ Target = tuple[str, str]
 
 TRIVIAL_CASES = ("_trivial::double", "_trivial::linear")
 _TRIVIAL = Suite(BUILTIN / "_trivial.py", BUILTIN)
+_KEPT_STDERR = 2000  # Native code says last what went wrong, which points to its file.
 
 
 def revision_of(point: Point) -> str:
@@ -53,15 +56,18 @@ def name_of(point: Point) -> str:
 class Attempts:
     """One thread at a time may work on a point. The other package never moves."""
 
-    def __init__(self, session: Session, pin: Pin, package: str) -> None:
+    def __init__(
+        self, session: Session, pin: Pin, package: str, measure: str | None = None
+    ) -> None:
         if pin.interpreter:
             raise InputError(
                 f"pin {pin.name} is an existing interpreter, which is never modified; "
                 "choose a pin of versions with --pin"
             )
         self.package, self._session = package, copy.copy(session)
+        self.measure = measure
         self._frozen = read_lock(session.project, [pin]).get(pin.name)
-        settled = session.builder.settle(pin, session.packages, self._frozen)
+        settled = self.settled = session.builder.settle(pin, session.packages, self._frozen)
         exact: dict[str, Source] = {
             name: replace_field(s, revision=settled.commits[name]) if isinstance(s, Commit) else s
             for name, s in settled.sources.items()
@@ -76,6 +82,7 @@ class Attempts:
         self._saved: dict[str, dict[str, list[Result]]] = {}
         self._journal, self._key = ResultCache(session.cache, None), ""
         self._writing = threading.Lock()
+        self._resumed: set[str] = set()
 
     def open(self, old: Point, new: Point) -> list[Target]:
         """Set up both ends, take up an interrupted search, and give the selected cells."""
@@ -100,6 +107,9 @@ class Attempts:
         targets = dict.fromkeys((c.id.case, c.id.flow) for c in cells if c.id.case in self._suites)
         return sorted(targets, key=lambda target: len(session.flow_specs[target[1]].steps))
 
+    def resumed(self, point: Point) -> bool:
+        return files.key(point) in self._resumed
+
     def focus(self, target: Target) -> None:
         """From now on, list no suite but this cell's."""
         self._session.suites = [self._suites[target[0]]]
@@ -122,7 +132,8 @@ class Attempts:
     def attempt(self, point: Point, target: Target, repeat: int) -> None:
         """`repeat` chooses the server, and so the hash seed."""
         self.seen(point, target, ())
-        result = replace(self._run(point, target, repeat), graphs={}, stdout="", stderr="")
+        result = self._run(point, target, repeat)
+        result = replace(result, graphs={}, stdout="", stderr=result.stderr[-_KEPT_STDERR:])
         with self._writing:
             attempts = self._saved[files.key(point)] = self._attempts[point]
             attempts.setdefault(f"{target}{repeat}", []).append(result)
@@ -166,9 +177,9 @@ class Attempts:
         session = self._session
         suites = [key for suite, key in session.suite_keys.items() if suite in session.suites]
         suites += [tests.key for end in self._ends for tests in end.collections.values()]
-        if not (session.options.cache and all(suites)):
+        if not (session.options.cache and all(suites)) or self.measure in TIMED:
             return
-        options = {**asdict(session.options), "workers": None}
+        options = {**asdict(session.options), "workers": None, "measure": self.measure}
         flows = [flow.key for flow in session.flow_specs.values()]
         environments = [end.environment and end.environment.key for end in self._ends]
         self._journal = session.results(self._ends[0])
@@ -176,13 +187,20 @@ class Attempts:
         saved = self._journal.get(self._key, dict[str, dict[str, list[Result]]]) or {}
         for point, attempts in saved.items():
             self._saved[point] = {
-                key: [replace(r, cached=True) for r in results if r.outcome is not Outcome.ERROR]
+                key: [r for r in results if r.outcome is not Outcome.ERROR]
                 for key, results in attempts.items()
             }
+        self._resumed = {point for point, kept in self._saved.items() if any(kept.values())}
         if saved:
             session.progress.say("resuming an interrupted search; --no-cache starts afresh")
 
     def _prepare(self, point: Point) -> ListedPin:
+        if point not in self._prepared and self.package not in PACKAGES:
+            kept = replace_field(self.settled.kept, unbound=(self.package,))
+            pin = self.pin.moved(name_of(point), {self.package: point})
+            (self._prepared[point],) = prepare(
+                self._session, [replace_field(pin, as_of=None, kept=kept)], {}
+            )
         if point not in self._prepared:
             wheel = binaries_of(point)
             # The pin's day and lock suit its own wheels, and may not suit others.
@@ -206,4 +224,6 @@ class Attempts:
         else:
             # Where the case is not listed, its child says why: it is absent, or its file is broken.
             (cell,) = cells_for([listed], [self._suites[case]], [target])
+        if self.measure in TIMED and not cell.settled:
+            return timed_attempt(session, cell, [self.measure])
         return self._engine.attempt(session, cell, repeat)

@@ -1,5 +1,6 @@
 """The whole job: the ends, then releases, then commits, and what can be said at last."""
 
+import dataclasses
 import time
 from typing import Any
 
@@ -10,15 +11,19 @@ from harness.diagnose.bisect import history, points
 from harness.diagnose.bisect.attempts import Attempts, Point, Target, name_of, revision_of, wheel_of
 from harness.diagnose.bisect.commits import Commits, Narrowed
 from harness.diagnose.bisect.ends import choose_subject
+from harness.diagnose.bisect.measure import choose_measured, typical
 from harness.diagnose.bisect.probes import Weight
 from harness.diagnose.bisect.search import Line, Search
+from harness.diagnose.other_packages import package_name
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.model import PACKAGES, Binaries, Build, Commit, Release, binaries_of, other
 from harness.plan.keywords import selector
+from harness.probe.measures import TIMED
 from harness.results.assess import plural
 from harness.results.attempts import fold
 from harness.results.bisection import Bisection, Side, Step
+from harness.results.budgets import Budget, spelt_move
 from harness.results.changes import package_changes
 
 _NATIVE_HINT = (
@@ -34,22 +39,34 @@ def bisect(
     pin: str | None = None,
     build: bool = False,
     trust_overlays: bool = False,
+    measure: str | None = None,
 ) -> Bisection:
-    """`build` compiles commits. `trust_overlays` skips none for failing a trivial case."""
+    """`build` compiles commits. `trust_overlays` skips none for failing a trivial case.
+
+    With a `measure`, the search is for where that moved, and not for a failure.
+    """
     clock, project = time.monotonic(), session.project
-    if package not in PACKAGES:
+    if not (name := package_name(package)):
         raise InputError(unknown("package", package, PACKAGES))
+    package = name
     selector(session.options.select)  # A typo should not have to wait for an install.
+    if measure in TIMED:  # Nothing may run beside a timing.
+        session.options = dataclasses.replace(session.options, workers=1)
+    if build and package not in PACKAGES:
+        raise InputError(f"--build is for torch and executorch; {package} is searched by release")
     ends = [points.read_end(old), points.read_end(new)]
-    attempts = Attempts(session, project.pin(pin or project.baseline), package)
-    # A pin that is built already keeps its own settings for that.
-    built = isinstance(binaries_of(attempts.pin.sources[package]), Build)
-    first, last = points.to_points(session, attempts, ends, build and not built)
-    first, last = (_on_main(session, package, end) for end in (first, last))
+    attempts = Attempts(session, project.pin(pin or project.baseline), package, measure)
+    if package in PACKAGES:
+        # A pin that is built already keeps its own settings for that.
+        built = isinstance(binaries_of(attempts.pin.sources[package]), Build)
+        first, last = points.to_points(session, attempts, ends, build and not built)
+        first, last = (_on_main(session, package, end) for end in (first, last))
+    else:
+        first, last = points.other_releases(session, attempts, old, new)
     if first == last:
         raise InputError(f"{old} and {new} are both {name_of(first)}; give two different ends")
 
-    found = Bisection(package=package, pin=attempts.pin.name, old=old, new=new)
+    found = Bisection(package=package, pin=attempts.pin.name, old=old, new=new, measure=measure)
     try:
         found = _Investigation(session, attempts, found, build, trust_overlays).run(first, last)
     finally:
@@ -84,7 +101,12 @@ class _Investigation:
     def run(self, old: Point, new: Point) -> Bisection:
         session, attempts = self._session, self._attempts
         targets = attempts.open(old, new)
-        if not (subject := choose_subject(attempts, [old, new], targets, session.options)):
+        subject = (
+            choose_measured(attempts, [old, new], targets, measure, session.project.budgets)
+            if (measure := attempts.measure)
+            else choose_subject(attempts, [old, new], targets, session.options)
+        )
+        if not subject:
             self._agree(old, new, targets)
             return replace(self._found, notes=self._notes)
 
@@ -98,7 +120,7 @@ class _Investigation:
         search = self._search = Search(
             attempts, subject, failing, session.options, session.progress
         )
-        search.checks_overlays = not self._trust
+        search.checks_overlays = not (self._trust or measure)
         if isinstance(old, Release) and isinstance(new, Release):
             self._releases(old, new)
         else:
@@ -106,7 +128,7 @@ class _Investigation:
             self._revisions(old, new, clear)
 
         hits, misses = search.tally
-        if misses:
+        if misses and not measure:
             self._notes.append(
                 f"the cell is flaky: it failed {hits} of {hits + misses} attempts where the "
                 f"failure is present, so it took {search.needed} passes to clear a step"
@@ -132,15 +154,26 @@ class _Investigation:
                     signature=result.signature,
                     message=result.message,
                     attempts=len(seen),
+                    cached=sum(attempt.cached for attempt in seen),
+                    measured=typical(seen, self._attempts.measure),
                 )
             )
         headline = f"the ends agree in {plural(len(targets), 'cell')}"
         if any(step.side == "skipped" for step in steps):
             headline = "an end gave no result"
+        elif self._attempts.measure and not self._has_figures(old, new, targets):
+            headline = f"no selected cell gives {self._attempts.measure} at both ends"
         elif wheel_of(old) not in (None, "build"):
             self._notes.append(_NATIVE_HINT)
         self._set(case=targets[0][0], flow=targets[0][1], steps=steps)
         self._set(before=steps[0], after=steps[1], headline=f"Could not tell: {headline}")
+
+    def _has_figures(self, old: Point, new: Point, targets: list[Target]) -> bool:
+        made = self._attempts
+        return any(
+            None not in [typical(made.seen(end, target, [0]), made.measure) for end in (old, new)]
+            for target in targets
+        )
 
     def _ends_failed(self, old: Point, new: Point) -> None:
         before, after = self._search.step(old), self._search.step(new)
@@ -186,9 +219,12 @@ class _Investigation:
         self._set(releases=(ordered[0].version, ordered[-1].version))
         if len(versions) > 1:
             return
+        if self._package not in PACKAGES:
+            self._note_other_packages(ordered[0], ordered[-1])
+            return
         old, new = line[low], line[high]
         failing = new if self._search.question.fails == "new" else old
-        if not self._search.runs_trivial(failing):
+        if not (self._attempts.measure or self._search.runs_trivial(failing)):
             self._search.checks_overlays = False  # The wheel shows that this is no overlay's fault.
             self._notes.append(
                 f"{self._package} {failing.version} fails a trivial case too; "
@@ -253,12 +289,15 @@ class _Investigation:
             else f"The change is {where}, but no commit explains it; a dependency may",
         )
         self._notes.append("over the same binaries, the Python of the two releases behaves alike")
+        self._note_other_packages(old, new)
+        if not self._build:
+            self._notes.append("to search the candidates, add --build, which compiles each step")
+
+    def _note_other_packages(self, old: Release, new: Release) -> None:
         record = self._attempts.record
         packages = package_changes(record(old).packages, record(new).packages)
         if others := sorted(packages.keys() - {self._package}):
             self._notes.append(f"these packages differ between the two too: {', '.join(others)}")
-        if not self._build:
-            self._notes.append("to search the candidates, add --build, which compiles each step")
 
     def _name_commits(self, narrowed: Narrowed) -> None:
         hashes = [commit.hash for commit in narrowed.candidates]
@@ -274,6 +313,11 @@ class _Investigation:
         verb = "Broken" if breaks else "Fixed"
         if search.step(before if breaks else after).signature or not search.question.plain:
             verb = "Changed"
+        was, now = search.step(before).measured, search.step(after).measured
+        if (measure := self._attempts.measure) and was is not None and now is not None:
+            budget = Budget(measure, self._session.project.budgets.get(measure, 0))
+            breaks = (now - was) * budget.sign > 0
+            verb = f"{measure} moved {spelt_move(measure, was, now)}"
         sole = candidates[0] if len(candidates) == 1 else None
         self._set(
             first_changed=sole,

@@ -7,6 +7,7 @@ from packaging.version import Version
 from harness import files
 from harness.credentials import redact
 from harness.diagnose.bisect.attempts import Attempts, Point
+from harness.diagnose.other_packages import release_of
 from harness.engine.session import Session
 from harness.envs.cache import COMPLETE, Cache
 from harness.envs.releases import latest_version, releases_between
@@ -29,6 +30,12 @@ def read_end(text: str) -> Release | str:
             f"{text!r} is neither a version, such as 2.6.0, nor a git revision, such as v2.6.0"
         )
     return revision
+
+
+def other_releases(session: Session, attempts: Attempts, old: str, new: str) -> tuple[Point, Point]:
+    """Read the ends for a package that has releases only."""
+    first, last = (release_of(session, attempts.settled, attempts.package, e) for e in (old, new))
+    return first, last
 
 
 def to_points(
@@ -98,6 +105,8 @@ def _on_their_own_index(project: Project, package: str) -> dict[str, Release]:
 
 def _on_index(attempts: Attempts, release: Release) -> Release:
     """A pin's own index is for its own wheel and for nightlies."""
+    if attempts.package not in attempts.pin.sources:
+        return release
     wheel = binaries_of(attempts.pin.sources[attempts.package])
     index = wheel.index if isinstance(wheel, Release) else None
     if release.version == "latest":

@@ -14,12 +14,14 @@ from harness.diagnose.bisect.attempts import (
 )
 from harness.diagnose.bisect.ends import Subject
 from harness.diagnose.bisect.evidence import passes_needed
+from harness.diagnose.bisect.measure import typical
 from harness.diagnose.bisect.probes import Weight, bracket, next_probes, remaining
 from harness.pins.model import Build, Commit
 from harness.plan.options import Options
 from harness.progress import Progress
 from harness.results.attempts import fold
 from harness.results.bisection import Side, Step
+from harness.results.budgets import spelt
 from harness.results.record import Result
 
 _LONGEST_MESSAGE = 2000
@@ -87,6 +89,8 @@ class Search:
             step = self.step(point)
             what = f"skipped: {step.reason}" if step.reason else f"like the {step.side} end"
             found = step.signature or step.outcome
+            if self._made.measure and step.measured is not None:
+                found = spelt(self._made.measure, step.measured)
             self._progress.say(f"{name_of(point)}: {'confirmed, ' * confirming}{what} ({found})")
         return bool(short)
 
@@ -115,9 +119,11 @@ class Search:
             signature=shown.signature,
             message=shown.message and shown.message[:_LONGEST_MESSAGE],
             attempts=len(seen),
-            failures=self.question.hits(seen),
+            failures=0 if self._made.measure else self.question.hits(seen),
             reason=self._reason(point),
-            resumed=seen[0].cached,
+            resumed=self._made.resumed(point),
+            cached=sum(attempt.cached for attempt in seen),
+            measured=typical(seen, self._made.measure),
         )
 
     def steps(self) -> list[Step]:
