@@ -39,7 +39,7 @@ def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) 
         return record
 
     def watch(cell: Cell) -> Result:
-        return with_guilty_pass(session, job_for(session, cell), results[cell.id])
+        return _watch_again(session, job_for(session, cell), results[cell.id])
 
     with (
         session.progress.task("watching the passes of each cause"),
@@ -75,7 +75,7 @@ def may_be_a_pass(result: Result) -> bool:
     return lowered and not str(result.exception).startswith("metadata")
 
 
-def with_guilty_pass(session: Session, job: Job, result: Result) -> Result:
+def _watch_again(session: Session, job: Job, result: Result) -> Result:
     """Make one more attempt, which can add only `passes_watched` and `culprit_pass`."""
     assert isinstance(job.request, RunCase)
     job = dataclasses.replace(job, request=FindPass(job.request), timeout=min(job.timeout, SECONDS))
@@ -85,7 +85,11 @@ def with_guilty_pass(session: Session, job: Job, result: Result) -> Result:
         return replace(result, passes_watched=Passes(finding="out of time"))
     if watched is None or again.signature != result.signature:
         return replace(result, passes_watched=Passes(finding="not repeated"))
-    if not (watched.count or watched.name):
+    return with_watched(result, watched)
+
+
+def with_watched(result: Result, watched: PassesWatched | None) -> Result:
+    if not (watched and (watched.count or watched.name) and may_be_a_pass(result)):
         return result
     guilty = watched.name if watched.finding in ("wrong", "raised") else None
     passes = msgspec.convert(dataclasses.asdict(watched), Passes)

@@ -36,7 +36,7 @@ def report(
     error: Exception, trial: Trial, attempt: Callable[[Trial], None], search: Search
 ) -> None:
     """`attempt` takes another trial through the same flow, which a search needs."""
-    with contextlib.suppress(Exception, Skip, SystemExit), _quietly():
+    with contextlib.suppress(Exception, Skip, SystemExit), quietly():
         if named := _from_error(error, trial):
             trial.channel.send(Culprit(named))
         elif _worth_a_search(error, trial, search):
@@ -45,7 +45,7 @@ def report(
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The child ends after this, so its output need not come back."""
     sys.stdout.flush()
     sys.stderr.flush()

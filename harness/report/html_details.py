@@ -10,10 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from harness.expectations.snapshots import graph_diff
-from harness.report import passes
 from harness.report.commands import commands_for
 from harness.report.html_causes import Card
 from harness.report.html_texts import Texts, unaltered
+from harness.results import passes
 from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
 from harness.results.wording import plural
 

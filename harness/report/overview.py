@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.report import passes
 from harness.report.text import attempts, percent, raised_by
+from harness.results import passes
 from harness.results.causes import blocks as blocks
 from harness.results.causes import status
 from harness.results.coverage import core_operators

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from harness import files
+from harness.diagnose.guilty_pass import with_watched
 from harness.diagnose.repro.proof import Scripter
 from harness.diagnose.repro.replayed import replaying
 from harness.diagnose.repro.script import Seen
@@ -25,7 +26,8 @@ from harness.plan.cells import Cell
 from harness.plan.suites import RepoSuite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.registry import definitions
-from harness.probe.protocol import RunCase, RunTest, WatchCase
+from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
+from harness.results import passes
 from harness.results.record import CellId, Outcome, Result
 from harness.results.replays import is_replayed
 
@@ -118,8 +120,10 @@ def _attempt(job: Job, folder: Path, pdb: bool, show: Show) -> Seen:
             log.write(f"-- {text}\n" if kind == "stage" else text)
             show(kind, text)
 
-        seen = Seen.of(job, run_here(replace(job, request=request), folder, tee, pdb))
-    result = seen.result
+        ending = run_here(replace(job, request=request), folder, tee, pdb)
+    seen = Seen.of(job, ending)
+    result = with_watched(seen.result, ending.last(PassesWatched))
+    seen = replace(seen, result=result)
     files.write(folder / "result.json", msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     if pdb and isinstance(request, WatchCase) and result.outcome is Outcome.CRASHED:
         show("summary", f"{result.message}; running it again, to stop as {result.stage} begins")
@@ -146,11 +150,14 @@ def _summary(result: Result, before: Result | None, folder: Path) -> list[str]:
     lines = [f"{result.outcome}: {result.signature or result.id}"]
     if result.message and not result.traceback:  # A traceback has been shown, and ends with it.
         lines.append(f"  {result.message}")
+    if said := passes.sentence(result):
+        lines += [f"  {said}", *(f"    {line}" for line in passes.changed_lines(result))]
     if before and (before.signature or "") == (result.signature or ""):
         lines.append("  as in the record")
     elif before:
         lines.append(f"  but the record has {before.outcome}: {before.signature or 'no failure'}")
     kept = sorted(path.name for path in folder.iterdir() if path.is_file())
+    kept += ["passes/"] * (folder / "passes").is_dir()
     return [*lines, f"kept in {_near(folder)}", f"  {' '.join(kept)}"]
 
 

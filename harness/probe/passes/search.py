@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import tempfile
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -12,18 +15,20 @@ import torch
 
 from harness.probe import cell
 from harness.probe.authoring.calls import Call, call_all
-from harness.probe.authoring.cases import Example
+from harness.probe.authoring.cases import Example, Skip
 from harness.probe.channel import Channel
 from harness.probe.checks import tolerances
 from harness.probe.checks.comparison import Comparison
-from harness.probe.failure import chain_of
+from harness.probe.culprit import quietly
+from harness.probe.failure import chain_of, describe
 from harness.probe.flows import registry
 from harness.probe.flows.trial import Flow, Trial, stage
 from harness.probe.passes import evaluate, frames
 from harness.probe.passes.guilt import Change, State, find_guilt
 from harness.probe.passes.hook import Sighting, Watching
 from harness.probe.passes.keep import text_of
-from harness.probe.protocol import FindPass
+from harness.probe.protocol import FindPass, PassesWatched
+from harness.probe.stages import BUILDING, RUNTIME
 
 # A pass may round in another way, as when it folds a norm into a convolution. A partition's output
 # may move by this many of its dtype's tolerances, or by this share of its size if it is quantised.
@@ -34,15 +39,35 @@ def find_pass(request: FindPass, channel: Channel) -> None:
     """The attempt ends as the cell's did, so the controller can tell that the fault came again."""
     with stage(channel, "build"):
         flow, example = registry.find(request.case.flow), cell.build(request.case)
-    trial = Trial(example, channel, request.case.seed)
+    if ended := _watch(Trial(example, channel, request.case.seed), flow):
+        channel.send(ended[1])
+        raise ended[0]
+
+
+def report(error: Exception, failed: Trial, flow: Flow) -> None:
+    """Watch in the process of a trial that has just failed, and add only `PassesWatched` to it."""
+    if failed.current_stage in (*BUILDING, "export", *RUNTIME) or not failed.programs:
+        return
+    failed.channel.send(failure := describe(error))  # Whatever becomes of this process.
+    folder, trial = os.getcwd(), Trial(failed.example, Channel(), failed.seed)
+    with contextlib.suppress(Exception, Skip), quietly(), tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)  # The files of the first trial stay as they are.
+        ended = _watch(trial, flow)
+        os.chdir(folder)
+        same_stage = trial.current_stage == failed.current_stage
+        if ended and same_stage and describe(ended[0]).exception == failure.exception:
+            failed.channel.send(ended[1])
+
+
+def _watch(trial: Trial, flow: Flow) -> tuple[Exception, PassesWatched] | None:
     judge = _Judge(trial, flow)
-    trial.channel = watching = Watching(channel, judge.see)
+    trial.channel = watching = Watching(trial.channel, judge.see)
     try:
         cell.carry_out(trial, flow)
     except Exception as error:
         watching.stop()
-        channel.send(find_guilt(judge.changes, _raised_by(error), judge.passes))
-        raise
+        return error, find_guilt(judge.changes, _raised_by(error), judge.passes)
+    return None
 
 
 def _raised_by(error: Exception) -> tuple[str, str] | None:

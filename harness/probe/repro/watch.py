@@ -22,15 +22,21 @@ from harness.probe.channel import Channel
 from harness.probe.failure import Mismatch
 from harness.probe.flows import meta, registry
 from harness.probe.flows.trial import Trial, stage
+from harness.probe.passes import search
+from harness.probe.passes.hook import Watching
+from harness.probe.passes.keep import Keeper
 from harness.probe.protocol import Began, Reply, RunCase, RunCut, Traits, WatchCase
 from harness.probe.repro import source
 
-_PLUMBING = [__name__, "contextlib", "harness.probe.channel", "harness.probe.flows.trial"]
+_PLUMBING = [
+    *(__name__, "contextlib", "harness.probe.channel", "harness.probe.flows.trial"),
+    Watching.__module__,
+]
 
 
 def watch_case(request: WatchCase, channel: Channel) -> None:
     """Keep what each stage makes in the working directory, and stop where the request asks."""
-    case = request.case
+    case, watcher = request.case, None
     if request.stop_before:
         channel = _Stopping(channel, request.stop_before)
     try:
@@ -40,7 +46,8 @@ def watch_case(request: WatchCase, channel: Channel) -> None:
             finally:
                 with contextlib.suppress(Exception):  # A script can still be made from the graph.
                     channel.send(source.quote(case))
-        _Watcher(case, channel, keep=True).attempt(example)
+        watcher = _Watcher(case, channel, keep=True)
+        watcher.attempt(example)
     except Exception as error:
         if not isinstance(error, Mismatch):
             # A signature reads the runtime's words from stderr, so ours must stay out of it.
@@ -51,6 +58,8 @@ def watch_case(request: WatchCase, channel: Channel) -> None:
             print(f"\n{type(error).__name__}: {error}\nEntering pdb; `q` leaves it.")
             with contextlib.suppress(KeyboardInterrupt):
                 pdb.post_mortem(error.__traceback__)
+        elif watcher and watcher.trial and not request.pdb and Path("passes").is_dir():
+            search.report(error, watcher.trial, registry.find(case.flow))
         raise
 
 
@@ -93,6 +102,7 @@ class _Watcher:
     def __init__(self, case: RunCase, channel: Channel, keep: bool) -> None:
         self._case, self._channel, self._keep = case, channel, keep
         self._inner, self._traits = registry.find(case.flow), Traits()
+        self.trial: Trial | None = None
 
     def _note(self, traits: dict[str, Any]) -> None:
         self._traits = dataclasses.replace(self._traits, **traits)
@@ -102,7 +112,12 @@ class _Watcher:
         with _aside("look at the case"):
             self._look_at_case(example)
         watched = dataclasses.replace(self._inner, lower=self._lower)
-        cell.carry_out(Trial(example, self._channel, self._case.seed), watched)
+        passes = Watching(self._channel, Keeper(Path("passes")).see)
+        self.trial = Trial(example, passes if self._keep else self._channel, self._case.seed)
+        try:
+            cell.carry_out(self.trial, watched)
+        finally:
+            passes.stop()
 
     def _lower(self, trial: Trial) -> Runner:
         with _aside("look at what eager did"):
