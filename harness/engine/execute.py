@@ -44,6 +44,7 @@ class _Execution:
         self._others = {cell.id.pin for cell in cells} - {policy.baseline}
         self._blocking: set[CellId] = set()
         self._retried: set[CellId] = set()
+        self._unpacked: set[CellId] = set()
         self._first_attempts = 0
         self._tracker = Tracker(session, policy, self._results, self._others)
 
@@ -88,8 +89,23 @@ class _Execution:
     def _confirm(self) -> None:
         doubted = self._doubted()
         self._retry(doubted, [cell for cell in self._seen_once() if cell.id not in doubted])
-        while doubted := self._doubted():
-            self._retry(doubted, [])
+        while True:
+            doubted = self._doubted()
+            packed = self._blocking_from_packs() - doubted
+            if not doubted and not packed:
+                return
+            self._unpacked |= packed
+            self._retry(doubted, [self._cells[cell] for cell in sorted(packed)])
+
+    def _blocking_from_packs(self) -> set[CellId]:
+        """A pack may hide that a case fails alone, so a regression needs both sides run alone.
+
+        A bump that has stopped is refused whatever the baseline's further cells do.
+        """
+        sides = set(self._blocking)
+        if not self._has_enough:
+            sides |= set(map(self._on_baseline, self._blocking))
+        return {cell for cell in sides - self._unpacked if self._results[cell].packed}
 
     def _retry(self, doubted: set[CellId], once_more: list[Cell]) -> None:
         options, again, timed_out = self._options, list(once_more), []
@@ -233,7 +249,7 @@ class _Execution:
         self._results[cell] = (
             replace(errors[-1], attempts=result.attempts) if errors and short else result
         )
-        for pin in self._others if self._policy.maxfail else ():
+        for pin in self._others if self._policy.comparing else ():
             other = replace(cell, pin=pin)
             before, after = self._results.get(self._on_baseline(cell)), self._results.get(other)
             self._blocking.discard(other)

@@ -71,7 +71,10 @@ class Splitter:
         all_failed = all(each.result.failing for each in found)
         if not guessed and all_failed and latest == [failure.signature] * _RUN_OF_FAILURES:
             return found + self._each_alone(rest)
-        return found + self.results(rest, not guessed or any(e.result.failing for e in found))
+        explained = any(each.result.failing or each.failed_pack for each in found)
+        if not (guessed or explained) and len(rest) > _SMALLEST:
+            return found + self._split(rest, [], failure)  # As a whole they would fail again.
+        return found + self.results(rest, not guessed or explained)
 
     def _each_alone(self, jobs: Sequence[Job]) -> list[Attempted]:
         found = [to_attempted(job, self._run(job), self._worker) for job in jobs]

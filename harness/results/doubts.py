@@ -48,15 +48,13 @@ class InABump:
                 (old, new)
             )
         chosen = []
-        for (verdict, _), pairs in causes.items():
+        for pairs in causes.values():
             tried = [new for _, new in pairs if new.id in self._named]
             fresh = [pair for pair in pairs if pair[1].id not in self._named]
             if len(differences) <= _FEW or any(new.outcome is Outcome.FLAKY for new in tried):
                 chosen += fresh
             elif not tried:
                 chosen += fresh[:1]
-            elif verdict is Verdict.REGRESSED:  # Only a cell that ran alone may block.
-                chosen += [(old, new) for old, new in fresh if _rests_on_a_pack(old, new)]
         self._named |= {side.id for pair in chosen for side in pair}
         # A failure that both pins share is no surprise, but a timeout or a kill may be our doing.
         return self._named | {
@@ -64,11 +62,6 @@ class InABump:
             for cell, result in results.items()
             if result.exception in ("timeout", KILLED) and not self._known.reason(result)
         }
-
-
-def _rests_on_a_pack(old: Result, new: Result) -> bool:
-    """A budget compares figures of both sides. Any other regression needs only the old pass."""
-    return new.packed or (old.packed and new.outcome is Outcome.PASSED)
 
 
 def _differences(

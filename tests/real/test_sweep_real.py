@@ -94,13 +94,9 @@ def survey():
 
 # The core ATen operators that no case calls, exports or decomposes to, by the reason.
 UNREACHED = {
-    "only training needs it": """
-        _adaptive_avg_pool2d_backward _embedding_bag _native_batch_norm_legit avg_pool2d_backward
-        convolution_backward embedding_dense_backward max_pool2d_with_indices_backward
-        native_group_norm_backward native_layer_norm_backward
-    """,
+    "only a module in training mode needs it": "_embedding_bag _native_batch_norm_legit",
     "export makes the call functional": "atan2.out resize_",
-    "export computes it from sizes": "sym_is_contiguous sym_numel sym_storage_offset sym_stride.int",
+    "it follows from the sizes": "sym_is_contiguous sym_numel sym_storage_offset sym_stride.int",
 }
 # These say how two other values meet, so they mean nothing alone.
 NEVER_ALONE = {

@@ -3,6 +3,7 @@
 from _sweep.tables import (
     convolutions,
     elementwise,
+    gradients,
     indexing,
     layers,
     movement,
@@ -24,6 +25,7 @@ ROWS = {
         reductions,
         indexing,
         sources,
+        gradients,
     )
     for row in table.ROWS
 }
