@@ -10,6 +10,7 @@ from harness.cli.shared import (
     replay_option,
     run_options,
 )
+from harness.diagnose.bump.against import against
 from harness.diagnose.bump.candidate import make_candidate
 from harness.diagnose.bump.main import bump
 from harness.diagnose.bump.write import pin_to_write, write_bump
@@ -21,6 +22,12 @@ from harness.history.store import Store
 @pins_option
 @click.option(
     "--from", "--pin", "start", metavar="PIN", help="The pin to move.  [default: baseline]"
+)
+@click.option(
+    "--against",
+    "revision",
+    metavar="REV",
+    help="Judge a ./folder against its merge base with REV, and not against the pin.",
 )
 @click.option("--write", is_flag=True, help="Move the pin in the pins file if nothing regressed.")
 @click.option(
@@ -35,7 +42,9 @@ from harness.history.store import Store
 @replay_option
 @machine_options
 @output_options
-def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments: Any) -> int:
+def command(
+    moves: tuple[str, ...], start: str | None, revision: str | None, write: bool, **arguments: Any
+) -> int:
     """Say whether a pin can move, and if not, whose change is in the way.
 
     SOURCE is a version, latest, a git revision (git:v1.0.0 for a tag), a wheel or a ./folder.
@@ -47,8 +56,12 @@ def command(moves: tuple[str, ...], start: str | None, write: bool, **arguments:
     outputs = Outputs(arguments)
     if write and arguments["shard"]:
         raise click.UsageError("a shard has no verdict to --write; merge first, then move the pin")
+    if write and revision is not None:
+        raise click.UsageError("--against does not test the pin, so it cannot --write; give one")
     with open_session(for_bump=True, **arguments) as session:
         candidate = make_candidate(session, moves, start)
+        if revision is not None:
+            candidate = against(session, candidate, revision)
         pin = pin_to_write(session, candidate) if write else None
         record = bump(session, candidate)
     try:

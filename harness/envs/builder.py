@@ -52,6 +52,8 @@ class Laid:
     patches: tuple[str, ...] = ()
     path: str | None = None
     built: bool = False  # Then `binaries` is the version of the commit's own wheel.
+    head: str | None = None  # What a work tree has checked out, and whether it differs from that.
+    dirty: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,12 @@ class Builder:
                 self._clones[package] = Clone(self._repos[package], self._cache, self._progress)
             return self._clones[package]
 
+    def use_repository(self, package: str, location: Path) -> None:
+        """Take a package's commits from here, in place of the pins file's repository."""
+        with self._cloning:
+            self._repos = {**self._repos, package: location}
+            self._clones.pop(package, None)
+
     def build(
         self, pin: Pin, packages: Sequence[str] = (), frozen: Frozen | None = None
     ) -> Environment:
@@ -129,7 +137,7 @@ class Builder:
                 laid[package] = (
                     Laid(wheel, commit, tuple(patch.name for patch in source.patches), built=built)
                     if isinstance(source, Commit)
-                    else Laid(wheel, path=os.path.normpath(source.path))
+                    else _laid_tree(wheel, source, overlays[-1])
                 )
         if overlays:
             from harness.envs.overlay import lay_over
@@ -269,19 +277,31 @@ class Builder:
         base: Path,
         notes: list[str],
     ) -> "Overlay":
+        from harness.envs.clones import Clone
         from harness.envs.overlay import plan_overlay
         from harness.envs.trees import GitTree
 
         tree = self.tree(package, source, commit)
-        if isinstance(source, WorkTree):
-            return plan_overlay(package, tree, base)
-        clone = self.clone(package)
+        if isinstance(source, Commit):
+            clone = self.clone(package)
+        else:
+            try:  # A clean work tree must get the same overlay as its commit.
+                clone = Clone(source.path, self._cache, self._progress)
+            except MachineError:  # It is a plain folder.
+                return plan_overlay(package, tree, base)
         built_from = recorded_commit(package, venv.site_packages(base))
         wheel_tree = GitTree(clone, built_from) if built_from and clone.find(built_from) else None
         overlay = plan_overlay(package, tree, base, wheel_tree)
-        if source.patches and isinstance(tree, GitTree):
+        if isinstance(source, Commit) and source.patches and isinstance(tree, GitTree):
             diff = ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", str(commit), tree.id]
             touched = set(os.fsdecode(clone.git(*diff)).split("\0")[:-1])
             if unused := sorted(touched - {file.path for file in overlay.supplied.values()}):
                 notes.append(f"an overlay does not use these patched files: {', '.join(unused)}")
         return overlay
+
+
+def _laid_tree(wheel: str, source: WorkTree, overlay: "Overlay") -> Laid:
+    from harness.envs.work_tree import state_of
+
+    head, dirty = state_of(source.path, [file.path for file in overlay.supplied.values()])
+    return Laid(wheel, path=os.path.normpath(source.path), head=head, dirty=dirty)
