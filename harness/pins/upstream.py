@@ -19,6 +19,11 @@ NIGHTLY_INDEX = f"{_INDEXES}/nightly/cpu"
 CANDIDATE_INDEX = f"{_INDEXES}/test/cpu"
 
 
+def backend_index(label: str) -> str:
+    """Give the index that has the builds with this local label, such as `cpu`."""
+    return f"{_INDEXES}/{label}"
+
+
 def pinned_release(leader: str, read: Reader) -> tuple[Release, list[str]]:
     """Give the release of the other package that `leader` asks for, and warnings about that."""
     package, about = other(leader), TRACKED[leader]

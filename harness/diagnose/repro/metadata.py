@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,31 +16,41 @@ from harness.credentials import redact
 from harness.envs import uv
 from harness.envs.resolve import Resolution, Wanted
 from harness.errors import MachineError
+from harness.pins import upstream
 from harness.pins.model import PACKAGES, Release
 from harness.results.record import PinRecord
-
-_COMPANIONS = ("torchvision", "torchaudio")
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """`caveat` says why `uv run` may not get what the pin has."""
+    """`indexes` has, by package, the index that supplies that package and no other.
+
+    `caveat` says why `uv run` may not get what the pin has. `remarks` are comments for the reader.
+    """
 
     python: str
     dependencies: list[str]
     settings: dict[str, Any] = field(default_factory=dict)
-    indexes: tuple[str, ...] = ()
+    indexes: dict[str, str] = field(default_factory=dict)
     caveat: str | None = None
+    remarks: tuple[str, ...] = ()
 
     def text(self) -> str:
         lines = [
             f'requires-python = "=={self.python}.*"',
+            *(f"# {line}" for remark in self.remarks for line in textwrap.wrap(remark, 96)),
             *_entry("dependencies", self.dependencies),
         ]
         if self.settings:
             lines += ["[tool.uv]", *(t for item in self.settings.items() for t in _entry(*item))]
-        for url in self.indexes:
-            lines += ["[[tool.uv.index]]", *_entry("url", url)]
+        names = {url: f"own{n}" for n, url in enumerate(dict.fromkeys(self.indexes.values()), 1)}
+        if names:
+            lines.append("[tool.uv.sources]")
+        for package, url in self.indexes.items():
+            lines += _entry(package, {"index": names[url]})
+        for url, name in names.items():
+            lines += ["[[tool.uv.index]]", *_entry("name", name), *_entry("url", url)]
+            lines.append("explicit = true")
         return "\n".join(f"# {line}" for line in ["/// script", *lines, "///"])
 
 
@@ -58,19 +69,21 @@ def for_pin(wanted: Wanted, resolution: Resolution, extras: Sequence[str]) -> Me
     dependencies = [*both, *_exactly(extras, versions)]
     if Version(versions["executorch"]).major == 0 and "setuptools" in versions:
         dependencies.append(f"setuptools=={versions['setuptools']}")  # For its pkg_resources.
+    indexes = _own_indexes(wanted, resolution)
+    # uv takes only a script's own dependencies from an index that is named for them.
+    named = {*PACKAGES, *_names(dependencies[len(both) :])}
+    dependencies += [f"{name}=={versions[name]}" for name in indexes if name not in named]
     settings: dict[str, Any] = {}
     if resolution.as_of:
         settings["exclude-newer"] = f"{resolution.as_of}T23:59:59Z"
         # A wheel of an index other than the default one may have no date, or a later one.
         if wanted.indexes or wanted.as_of or uv.index_settings():
-            undated = [name for name in (*PACKAGES, *_COMPANIONS) if name in versions]
+            undated = [
+                name for name in (*PACKAGES, *wanted.companions, *indexes) if name in versions
+            ]
             settings["exclude-newer-package"] = dict.fromkeys(undated, False)
-    if wanted.indexes:
-        settings["index-strategy"] = "unsafe-first-match"
-    found = Metadata(
-        resolution.python, dependencies, settings, tuple(dict.fromkeys(wanted.indexes))
-    )
-    companions = [f"{name}=={versions[name]}" for name in _COMPANIONS if name in versions]
+    found = Metadata(resolution.python, dependencies, settings, indexes)
+    companions = [f"{name}=={versions[name]}" for name in wanted.companions if name in versions]
 
     def adding(key: str, lines: list[str]) -> Metadata:
         return replace(found, settings={**found.settings, key: lines})
@@ -93,6 +106,38 @@ def for_pin(wanted: Wanted, resolution: Resolution, extras: Sequence[str]) -> Me
         return replace(found, caveat="it names a wheel on this machine")
     if redact(found.text()) != found.text():
         return replace(found, caveat="the credentials in its URLs are left out")
+    return found
+
+
+def with_overlays(header: Metadata, pin: PinRecord) -> Metadata:
+    """Say in the script itself that uv gives it the bare wheel, where the pin has more."""
+    remarks = [
+        f"uv installs the wheel of {package} {laid.binaries} alone. This script was checked with "
+        f"{package} {public_name(pin, package)}, so run it where that is installed."
+        for package, laid in pin.overlays.items()
+    ]
+    caveat = "uv cannot install a commit or a work tree as the pin has it"
+    return replace(header, caveat=caveat, remarks=tuple(remarks)) if remarks else header
+
+
+def public_name(pin: PinRecord, package: str) -> str:
+    """Say what ran of a package, with no path of this machine."""
+    laid = pin.overlays.get(package)
+    if laid and laid.path and not laid.head:
+        return f"from a folder over {laid.binaries}"
+    return pin.describe(package)
+
+
+def _own_indexes(wanted: Wanted, resolution: Resolution) -> dict[str, str]:
+    """Give the index of each package that the default ones would not supply as the pin has it."""
+    found = {name: wanted.indexes_for(name)[0] for name in resolution.from_index}
+    # `uv run --script` ignores the torch backend, which is an index of builds with one label.
+    label = Version(resolution.packages["torch"]).local
+    if label and "torch" not in found and "UV_TORCH_BACKEND" in uv.index_settings():
+        for name, version in resolution.packages.items():
+            from_file = not isinstance(wanted.binaries.get(name), Release | None)
+            if Version(version).local == label and not from_file:
+                found.setdefault(name, upstream.backend_index(label))
     return found
 
 

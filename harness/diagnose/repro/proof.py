@@ -41,9 +41,10 @@ class Scripter:
         """Give the lines that say what became of it. `path` gets only a script that was proved."""
         say, wanted = self.session.progress.say, self.seen.result
         pin = self.cell.pin.record
-        versions = " and ".join(f"{p} {pin.describe(p)}" for p in PACKAGES if p in pin.loaded)
+        loaded = [package for package in PACKAGES if package in pin.loaded]
+        versions = " and ".join(f"{p} {metadata.public_name(pin, p)}" for p in loaded)
         for opening in self._openings(budget):
-            header = self._metadata(opening)
+            header = metadata.with_overlays(self._metadata(opening), pin)
             script = write_script(redact(header.text()), versions, opening)
             say("running the script")
             proof = self._prove(script.text, script.stages)
@@ -55,11 +56,7 @@ class Scripter:
             files.write(path, script.text)
             ends = f"fails in the same way ({proof.signature})" if proof.signature else "passes too"
             lines = [f"wrote {path}; run on its own, it {ends}"]
-            caveat = (
-                "uv cannot install a commit or a work tree as the pin has it"
-                if pin.overlays
-                else header.caveat
-            )
+            caveat = header.caveat
             # What it was proved under. Before 1.0 executorch finds flatc only on the PATH.
             server = self.job.server
             seeded = f"  PYTHONHASHSEED={server.hash_seed}"
