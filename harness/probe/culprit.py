@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from harness.probe.authoring.cases import Example, Skip
+from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
 from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch, chain_of, frames_of
@@ -107,6 +107,8 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
     """Bisect for the shortest start of the graph that fails in the same way. Yield each answer."""
     if sum(map(_is_operator, trial.programs[0].graph_module.graph.nodes)) < 2:  # Nothing to narrow.
         return
+    if trial.example.calls:  # The graph is that of `forward` alone.
+        return
     example = dataclasses.replace(
         trial.example, dynamic_shapes=None, more_args=(), checks={}, outputs=None
     )
@@ -116,9 +118,7 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
 
     def fails(count: int) -> bool:
         start = _start(whole, operators, count)
-        part = Example(
-            start, inputs, atol=example.atol, rtol=example.rtol, check_values=example.check_values
-        )
+        part = dataclasses.replace(example, module=start, args=inputs, kwargs=None, strict=None)
         probe = Trial(part, Channel(), trial.seed)
         try:
             attempt(probe)

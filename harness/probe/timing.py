@@ -70,9 +70,9 @@ class _TimedTrial(Trial):
         with super().stage(name), self._leaving_out(name == "load"):
             yield
 
-    def observe(self, name: str, program: Any) -> None:
+    def observe(self, name: str, program: Any, *further: Any) -> None:
         with self._leaving_out(True):
-            super().observe(name, program)
+            super().observe(name, program, *further)
 
     @contextlib.contextmanager
     def _leaving_out(self, applies: bool) -> Iterator[None]:

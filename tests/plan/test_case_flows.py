@@ -47,6 +47,7 @@ def test_a_case_has_cells_in_its_own_flows_only(project):
         ("direct", "aten"): "passed",
         ("direct", "xnnpack"): "passed",
     }
+    assert done.record["notes"] == ["cases::elsewhere did not run, for want of a flow: aoti"]
     assert len(project.harness("list", code=0).out.split()) == 4
     assert "pass --flow aoti" in project.harness("run", "-k", "elsewhere", code=2).err
 
@@ -76,12 +77,12 @@ def test_a_listing_builds_no_case_that_cannot_name_a_flow(project):
         ({"partitioners": object()}, "partitioners must be a list"),
         ({"calls": ("upper", ())}, "calls must be a list of names and tuples"),
         ({"calls": [("upper", 1.0)]}, "calls must be a list of names and tuples"),
-        ({"calls": [("put", ())]}, "str has no method 'put'"),
+        ({"calls": [("put", ())]}, "type has no method 'put'"),
     ],
 )
 def test_a_malformed_option_is_refused(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
-        Example("module", (), **options)
+        Example(str, (), **options)
 
 
 def test_a_flow_cannot_honour_a_misspelt_option():

@@ -126,7 +126,7 @@ class Example:
             raise TypeError("partitioners must be a list, such as [XnnpackPartitioner()]")
         if not (isinstance(self.calls, (list, tuple)) and all(map(_is_call, self.calls))):
             raise TypeError('calls must be a list of names and tuples, such as [("put", (x,))]')
-        for name, _ in self.calls:
+        for name, _ in self.calls if callable(self.module) else ():  # A replay has no module.
             if not callable(getattr(self.module, name, None)):
                 raise ValueError(f"calls: {type(self.module).__name__} has no method {name!r}")
         _check_flows(self.flows)

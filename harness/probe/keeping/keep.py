@@ -80,6 +80,7 @@ def _without_module(example: Example) -> Example:
         in_plain_containers(example.args),
         kwargs=in_plain_containers(example.kwargs),
         more_args=in_plain_containers(list(example.more_args)),
+        calls=[(name, in_plain_containers(args)) for name, args in example.calls],
         atol=example.atol,
         rtol=example.rtol,
         check_values=example.check_values,

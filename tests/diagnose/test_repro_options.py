@@ -1,0 +1,95 @@
+"""A script makes the case's own lowering options, and passes each of them on."""
+
+import ast
+import sys
+
+import pytest
+
+from harness.diagnose.repro.script import Seen, Unscriptable, from_source, own_options, write_script
+from harness.probe.authoring import cases, suites
+from harness.probe.protocol import RunCase, Traits
+from harness.probe.repro.source import quote
+from harness.results.record import Outcome, Result
+
+SUITE = """
+from fractions import Fraction
+from harness import Example, case
+
+def heavy():
+    return "model"
+
+@case
+def direct():
+    model = heavy()
+    mine = []
+    mine.append(Fraction(1, 2))
+    return Example(
+        model, (1,), compile_config="compile", backend_config="backend", passes=["pass"],
+        partitioners=["partitioner"], quantizer=mine, calls=[("upper", ())],
+    )
+
+@case
+def indirect():
+    given = dict(compile_config=1, backend_config=2, passes=[3], partitioners=[4], quantizer=5)
+    return Example(heavy(), (1,), calls=[("upper", ())], **given)
+"""
+LOWERING = [name for name in cases.OPTIONS if name != "calls"]
+
+
+@pytest.fixture
+def seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    path = tmp_path / "own.py"
+    path.write_text(SUITE)
+    suites.load(str(path), str(tmp_path))
+
+    def make(case="direct", flow="xnnpack", options=cases.OPTIONS, **traits):
+        source = quote(RunCase(str(path), str(tmp_path), 0, case, flow))
+        result = Result(pin="p", case=case, flow=flow, outcome=Outcome.FAILED, stage="compare")
+        return Seen(result, Traits(options=list(options), pt2e="pt2e", **traits), source)
+
+    return make
+
+
+def script(seen):
+    text = write_script("", "torch", from_source(seen)).text
+    ast.parse(text)
+    return text
+
+
+def made_by(imports, code):
+    names = {}
+    exec("\n".join([*imports, code.replace("torch.manual_seed(0)", "")]), names)
+    return names
+
+
+@pytest.mark.parametrize("case", ["direct", "indirect"])
+def test_the_opening_defines_each_option_as_the_case_does(seen, case):
+    opening = from_source(seen(case))
+    names = made_by(opening.imports, opening.code)
+    assert {name: names[name] for name in cases.OPTIONS} == cases.find_case(case).build().options
+
+
+def test_a_graph_gets_the_options_without_the_model(seen):
+    names = made_by(*own_options(seen(options=LOWERING)))
+    assert (names["quantizer"], names["backend_config"]) == ([0.5], "backend")
+    assert "heavy" not in names
+    with pytest.raises(Unscriptable, match="only one of the case's methods"):
+        own_options(seen())
+
+
+def test_each_option_is_passed_on(seen):
+    text = script(seen(qat=True, data_file="w.ptd"))
+    for code in (
+        "prepare_qat_pt2e(exported.module(), quantizer)",
+        '({"forward": exported, **further}, partitioner=partitioners, transform_passes=passes, ',
+        "compile_config=compile_config)",
+        "edge.to_executorch(backend_config)",
+        "data_path='w.ptd'",
+        "expected = converted(*inputs)",
+        "methods[name].execute(",
+    ):
+        assert code in text
+    assert "XNNPACKQuantizer" not in text
+    text = script(seen(flow="portable", options=["compile_config", "passes"]))
+    assert "to_edge(exported, compile_config=compile_config).transform(passes)" in text
