@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start harness hundreds of times, and without bytecode each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-fast lint compatibility benchmarks clean
+.PHONY: run test test-fast lint docs compatibility benchmarks clean
 
 run: .venv/ready
 	$(BIN)/harness run $(ARGS)
@@ -21,6 +21,12 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -e ".[torch]" executorch==1.6.0
 	$(BIN)/mypy
+
+# The two files of the manual that are made from the code. A test fails when either is out of date.
+docs: .venv/ready
+	$(BIN)/python -m harness.cli.reference > .venv/commands.md
+	$(BIN)/python -m harness.report.schema > .venv/record.schema.json
+	mv .venv/commands.md .venv/record.schema.json docs/
 
 # Old releases fail some cases, so exit status 1 is the expected one. The table ends the page.
 compatibility: .venv/ready

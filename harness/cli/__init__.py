@@ -33,6 +33,11 @@ COMMANDS = {
 _INTERRUPTED = 130
 
 
+def load_command(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"harness.cli.{name}_command").command
+    return command
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -40,8 +45,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             ctx.fail(unknown("command", cmd_name, COMMANDS))
-        command: click.Command = importlib.import_module(f"harness.cli.{cmd_name}_command").command
-        return command
+        return load_command(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

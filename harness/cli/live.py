@@ -77,7 +77,7 @@ class Lines(Progress):
 
     def tick(self) -> None:
         now, standing = self._clock(), self._standing
-        silence = min(max((now - self._began) / 10, _LEAST_SILENCE), _MOST_SILENCE)
+        silence = min(max((now - self._began) / 3, _LEAST_SILENCE), _MOST_SILENCE)
         if standing and now - self._counted >= silence:
             self._count(standing)
         elif not standing and now - self._said >= silence:

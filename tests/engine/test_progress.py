@@ -64,7 +64,7 @@ def test_a_log_hears_of_a_long_install_and_of_a_slow_attempt(capsys):
     wait(30)
     with lines.counting(Standing("running", 0, 20_000)):
         lines.advance(Standing("running", 1200, 20_000, "3 regressed", "xnnpack on b", 700))
-        wait(10)
+        wait(25)
         assert capsys.readouterr().err.splitlines() == [
             "a: installing torch",
             "a: installing torch (10 s so far)",
