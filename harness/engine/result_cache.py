@@ -55,7 +55,6 @@ class ResultCache:
 
     def __init__(self, cache: Cache, environment_key: str | None) -> None:
         self.folder = None
-        self._checkouts = f"{cache.root.resolve() / 'checkouts'}{os.sep}"
         if environment_key:
             self.folder = cache.entry("results", files.key(environment_key, _context()))
 
@@ -69,8 +68,6 @@ class ResultCache:
         return None
 
     def put(self, key: str | None, value: object, imported: Collection[str] = ()) -> None:
-        # A repository's files are in the key already, and may have been checked out just now.
-        imported = [file for file in imported if not file.startswith(self._checkouts)]
         if path := self._path(key):
             with contextlib.suppress(OSError):
                 # A file that was saved while this command ran may not be the one that was imported.
