@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,10 @@ def compile_requirements(
     folder.mkdir(exist_ok=True)
     output = folder / "pylock.toml"
     wanted = listing(folder / "wanted.txt", lines)
+    ours = f"--python-version={sys.version_info.major}.{sys.version_info.minor}"
+    # uv's search for an interpreter takes a second among pyenv's shims, and only a build needs it.
+    if {"--only-binary=:all:", ours} & set(options):
+        options = [*options, f"--python={sys.executable}"]
     run("pip", "compile", wanted, "-o", output, *options, folder=folder, indexes=indexes)
     packages: list[dict[str, Any]] = tomllib.loads(output.read_text("utf-8"))["packages"]
     return packages
