@@ -150,27 +150,36 @@ def test_the_users_pytest_configuration_changes_nothing(project):
     assert len(project.harness("run", code=0).record["results"]) == 3
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("import not_installed", "No module named 'not_installed'"),
-        ("def broken(:", "invalid syntax"),
-        ("os.abort()", "SIGABRT"),
-        ("", "defines no @case"),
-        ("@case(n=[])\ndef empty(n): ...", "has no values"),
-        ("@case(a=range(9999), b=range(9999))\ndef many(a, b): ...", "the limit is 500,000"),
-        ("@case(n=[object()])\ndef unnamed(n): ...", "no stable name"),
-    ],
-)
-def test_a_suite_that_does_not_import_is_red_and_the_others_run(project, text, words):
-    project.suite(text, name="broken")
-    done = project.harness("run", code=1)
-    assert done.cell("<import>")["stage"] == "build"
-    assert "broken.py does not import" in done.out
-    assert words in done.out
-    assert done.cell("add")["outcome"] == "passed"
-    assert "does not import" in project.harness("list", code=1).err
-    project.harness("bump", "torch=10.1.0", code=3)
+# Each suite's text, and what is said of it.
+BROKEN = {
+    "missing": ("import not_installed", "No module named 'not_installed'"),
+    "syntax": ("def broken(:", "invalid syntax"),
+    "aborts": ("os.abort()", "SIGABRT"),
+    "blank": ("", "defines no @case"),
+    "empty": ("@case(n=[])\ndef empty(n): ...", "has no values"),
+    "many": ("@case(a=range(9999), b=range(9999))\ndef many(a, b): ...", "the limit is 500,000"),
+    "unnamed": ("@case(n=[object()])\ndef unnamed(n): ...", "no stable name"),
+}
+
+
+def test_a_suite_that_does_not_import_is_red_and_the_others_run(project):
+    for name, (text, _) in BROKEN.items():
+        project.suite(text, name=name)
+    done = project.harness("run", "-n1", code=1)
+    listed, bumped = (
+        project.harness("list", code=1),
+        project.harness("bump", "torch=10.1.0", code=3),
+    )
+
+    results = {result["case"]: result for result in done.record["results"]}
+    assert results["cases::add"]["outcome"] == "passed"
+    assert ".py does not import" in done.out
+    for name, (_, words) in BROKEN.items():
+        result = results[f"{name}::<import>"]
+        assert result["stage"] == "build"
+        assert f"{name}.py does not import" in result["message"] and words in result["message"]
+        assert words in listed.err
+        assert f"suite {name} does not import" in bumped.record["headline"]
 
 
 def test_a_case_that_vanishes_on_one_pin_has_regressed(project):
