@@ -39,7 +39,7 @@ def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) 
         return record
 
     def watch(cell: Cell) -> Result:
-        return _watch_again(session, job_for(session, cell), results[cell.id])
+        return watch_again(session, job_for(session, cell), results[cell.id])
 
     with (
         session.progress.task("watching the passes of each cause"),
@@ -75,7 +75,7 @@ def may_be_a_pass(result: Result) -> bool:
     return lowered and not str(result.exception).startswith("metadata")
 
 
-def _watch_again(session: Session, job: Job, result: Result) -> Result:
+def watch_again(session: Session, job: Job, result: Result) -> Result:
     """Make one more attempt, which can add only `passes_watched` and `culprit_pass`."""
     assert isinstance(job.request, RunCase)
     job = dataclasses.replace(job, request=FindPass(job.request), timeout=min(job.timeout, SECONDS))

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from harness import files
-from harness.diagnose.guilty_pass import with_watched
+from harness.diagnose.guilty_pass import may_be_a_pass, watch_again, with_watched
 from harness.diagnose.repro.proof import Scripter
 from harness.diagnose.repro.replayed import replaying
 from harness.diagnose.repro.script import Seen
@@ -79,7 +79,7 @@ def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, s
     for cell in cells:
         job, folder = _job(session, target, cell), _folder(session, cell.id)
         show("stdout", f"{cell.id}\n")
-        seen = _attempt(job, folder, wishes.pdb, show)
+        seen = _attempt(session, job, folder, wishes.pdb, show)
         show("summary", "\n".join(_summary(seen.result, target.as_recorded(cell.id), folder)))
         tried.append((cell, job, folder, seen))
         if seen.result.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
@@ -108,7 +108,7 @@ def _job(session: Session, target: Target, cell: Cell) -> Job:
     return job_for(session, cell)
 
 
-def _attempt(job: Job, folder: Path, pdb: bool, show: Show) -> Seen:
+def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) -> Seen:
     request = job.request
     if isinstance(request, RunCase):
         request = WatchCase(request, pdb)
@@ -122,7 +122,9 @@ def _attempt(job: Job, folder: Path, pdb: bool, show: Show) -> Seen:
 
         ending = run_here(replace(job, request=request), folder, tee, pdb)
     seen = Seen.of(job, ending)
-    result = with_watched(seen.result, ending.last(PassesWatched))
+    result = with_watched(seen.result, watched := ending.last(PassesWatched))
+    if not (watched or pdb) and may_be_a_pass(result) and (folder / "passes").is_dir():
+        result = watch_again(session, job, result)  # The failure may have damaged that process.
     seen = replace(seen, result=result)
     files.write(folder / "result.json", msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     if pdb and isinstance(request, WatchCase) and result.outcome is Outcome.CRASHED:

@@ -7,6 +7,7 @@ import os
 import tempfile
 import traceback
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -39,9 +40,11 @@ def find_pass(request: FindPass, channel: Channel) -> None:
     """The attempt ends as the cell's did, so the controller can tell that the fault came again."""
     with stage(channel, "build"):
         flow, example = registry.find(request.case.flow), cell.build(request.case)
-    if ended := _watch(Trial(example, channel, request.case.seed), flow):
-        channel.send(ended[1])
-        raise ended[0]
+    trial = Trial(example, channel, request.case.seed)
+    error, watched = _watch(trial, flow, cell.carry_out)
+    if error:
+        channel.send(watched)
+        raise error
 
 
 def report(error: Exception, failed: Trial, flow: Flow) -> None:
@@ -52,22 +55,32 @@ def report(error: Exception, failed: Trial, flow: Flow) -> None:
     folder, trial = os.getcwd(), Trial(failed.example, Channel(), failed.seed)
     with contextlib.suppress(Exception, Skip), quietly(), tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # The files of the first trial stay as they are.
-        ended = _watch(trial, flow)
+        again, watched = _watch(trial, flow, _lower)
         os.chdir(folder)
-        same_stage = trial.current_stage == failed.current_stage
-        if ended and same_stage and describe(ended[0]).exception == failure.exception:
-            failed.channel.send(ended[1])
+        expected = None if failed.current_stage == "compare" else failure.exception
+        if (again and describe(again).exception) == expected:
+            failed.channel.send(watched)
 
 
-def _watch(trial: Trial, flow: Flow) -> tuple[Exception, PassesWatched] | None:
-    judge = _Judge(trial, flow)
+def _lower(trial: Trial, flow: Flow) -> None:
+    """A kernel that gives a wrong answer may also write out of bounds, so it is not run again."""
+    cell.run_eager(trial, flow)
+    trial.begin("lower")
+    flow.lower(trial)
+
+
+def _watch(
+    trial: Trial, flow: Flow, attempt: Callable[[Trial, Flow], None]
+) -> tuple[Exception | None, PassesWatched]:
+    judge, failure = _Judge(trial, flow), None
     trial.channel = watching = Watching(trial.channel, judge.see)
     try:
-        cell.carry_out(trial, flow)
+        attempt(trial, flow)
     except Exception as error:
-        watching.stop()
-        return error, find_guilt(judge.changes, _raised_by(error), judge.passes)
-    return None
+        failure = error
+    watching.stop()
+    raised = _raised_by(failure) if failure else None
+    return failure, find_guilt(judge.changes, raised, judge.passes)
 
 
 def _raised_by(error: Exception) -> tuple[str, str] | None:
