@@ -114,3 +114,22 @@ def dynamic_quant_affine_20376() -> Example:
     quantizer = XNNPACK.quantizer(is_per_channel=True, is_dynamic=True)
     image = torch.randn(1, 3, 6, 7)
     return Example(ScaledConvolution(), (image,), quantizer=quantizer, flows=["xnnpack"])
+
+
+@case
+def planned_memory_7995() -> Example:
+    """The space of one wide tensor went to a single narrow one. Only a budget shows this."""
+
+    def wide_then_narrow(x: torch.Tensor) -> torch.Tensor:
+        y = torch.cat([x] * 8).reshape(8, -1).sum(0)
+        a, b, c, d, e = y.sin(), y.cos(), y.tanh(), y.sigmoid(), y.abs()
+        return (a + b) * (c + d) + e
+
+    return Example(Function(wide_then_narrow), (torch.randn(4096),), flows=["portable"])
+
+
+@case
+def plain_average_pool_21862() -> Example:
+    """XNNPACK left out an average pool with default arguments. Only a budget shows this."""
+    layers = torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU(), torch.nn.AvgPool2d(2)
+    return Example(torch.nn.Sequential(*layers), (torch.randn(1, 3, 10, 10),), flows=["xnnpack"])

@@ -16,11 +16,11 @@ from harness.engine.single import job_for, keep_servers, run_one
 from harness.errors import MachineError
 from harness.plan.cells import Cell
 from harness.probe.measures import TIMED
-from harness.probe.protocol import RunCase, TimeCase
+from harness.probe.protocol import RunCase, RunShipped, TimeCase
 from harness.progress import Standing
 from harness.results import noise
 from harness.results.attempts import lost
-from harness.results.budgets import Budget
+from harness.results.budgets import Budget, can_be_timed
 from harness.results.record import CellId, Outcome, Result, Timing
 
 _MOST_FAILURES = 3
@@ -29,9 +29,10 @@ _MOST_FAILURES = 3
 def timed_attempt(session: Session, cell: Cell, measures: Collection[str]) -> Result:
     """Lower a cell once. The result has these measures among its metrics, if it passed."""
     job = job_for(session, cell)
-    if not isinstance(job.request, RunCase):
+    case = job.request.case if isinstance(job.request, RunShipped) else job.request
+    if not isinstance(case, RunCase):
         return lost(cell.id, "a repository's own test has no lowering or program to time")
-    job = dataclasses.replace(job, request=TimeCase(job.request, "latency" in measures))
+    job = dataclasses.replace(job, request=TimeCase(case, "latency" in measures))
     try:
         return to_result(job, run_one(session, job))
     except (MachineError, OSError) as error:
@@ -45,9 +46,10 @@ def with_timings(
     limits = session.project.budgets
     timer = _Timer(session, [Budget(name, limits[name]) for name in TIMED if name in limits])
     passed = {result.id for result in results if result.outcome is Outcome.PASSED}
-    ready = {c.id: c for c in cells if c.id in passed and c.suite not in c.pin.collections}
+    ready = {c.id: c for c in cells if c.id in passed}
     groups = _groups(ready, baseline, alone={result.pin for result in results} == {baseline})
-    if not (timer.budgets and groups):
+    groups = [group for group in groups if timer.measures_of(group[0].id)]
+    if not groups:
         return list(results), []
     with session.progress.counting(Standing("timing", 0, len(groups))):
         for done, group in enumerate(groups, 1):
@@ -69,24 +71,27 @@ def _groups(ready: Mapping[CellId, Cell], baseline: str, alone: bool) -> list[tu
 
 class _Timer:
     def __init__(self, session: Session, budgets: list[Budget]) -> None:
-        self._session, self.budgets = session, budgets
-        self._names = [budget.measure for budget in budgets]
+        self._session, self._budgets = session, {budget.measure: budget for budget in budgets}
         self._all: dict[CellId, list[Result]] = defaultdict(list)
         self._timings: dict[CellId, dict[str, Timing]] = {}
         self.notes: list[str] = []
+
+    def measures_of(self, cell: CellId) -> list[str]:
+        return [name for name in self._budgets if can_be_timed(name, cell.flow)]
 
     def measure(self, group: tuple[Cell, ...]) -> None:
         """`group` is the baseline's cell, and then the cell that is held against it, if any."""
         keep_servers(self._session, [cell.pin for cell in group])
         passes: dict[CellId, list[Result]] = {cell.id: [] for cell in group}
         failures: list[Result] = []
+        names = self.measures_of(group[0].id)
         old, new = passes[group[0].id], passes[group[-1].id]
         for number in range(noise.MOST_ROUNDS):
             # Each pin goes first in turn, so that a steady drift of the machine favours neither.
             for cell in reversed(group) if number % 2 else group:
-                result = timed_attempt(self._session, cell, self._names)
+                result = timed_attempt(self._session, cell, names)
                 (passes[cell.id] if result.outcome is Outcome.PASSED else failures).append(result)
-            if len(failures) >= _MOST_FAILURES or self._enough(old, new):
+            if len(failures) >= _MOST_FAILURES or self._enough(old, new, names):
                 break
         for cell_id, made in passes.items():
             self._all[cell_id] += made
@@ -97,23 +102,23 @@ class _Timer:
         broken = not new and all(r.failing and r.pin != group[0].id.pin for r in failures)
         if len(group) > 1 and (whole or broken):
             self._timings[group[-1].id] = {
-                name: Timing(_seconds(old, name), _seconds(new, name)) for name in self._names
+                name: Timing(_seconds(old, name), _seconds(new, name)) for name in names
             }
 
     def filled_in(self, result: Result) -> Result:
         if not (self._all.get(result.id) or result.id in self._timings):
             return result
-        made = self._all[result.id]
-        medians = {name: statistics.median(_seconds(made, name)) for name in self._names if made}
+        made, names = self._all[result.id], self.measures_of(result.id)
+        medians = {name: statistics.median(_seconds(made, name)) for name in names if made}
         timings = self._timings.get(result.id, {})
         return replace(result, metrics=result.metrics | medians, timings=timings)
 
-    def _enough(self, old: list[Result], new: list[Result]) -> bool:
+    def _enough(self, old: list[Result], new: list[Result], names: list[str]) -> bool:
         if old is new:
             return len(old) >= noise.FEWEST_ROUNDS
         return all(
-            noise.settled(_seconds(old, b.measure), _seconds(new, b.measure), b.exceeded)
-            for b in self.budgets
+            noise.settled(_seconds(old, name), _seconds(new, name), self._budgets[name].exceeded)
+            for name in names
         )
 
 

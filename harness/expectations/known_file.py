@@ -21,7 +21,7 @@ from harness.tables import Value
 
 FORMAT = 1
 _START = f"# Listed cells still run, and must fail in this very way.\nformat = {FORMAT}\n"
-_SIZES = ("max_error", "non_finite", "snr_db")
+_SIZES = ("max_error", "non_finite", "snr_db", "figure")
 
 
 def known_path(project: Project) -> Path:
@@ -148,7 +148,7 @@ def _sizes(table: dict[str, Value]) -> dict[str, Any]:
         whole = key == "non_finite"
         if type(value.raw) not in (int, int if whole else float) or not abs(value.raw) < math.inf:
             value.fail(f"is {value.shown}; it must be a {'whole ' * whole}number, without quotes")
-        if value.raw < 0 and key != "snr_db":
+        if value.raw < 0 and key not in ("snr_db", "figure"):
             value.fail(f"is {value.shown}; it cannot be negative")
     return {key: value.raw for key, value in sizes.items()}
 

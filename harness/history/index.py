@@ -18,7 +18,7 @@ from harness.history.store import LARGEST_RECORD, Store, load_whole, started_at
 from harness.probe.stages import AFTER_LOWERING, BUILDING
 from harness.results.record import Outcome, PinRecord, Record, Result
 
-_FORMAT = 1
+_FORMAT = 2
 _NOT_LOWERING = (*BUILDING, *AFTER_LOWERING)
 
 
@@ -33,7 +33,7 @@ class Pair(Struct, frozen=True, order=True):
 
 
 class CellFigures(Struct, frozen=True, array_like=True):
-    """`seconds` went on lowering. It and `size` are only of passes, and 0 where not measured."""
+    """`seconds` went on lowering. The measures are only of passes, and 0 where not measured."""
 
     case: str
     flow: str
@@ -42,6 +42,8 @@ class CellFigures(Struct, frozen=True, array_like=True):
     flakes: int  # The attempts that failed, if another passed.
     seconds: float
     size: int
+    planned_memory: float = 0.0
+    latency: float = 0.0
 
 
 class Evidence(Struct, frozen=True, array_like=True):
@@ -154,6 +156,8 @@ def _figures(result: Result) -> CellFigures:
         flakes=len(result.attempts) - result.passes if result.outcome is Outcome.FLAKY else 0,
         seconds=lowering if passed and not result.cached else 0.0,
         size=(result.program_size or 0) if passed else 0,
+        planned_memory=result.metrics.get("planned_memory", 0.0) if passed else 0.0,
+        latency=result.metrics.get("latency", 0.0) if passed else 0.0,
     )
 
 

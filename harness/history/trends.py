@@ -15,11 +15,13 @@ from harness.history.store import Store
 from harness.results.record import CellId, Record
 
 WINDOW = 30
-Figure = Literal["lowering time", "program size"]
+Figure = Literal["lowering time", "program size", "planned memory", "latency"]
 # A cell is named if it moved by this factor and this much. Below that, times are noise.
 _NOTABLE: dict[Figure, tuple[float, float]] = {
     "lowering time": (1.5, 0.5),
     "program size": (1.02, 0),
+    "planned memory": (1.02, 0),
+    "latency": (1.5, 0),
 }
 
 
@@ -31,7 +33,7 @@ class Run(Struct, frozen=True):
 
 
 class Point(Struct, frozen=True, kw_only=True):
-    """One pin in one run. `lowering_time` and `program_size` are indexes that start at 1."""
+    """One pin in one run. The figures from `lowering_time` on are indexes that start at 1."""
 
     run: str
     started: str
@@ -40,6 +42,8 @@ class Point(Struct, frozen=True, kw_only=True):
     stability: float | None
     lowering_time: float | None
     program_size: float | None
+    planned_memory: float | None = None
+    latency: float | None = None
 
 
 class Sighting(Struct, frozen=True):
@@ -146,6 +150,8 @@ def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Mo
             # A time is held only against one from a like processor.
             times = {(cell.case, cell.flow, run.cpu): cell.seconds for cell in pin.cells}
             sizes = {(cell.case, cell.flow, ""): cell.size for cell in pin.cells}
+            memory = {(cell.case, cell.flow, ""): cell.planned_memory for cell in pin.cells}
+            latencies = {(cell.case, cell.flow, run.cpu): cell.latency for cell in pin.cells}
             point = Point(
                 run=run.id,
                 started=run.started,
@@ -154,6 +160,8 @@ def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Mo
                 stability=pin.stability,
                 lowering_time=drifts[pin.name, "lowering time"].add(times),
                 program_size=drifts[pin.name, "program size"].add(sizes),
+                planned_memory=drifts[pin.name, "planned memory"].add(memory),
+                latency=drifts[pin.name, "latency"].add(latencies),
             )
             points[pin.name].append(point)
     moves = []

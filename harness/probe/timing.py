@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import gc
 import time
 from collections.abc import Iterator
@@ -12,10 +13,12 @@ from typing import Any
 from harness.probe import cell
 from harness.probe.authoring.calls import Runner
 from harness.probe.authoring.cases import Example
+from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.channel import Channel
 from harness.probe.flows import meta, registry
 from harness.probe.flows.trial import Trial, stage
-from harness.probe.protocol import TimeCase
+from harness.probe.protocol import Measured, TimeCase
+from harness.probe.replay import shipped
 
 # Calls are timed in batches. A batch is long enough to measure, and short enough that many of
 # them run undisturbed on a busy machine.
@@ -27,8 +30,16 @@ _SLOW_CALL_SECONDS = 0.05
 
 
 def time_case(request: TimeCase, channel: Channel) -> None:
+    if request.case.flow == SHIPPED:  # It was lowered elsewhere.
+        _, runner, example = shipped.load(request.case, channel)
+        with stage(channel, "run"):
+            channel.send(Measured("latency", _latency(runner, example)))
+        return
     with stage(channel, "build"):
         flow, example = registry.find(request.case.flow), cell.build(request.case)
+    if own := registry.definitions().get(request.case.flow):
+        # Messages to another process would take longer than the program.
+        flow = dataclasses.replace(own, fresh_process=False).flow
     trial = _TimedTrial(example, channel, request.case.seed)
     cell.run_eager(trial, flow)
     with meta.device_of(flow):

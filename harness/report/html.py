@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from harness.history.trends import History
-from harness.report import html_causes, overview, plots, text, trends
+from harness.report import budgets, html_causes, overview, plots, text, trends
 from harness.report.html_cells import cell_index, ranked
 from harness.report.html_details import cell_details
 from harness.results.coverage import core_operators
@@ -43,6 +43,7 @@ def render(record: Record, history: History) -> str:
         history=history,
         first_seen={cause.signature: cause.first for cause in history.causes},
         most=_MOST_ROWS,
+        budgets=budgets,
         overview=overview,
         plots=plots,
         text=text,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from harness.report import headers, overview
+from harness.report import budgets, headers, overview
 from harness.report.commands import commands_for
 from harness.report.gfm import block, code, folded, prose, table
 from harness.report.text import excerpt, landing_order, percent
@@ -225,6 +225,7 @@ class _Page:
             for what, results in self.movement.items()
         }
         changes = [code(change, 500) for change in overview.changes(record)]
+        sections["Budgets"] = ([code(line, 500) for line in budgets.summaries(record)], "budgets")
         sections["Changes in passing cells"] = (changes, "changes")
         sections["Package differences"] = (
             [

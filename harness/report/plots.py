@@ -3,11 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from harness.history.trends import Point
+from harness.history.trends import History, Point
 from harness.report.text import percent
 from harness.report.trends import change, when
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 292, 10, 62
+# Each axis spans a least range, so that noise does not look like a cliff.
+_COLUMNS: dict[str, tuple[str, Callable[[float], str], tuple[float, float]]] = {
+    "Stability": ("stability", percent, (0.9, 1)),
+    "Lowering time": ("lowering_time", change, (0.8, 1.2)),
+    "Program size": ("program_size", change, (0.95, 1.05)),
+    "Planned memory": ("planned_memory", change, (0.95, 1.05)),
+    "Latency": ("latency", change, (0.8, 1.2)),
+}
 
 
 @dataclass(frozen=True)
@@ -30,17 +38,20 @@ class Plot:
     end: str
 
 
-def plots(pin: str, points: Sequence[Point]) -> list[Plot | None]:
-    """Each axis spans a least range, so that noise does not look like a cliff."""
+def titles(history: History) -> list[str]:
+    """Name the columns. Few projects measure latency, so a measure that no run has gets none."""
+    points = [point for points in history.pins.values() for point in points]
     return [
-        _plot(f"Stability of {pin}", points, [p.stability for p in points], percent, (0.9, 1)),
-        _plot(
-            f"Lowering time on {pin}", points, [p.lowering_time for p in points], change, (0.8, 1.2)
-        ),
-        _plot(
-            f"Program size on {pin}", points, [p.program_size for p in points], change, (0.95, 1.05)
-        ),
+        title
+        for title, (field, *_) in _COLUMNS.items()
+        if field == "stability" or any(getattr(point, field) is not None for point in points)
     ]
+
+
+def plot(title: str, pin: str, points: Sequence[Point]) -> Plot | None:
+    field, word, least = _COLUMNS[title]
+    label = f"{title} {'of' if field == 'stability' else 'on'} {pin}"
+    return _plot(label, points, [getattr(point, field) for point in points], word, least)
 
 
 def _plot(

@@ -9,7 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.report import headers, overview
+from harness.report import budgets, headers, overview
 from harness.report.commands import commands_for
 from harness.report.text import first_line, landing_order, percent, printable
 from harness.results.record import Cause, Record, Status
@@ -172,6 +172,7 @@ class _View:
             shown = self.some(results, 2)
             more = f" and {len(results) - len(shown):,} more" if shown != results else ""
             yield _line(f"{what}: {', '.join(str(result.id) for result in shown)}{more}")
+        yield from (_line(first_line(line, 400)) for line in budgets.summaries(record))
         for change in self.some(record.changes, 4):
             what = f"{first_line(change.description, 100)} ({plural(change.cells, 'cell')})"
             yield _line(f"moved on {change.pin}: {what}")

@@ -10,6 +10,7 @@ from rich.text import Text
 from harness.history.trends import History, Move, Point, Sighting
 from harness.report.text import percent, printable
 from harness.results.assess import plural
+from harness.results.budgets import spelt
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 10
@@ -79,10 +80,12 @@ def summary(history: History, everything: bool = False) -> RenderableType:
             f"{percent(points[0].stability)} to {percent(points[-1].stability)}",
             change(_last(point.lowering_time for point in points)),
             change(_last(point.program_size for point in points)),
+            change(_last(point.planned_memory for point in points)),
+            change(_last(point.latency for point in points)),
         ]
         for name, points in history.pins.items()
     ]
-    header = ["pin", "now", "stability", "", "lowering time", "program size"]
+    header = ["pin", "now", "stability", "", "lowering time", "size", "memory", "latency"]
     listings = [
         Listing(f"{plural(len(runs), 'run')}, newest first", ["UTC", "id", "verdict"], runs),
         Listing(f"Pins, last {plural(history.window, 'run')}", header, pins),
@@ -123,5 +126,5 @@ def _sighting(sighting: Sighting) -> str:
 
 
 def _figures(move: Move) -> list[str]:
-    shape = "{:.2f} s" if move.figure == "lowering time" else "{:,.0f} bytes"
-    return [shape.format(move.first), shape.format(move.latest), change(move.latest / move.first)]
+    ends = (spelt(move.figure.replace(" ", "_"), value) for value in (move.first, move.latest))
+    return [*ends, change(move.latest / move.first)]

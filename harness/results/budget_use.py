@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.probe.measures import BUILT_IN, SIZES, TIMED
-from harness.results.budgets import Budget, figure, figures
+from harness.results.budgets import Budget, can_be_timed, figure, figures
 from harness.results.record import BudgetUse, Outcome, Record, Result
 from harness.results.wording import plural
 
@@ -87,7 +87,7 @@ def _use(budget: Budget, pairs: Sequence[Pair]) -> BudgetUse:
         elif pair:
             judged += 1
         elif name in TIMED:
-            unmeasured += new.flow != "pytest"
+            unmeasured += can_be_timed(name, new.flow)
         elif figure(new, name) is not None:
             unmeasured += 1
         elif name in SIZES:  # Only a flow with this stage makes a program that has a size.

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from harness.probe.measures import LESS_IS_WORSE, SIZES, TIMED
+from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.measures import BYTES, LESS_IS_WORSE, TIMED
 from harness.results import noise
 from harness.results.record import Outcome, Result
 
@@ -87,13 +88,18 @@ def figures(baseline: Result, candidate: Result, measure: str) -> tuple[float, f
     return None if before is None or after is None else (before, after)
 
 
+def can_be_timed(measure: str, flow: str) -> bool:
+    """A repository's own test has no program, and a shipped file no lowering."""
+    return flow != "pytest" and (measure, flow) != ("lowering_time", SHIPPED)
+
+
 def snr_db(result: Result) -> float:
     """A result whose outputs are exact has no `snr_db`, since JSON cannot hold infinity."""
     return min(result.metrics.get("snr_db", _EXACT_DB), _EXACT_DB)
 
 
 def spelt(measure: str, value: float) -> str:
-    if measure in SIZES:
+    if measure in BYTES:
         return f"{value:,.0f} bytes"
     if measure in TIMED:
         factor, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
@@ -102,7 +108,7 @@ def spelt(measure: str, value: float) -> str:
 
 
 def spelt_move(measure: str, before: float, after: float) -> str:
-    share = f" ({after / before - 1:+z.1%})" if before > 0 and measure in SIZES + TIMED else ""
+    share = f" ({after / before - 1:+z.1%})" if before > 0 and measure in BYTES + TIMED else ""
     return f"from {spelt(measure, before)} to {spelt(measure, after)}{share}"
 
 

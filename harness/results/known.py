@@ -63,7 +63,7 @@ class KnownFailures:
             for number, entry in self.listing(result.id).items()
             if entry.signature in ways
             and (entry.flaky or result.outcome is not Outcome.FLAKY)
-            and within(entry, result, baseline)
+            and within(entry, entry.signature, result, baseline)
         }
 
     def reason(self, result: Result, baseline: Result | None = None) -> str | None:

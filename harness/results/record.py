@@ -242,6 +242,7 @@ class KnownFailure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_error: float | None = None  # With the next two, how bad it was when it was accepted.
     non_finite: int = 0
     snr_db: float | None = None
+    figure: float | None = None  # Of the measure that went over its budget.
     excepted: list[CellId] = field(default=[], name="except")
 
 
@@ -253,6 +254,7 @@ class WaivedCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_error: float | None = None
     non_finite: int = 0
     snr_db: float | None = None
+    figure: float | None = None  # Of the measure that went over its budget.
 
 
 class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from harness.probe.measures import TIMED
 from harness.results import budgets
 from harness.results.record import KnownFailure, NumericError, Outcome, Result, WaivedCell
 
 ERROR_FACTOR = 10
+_MOVE_FACTOR = 1.25
 
 
 def error_grew(baseline: Result, candidate: Result) -> bool:
@@ -20,19 +22,32 @@ def size_of(result: Result, signature: str) -> dict[str, Any]:
     """Give the fields in which a known failure or a waiver records how bad a cell is."""
     if signature == f"{budgets.PREFIX}snr_db":
         return {"snr_db": budgets.snr_db(result)}
+    if (measure := signature.removeprefix(budgets.PREFIX)) in result.over_budget:
+        # A time from one machine says nothing on another.
+        figure = None if measure in TIMED else budgets.figure(result, measure)
+        return {} if figure is None else {"figure": figure}
     error = _steady_error(result)
     if not (error and signature == result.signature and signature.endswith("values")):
         return {}
     return {"max_error": float(f"{error.max_abs:.3g}"), "non_finite": error.non_finite}
 
 
-def within(accepted: KnownFailure | WaivedCell, result: Result, baseline: Result | None) -> bool:
+def within(
+    accepted: KnownFailure | WaivedCell, signature: str, result: Result, baseline: Result | None
+) -> bool:
     """Say whether a cell is not much worse than what was accepted.
 
     An entry that records no size is held to the error of the same cell on the baseline.
     """
     if accepted.snr_db is not None:
         return accepted.snr_db - budgets.snr_db(result) <= budgets.SNR_DROP_DB
+    if accepted.figure is not None:
+        pair = baseline and budgets.figures(
+            baseline, result, signature.removeprefix(budgets.PREFIX)
+        )
+        return bool(
+            pair and abs(pair[1] - pair[0]) <= abs(accepted.figure - pair[0]) * _MOVE_FACTOR
+        )
     if accepted.max_error is None and not accepted.non_finite:
         return not (baseline and error_grew(baseline, result))
     return not (

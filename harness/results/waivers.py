@@ -60,7 +60,7 @@ class Waivers:
             for number, cell in self._cells.get((as_written(result.case), result.flow), ())
             if (waiver := self.of_this_move[number]).signature in signatures(result)
             and not (culprit and waiver.culprit and family(waiver.culprit) != culprit)
-            and within(cell, result, baseline)
+            and within(cell, waiver.signature, result, baseline)
         }
 
     def reason(self, result: Result, baseline: Result | None) -> str | None:

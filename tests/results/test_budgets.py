@@ -7,13 +7,17 @@ import pytest
 from support import record, result
 
 from harness.errors import InputError
+from harness.history.index import summarise
+from harness.history.trends import build_history
 from harness.pins.budgets import parse_budgets
+from harness.report import html, markdown, terminal
 from harness.results import noise
 from harness.results.assess import assess
 from harness.results.budgets import Budget, over_budget
 from harness.results.doubts import InABump
 from harness.results.known import KnownFailures
-from harness.results.record import BudgetUse, Settings, Timing
+from harness.results.record import BudgetUse, KnownFailure, Settings, Timing
+from harness.results.severity import size_of
 from harness.tables import Value
 
 LOWERED = {"program": {"aten.add.out": 1}}
@@ -155,3 +159,35 @@ def test_rounds_tell_a_slowdown_from_noise(slowdown, refused):
         return bool(over_budget(result(), timed(before, after), {"latency": "25%"}))
 
     assert sum(compare() for _ in range(500)) == refused
+
+
+@pytest.mark.parametrize(("size", "code"), [(1200, 0), (1250, 0), (1300, 1)])
+def test_a_known_move_excuses_little_more_than_itself(size, code):
+    def run(size, *entries):
+        cells = result(program_size=1000), result(pin="b", program_size=size)
+        settings = Settings(budgets={"program_size": "5%"})
+        return assess(record(*cells, settings=settings, known_failures=list(entries)))
+
+    signature = "budget: program_size"
+    accepted = size_of(run(1200).results[1], signature)
+    entry = KnownFailure(case="s::c", pin="b", signature=signature, reason="agreed", **accepted)
+    assert run(size, entry).exit_code == code
+
+
+def test_reports_and_history_show_the_moves():
+    def cells(pin, sizes):
+        return [
+            result(pin=pin, case=f"s::<{n}>", metrics={"planned_memory": size})
+            for n, size in enumerate(sizes)
+        ]
+
+    made = bump({"planned_memory": "5%"}, *cells("a", [100, 100, 0]), *cells("b", [90, 130, 16]))
+    earlier = assess(record(*cells("a", [50, 50, 0]), id="0"))
+    history = build_history(map(summarise, [earlier, made]))
+    assert [point.planned_memory for point in history.pins["a"]] == pytest.approx([1, 2])
+    page = html.render(made, history)
+    for text in (terminal.plain_summary(made), markdown.render(made), page):
+        assert "planned_memory: 2 of 3 cells over its budget of 5%" in text
+    assert page.count('class="over"') == 2
+    assert "s::&lt;1&gt; (portable, b) from 100 bytes to 130 bytes (+30.0%)" in page
+    assert "Planned memory on a: from +0.0% to +100.0%" in page

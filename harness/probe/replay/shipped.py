@@ -5,7 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from harness.probe.authoring import suites
-from harness.probe.authoring.calls import Call, Reference, call_all, seed_everything, snapshot
+from harness.probe.authoring.calls import (
+    Call,
+    Reference,
+    Runner,
+    call_all,
+    seed_everything,
+    snapshot,
+)
 from harness.probe.authoring.cases import Example, find_case
 from harness.probe.authoring.shipped import Shipped
 from harness.probe.channel import Channel
@@ -20,15 +27,7 @@ from harness.probe.replay import formats, kernels
 
 def run_shipped(request: RunShipped, channel: Channel) -> None:
     case = request.case
-    with stage(channel, "build"):
-        shipped, folder = _build(case), Path(case.suite).parent
-    path, data = folder / shipped.path, None if shipped.data is None else folder / shipped.data
-    channel.send(Imported([str(file) for file in (path, data) if file]))
-    with stage(channel, "load"):
-        flow, stored = formats.flow_for(path, data), Stored(path, data=data)
-        kernels.load_for(stored)
-        runner = registry.definitions()[flow].run(stored)
-    example = Example(None, shipped.args, atol=shipped.atol, rtol=shipped.rtol)
+    shipped, runner, example = load(case, channel)
     with stage(channel, "run"):
         actual = call_all(runner, example, case.seed)
     with stage(channel, "compare"):
@@ -38,6 +37,18 @@ def run_shipped(request: RunShipped, channel: Channel) -> None:
         channel.send(OutputsCompared(found.error, found.digest))
         if found.mismatch:
             raise found.mismatch
+
+
+def load(case: RunCase, channel: Channel) -> tuple[Shipped, Runner, Example]:
+    with stage(channel, "build"):
+        shipped, folder = _build(case), Path(case.suite).parent
+    path, data = folder / shipped.path, None if shipped.data is None else folder / shipped.data
+    channel.send(Imported([str(file) for file in (path, data) if file]))
+    with stage(channel, "load"):
+        flow, stored = formats.flow_for(path, data), Stored(path, data=data)
+        kernels.load_for(stored)
+        runner = registry.definitions()[flow].run(stored)
+    return shipped, runner, Example(None, shipped.args, atol=shipped.atol, rtol=shipped.rtol)
 
 
 def _build(request: RunCase) -> Shipped:
