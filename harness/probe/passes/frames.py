@@ -76,7 +76,14 @@ def program_for(graph: Any, frame: FrameType, returned: Any = None) -> Any:
         if each is last:
             break
     names = [node.name for node in graph.graph.nodes if node.op == "placeholder"]
-    fitting = [p for p in programs if p and len(p.graph_signature.input_specs) == len(names)]
+    returns = next(iter(reversed(graph.graph.nodes))).args[0]
+    returns = returns if isinstance(returns, (tuple, list)) else [returns]
+    fitting = [
+        program
+        for program in filter(None, programs)
+        if len(program.graph_signature.input_specs) == len(names)
+        if len(program.graph_signature.output_specs) == len(returns)
+    ]
     named = (p for p in fitting if [s.arg.name for s in p.graph_signature.input_specs] == names)
     return next(named, fitting[0] if fitting else None)
 
