@@ -16,7 +16,7 @@ from harness.history.store import Store, load
 @pins_option
 @output_options
 def command(shards: tuple[Path, ...], pins_file: Path, **arguments: Any) -> int:
-    """Join the records of `run --shard` into one run, and store it beside the pins file.
+    """Join the records of `run --shard` or `bump --shard` into one run, and store that.
 
     Exits as that run would, or with 3 if a shard is missing, doubled or of another run.
     """

@@ -84,6 +84,8 @@ class Store:
     def save(self, record: Record) -> Path:
         path = self._write(record.id, encode(record))
         self._mark("stored", instead_of="not-stored")
+        # Merged shards are dated by their start, which may lie before other runs here.
+        (self.folder / "stored").write_text("" if path == self.paths()[-1] else record.id)
         return path
 
     def keep(self, record: Record) -> Record:
@@ -137,7 +139,10 @@ class Store:
             )
         if not (paths := self._own()):
             raise InputError(f"{self.folder} holds no run yet; start with `harness run`")
-        return load(paths[-1])
+        named = ""
+        with contextlib.suppress(OSError, ValueError):
+            named = (self.folder / "stored").read_text()
+        return load(next((path for path in paths if path.stem == named), paths[-1]))
 
     def find(self, name: str | None) -> Record:
         """`name` is a record's file, or a stored run's id or a part of one."""
@@ -153,7 +158,7 @@ class Store:
         return load(found[0])
 
     def _mark(self, name: str, instead_of: str) -> None:
-        """An empty file's name says how the last run ended. A full disk still allows a rename."""
+        """A file's name says how the last run ended. A full disk still allows a rename."""
         try:
             (self.folder / instead_of).replace(self.folder / name)
         except FileNotFoundError:
