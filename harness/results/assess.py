@@ -31,7 +31,7 @@ def assess(record: Record) -> Record:
     for measured in record.results:
         result = replace(measured, verdict=None, waived=None, regression=None, over_budget=[])
         key, before = (result.case, result.flow), None
-        if is_replayed(result.flow):
+        if is_replayed(result.flow) and result.pin != record.baseline:
             result = judged_replay(result, record.baseline, record.pins)
             result = replace(result, waived=waivers[result.pin].reason(result, None))
         elif result.pin != record.baseline:

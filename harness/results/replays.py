@@ -67,7 +67,7 @@ def judged_replay(result: Result, baseline: str, pins: Mapping[str, PinRecord]) 
 def find_replays(record: Record) -> list[Replay]:
     groups: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
     for result in record.results:
-        if is_replayed(result.flow):
+        if is_replayed(result.flow) and result.pin != record.baseline:
             groups[result.pin, runtime_package(result.flow)].append(result)
     return [_replay(results, record.baseline, record.pins) for results in groups.values()]
 
