@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from harness.results.record import Coverage, Outcome, Record, Result
+from harness.results.replays import is_replayed
 
 
 def find_coverage(record: Record) -> dict[str, Coverage]:
@@ -13,7 +14,7 @@ def find_coverage(record: Record) -> dict[str, Coverage]:
     coverage = {}
     for flow, cases in by_flow.items():
         # A replayed flow has no cells on the baseline.
-        pins = len(record.pins) - ("@" in flow)
+        pins = len(record.pins) - is_replayed(flow)
         cells, passed, reached = 0, set[str](), set[str]()
         for results in cases.values():
             operators = {name for r in results for graph in r.operators.values() for name in graph}

@@ -25,7 +25,7 @@ def replayed_flow(flow: str, maker: str) -> str:
 
 
 def is_replayed(flow: str) -> bool:
-    return "@" in flow
+    return "@" in flow and lowering_flow(flow) in definitions()
 
 
 def lowering_flow(flow: str) -> str:
