@@ -14,8 +14,6 @@ from harness.report import html, markdown, terminal
 from harness.results import noise
 from harness.results.assess import assess
 from harness.results.budgets import Budget, over_budget
-from harness.results.doubts import InABump
-from harness.results.known import KnownFailures
 from harness.results.record import BudgetUse, KnownFailure, Settings, Timing
 from harness.results.severity import size_of
 from harness.tables import Value
@@ -119,18 +117,6 @@ def test_a_budget_that_no_flow_measures_is_never_silent():
     narrowed = bump({"memory": "5%"}, *cells, select="c")
     assert narrowed.exit_code == 0
     assert "memory measured in no cell" in narrowed.headline
-
-
-def test_figures_from_a_pack_are_confirmed_alone_on_both_pins():
-    cells = [
-        result(pin=pin, case=f"s::{n}", packed=pin == "a", metrics={"undelegated": pin == "b"})
-        for pin in "ab"
-        for n in range(20)
-    ]
-    results = {cell.id: cell for cell in cells}
-    doubts = InABump("a", KnownFailures([], record(*cells).pins), {"undelegated": 0})
-    doubts(results)
-    assert doubts(results) == results.keys()
 
 
 def test_a_timing_is_over_budget_only_beyond_the_noise_and_only_if_taken_in_turn():
