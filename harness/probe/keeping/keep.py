@@ -75,7 +75,7 @@ class _Buffers:
 
 def _without_module(example: Example) -> Example:
     """Keep what it takes to call a program and to judge it. The rest belongs to this pin."""
-    return Example(
+    bare = Example(
         _Buffers(buffers_of(example.module)),
         in_plain_containers(example.args),
         kwargs=in_plain_containers(example.kwargs),
@@ -86,3 +86,6 @@ def _without_module(example: Example) -> Example:
         check_values=example.check_values,
         outputs=example.outputs,
     )
+    # The constructor would look for these methods on the module.
+    object.__setattr__(bare, "calls", in_plain_containers(list(example.calls)))
+    return bare

@@ -60,6 +60,9 @@ def _flow_of_archive(path: Path) -> str:
     try:
         with zipfile.ZipFile(path) as archive:
             names = " ".join(archive.namelist())
+            # Where the end is missing, zipfile finds the index of an archive that lies inside.
+            if all(entry.header_offset for entry in archive.infolist()):
+                raise zipfile.BadZipFile
             # torch can be told to write no checksums.
             bad = any(entry.CRC for entry in archive.infolist()) and archive.testzip()
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError):

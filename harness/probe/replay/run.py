@@ -16,7 +16,6 @@ from harness.probe.flows import registry
 from harness.probe.flows.trial import stage
 from harness.probe.keeping import kept
 from harness.probe.protocol import Began, Failed, OutputsCompared, Passed, ReplayFile
-from harness.probe.replay import kernels
 
 
 def replay(request: ReplayFile, channel: Channel) -> None:
@@ -28,7 +27,6 @@ def replay(request: ReplayFile, channel: Channel) -> None:
             cell.load_suite(first) if request.packed else cell.build(first)
         file = _read(Path(request.file))
     with stage(channel, "load"):
-        kernels.load_for(file.stored)
         runner = registry.definitions()[first.flow].run(file.stored)
     with stage(channel, "run"):
         actual = call_all(runner, file.example, first.seed)

@@ -22,7 +22,7 @@ from harness.probe.flows import registry
 from harness.probe.flows.definition import Stored
 from harness.probe.flows.trial import stage
 from harness.probe.protocol import Imported, OutputsCompared, RunCase, RunShipped
-from harness.probe.replay import formats, kernels
+from harness.probe.replay import formats
 
 
 def run_shipped(request: RunShipped, channel: Channel) -> None:
@@ -46,7 +46,6 @@ def load(case: RunCase, channel: Channel) -> tuple[Shipped, Runner, Example]:
     channel.send(Imported([str(file) for file in (path, data) if file]))
     with stage(channel, "load"):
         flow, stored = formats.flow_for(path, data), Stored(path, data=data)
-        kernels.load_for(stored)
         runner = registry.definitions()[flow].run(stored)
     return shipped, runner, Example(None, shipped.args, atol=shipped.atol, rtol=shipped.rtol)
 
