@@ -29,6 +29,7 @@ def packable(selection: Selection, policy: Policy, cell: Cell) -> bool:
         and options.repeat == 1
         and selection.flow_specs[cell.id.flow].packs
         and PACK not in cell.id.case
+        and (cell.together is not None or cell.file is None)  # A file stays as it was made.
         and cell.id not in policy.alone
         and not (policy.known and policy.known.listing(cell.id))
     )
