@@ -1,0 +1,154 @@
+"""Modules of many small parts, for the `options` suite. One lowering pays for all the parts."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Writes(nn.Module):
+    """Results that may take the memory of an operand, beside those that must not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cache = nn.parameter.Buffer(torch.randn(4, 3))
+        self.total = nn.parameter.Buffer(torch.randn(4, 3))
+        self.table = nn.parameter.Buffer(torch.randn(4, 3))
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return torch.randn(4, 3), torch.randperm(4)[:2], torch.randn(2, 3)
+
+    def forward(self, x: Tensor, where: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+        self.cache.index_put_((where,), rows)
+        before = self.total * 2
+        self.total.add_(x)
+        read_later, put_later, viewed = x + 1, rows + 2, x + 3
+        return (
+            self.cache + 1,
+            before,
+            (x * 2).index_put((where,), rows).index_put((where,), rows, accumulate=True),
+            read_later.index_put((where,), rows) - read_later,
+            put_later.index_put((where % 2,), rows[0]),
+            x.index_put((where,), put_later),  # An input is not the program's to overwrite,
+            self.table.index_put((where,), rows),  # and nor is a constant.
+            viewed.view(2, 6) * 2 + viewed.index_put((where,), rows).view(2, 6),
+        )
+
+
+class Constants(nn.Module):
+    """Values that can be folded, merged or stored apart, and some that only look so."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        long = torch.randn(4, 100)
+        self.long = nn.Parameter(long)
+        self.same = nn.Parameter(long.clone())
+        self.nearly = nn.Parameter(torch.cat([long[:3], long[3:].flip(1)]))
+        self.row = nn.Parameter(torch.randn(1, 4))
+        self.turned = nn.Parameter(torch.randn(4, 3).t())
+        self.image = nn.Parameter(torch.randn(1, 3, 2, 2).to(memory_format=torch.channels_last))
+        self.zeros = nn.parameter.Buffer(torch.zeros(3, 4))
+        self.whole_zeros = nn.parameter.Buffer(torch.zeros(4, 3, dtype=torch.int32))
+        self.coarse = nn.parameter.Buffer(torch.randn(4).bfloat16())
+        self.mask = nn.parameter.Buffer(torch.tensor([True, False, False, True]))
+        self.nothing = nn.parameter.Buffer(torch.zeros(0, 4))
+        self.count = nn.parameter.Buffer(torch.ones(1))
+        self.plain = torch.randn(4)
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (torch.randn(3, 4),)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        self.count.add_(1)
+        return (
+            x @ self.long + x @ self.same * 2 - x @ self.nearly,
+            x + self.row.expand(3, 4),
+            x @ self.turned.t() + (x * self.turned).sum(),
+            x.view(1, 3, 2, 2) + self.image.contiguous(),
+            x + self.zeros + self.whole_zeros.t(),
+            torch.where(self.mask, x * self.coarse.float(), self.plain.exp()),
+            torch.cat([self.nothing, x]) + torch.arange(4) + torch.full((3, 1), 0.5),
+            x * (self.count * 2),
+            self.row * 3,  # An output that is wholly constant.
+            x * self.row.max(1)[0],
+        )
+
+
+class Views(nn.Module):
+    """Values that share memory or outlive their neighbours, with a dynamic first size."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(24))
+        self.norm = nn.LayerNorm(6)
+
+    def inputs(self, rows: int = 3) -> tuple[Tensor, ...]:
+        return torch.randn(rows, 4, 6), torch.randn(2, 6)
+
+    def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        early = (x + 1).view(-1, 24)
+        left, right = self.norm(y).split(3, 1)
+        branch = torch.cond(y.sum() > 0, lambda v: (v * 2).sin(), lambda v: v.cos() + v, (y + 1,))
+        return (
+            y.view(3, 4),
+            (y * 2).view(12).view(4, 3),
+            (left * right).flatten(),
+            x * self.weight.view(4, 6),
+            x.transpose(1, 2).contiguous().view(-1, 24),
+            y.to(torch.float64),
+            branch + 1,
+            early * self.weight,
+        )
+
+
+class Layers(nn.Module):
+    """What XNNPACK takes and its quantizer annotates, with weights that are shared or equal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU())
+        self.depthwise = nn.Conv2d(4, 4, 3, groups=4, bias=False)
+        self.joined = nn.Conv2d(6, 2, 1)
+        self.up = nn.ConvTranspose2d(3, 2, 2, stride=2)
+        self.line = nn.Conv1d(3, 4, 3)
+        self.query, self.key = nn.Linear(8, 8), nn.Linear(8, 8, bias=False)
+        self.key.weight.data.copy_(self.query.weight.data)
+        self.token = nn.Parameter(torch.randn(1, 1, 4))
+        self.stem[1].running_mean.normal_()
+        self.stem[1].running_var.uniform_(0.5, 2)
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return torch.randn(1, 3, 6, 6), torch.randn(2, 3, 8)
+
+    def forward(self, image: Tensor, words: Tensor) -> tuple[Tensor, ...]:
+        features, query = self.stem(image), self.query(words)
+        return (
+            self.depthwise(features),
+            torch.cat([self.token, features.flatten(2).transpose(1, 2)], 1),
+            self.joined(torch.cat([image, image.flip(2)], 1)),
+            self.up(image),
+            self.line(words),
+            (query + self.key(words)).relu(),
+        )
+
+
+class Decoder(nn.Module):
+    """Methods that share weights and state. `forward` sets all the state, and the others use it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.project = nn.Linear(8, 8).requires_grad_(False)
+        self.cache = nn.parameter.Buffer(torch.zeros(4, 8))
+        self.position = nn.parameter.Buffer(torch.zeros(1, dtype=torch.int64))
+
+    def forward(self, prompt: Tensor) -> Any:
+        self.position.fill_(1)
+        return self.cache.copy_(self.project(prompt)).sum(0)
+
+    def step(self, word: Tensor) -> Any:
+        self.cache.index_put_((self.position,), self.project(word.repeat(9, 1).mean(0, True)))
+        self.position.add_(1)
+        return self.cache.sum(0)
+
+    def read(self, word: Tensor) -> Any:
+        return self.cache * word, self.position + 1

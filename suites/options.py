@@ -1,0 +1,183 @@
+"""Lowering options that users commonly set, each on a module that it has much to do in.
+
+A case is skipped on a release that lacks its option.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from _common import Function
+from _lowering import PORTABLE, XNNPACK, Lowering
+from _option_modules import Constants, Decoder, Layers, Views, Writes
+
+from harness import Example, case, skip
+
+Setting = Callable[[], Any]
+
+
+def initialised(**settings: Any) -> Any:
+    """A flow adds nothing to a case's own config, so this has to keep the buffers' first values."""
+    keep = PORTABLE.make(
+        "exir.passes.init_mutable_pass",
+        "InitializedMutableBufferPass",
+        patterns=["cache", "total", "count"],
+    )
+    return PORTABLE.backend(passes=[keep], **settings)
+
+
+def planner(name: str) -> Any:
+    algorithm = PORTABLE.find("exir.memory_planning", name)
+    suite = "MemoryPlanningAlgorithmSuite"
+    return PORTABLE.make("exir.memory_planning", suite, algo_list=[algorithm])
+
+
+def apart(module: Any, args: tuple[Any, ...]) -> Any:
+    """Tag a module's weights, so that a delegate puts them in the same `.ptd` file as the rest."""
+    tag = XNNPACK.find(
+        "exir.passes.external_constants_pass", "delegate_external_constants_pass_unlifted"
+    )
+    graph = torch.export.export(module, args).module()
+    tag(graph, lambda node: "_default_external_constant")
+    return graph
+
+
+@case(
+    setting={
+        "reinplace": lambda: initialised(run_reinplace_pass=True),
+        "constant_propagation": lambda: initialised(do_quant_fusion_and_const_prop=True),
+    }
+)
+def writes(setting: Setting) -> Example:
+    model = Writes()
+    return Example(
+        model,
+        model.inputs(),
+        more_args=[model.inputs()],
+        backend_config=setting(),
+        flows=["portable"],
+    )
+
+
+@case(
+    setting={
+        "constant_propagation": lambda: initialised(do_quant_fusion_and_const_prop=True),
+        "external": lambda: initialised(
+            external_constants=True, segment_alignment=4096, constant_tensor_alignment=64
+        ),
+    }
+)
+def constants(setting: Setting) -> Example:
+    model = Constants()
+    return Example(
+        model,
+        model.inputs(),
+        more_args=[model.inputs()],
+        backend_config=setting(),
+        flows=["portable"],
+    )
+
+
+@case(
+    setting={
+        "view_copy": lambda: PORTABLE.backend(remove_view_copy=False),
+        "planning": lambda: PORTABLE.planning(
+            memory_planning_algo=planner("naive"),
+            alloc_graph_input=False,
+            alloc_graph_output=False,
+            alignment=64,
+        ),
+    }
+)
+def views(setting: Setting) -> Example:
+    model = Views()
+    x, y = model.inputs()
+    return Example(
+        model,
+        (x, y),
+        dynamic_shapes=({0: torch.export.Dim("rows", max=5)}, None),
+        more_args=[(model.inputs(5)[0], -y)],
+        backend_config=setting(),
+        flows=["portable"],
+    )
+
+
+@case(skip_dim_order={"on": False, "off": True})
+def dim_order(skip_dim_order: bool) -> Example:
+    """The default has changed between releases, so both are named."""
+    model = Function(lambda x, y: ((x + y).clone().t().contiguous(), torch.empty_like(x).copy_(y)))
+    args = (torch.randn(2, 3), torch.arange(3))
+    config = PORTABLE.make("exir", "EdgeCompileConfig", _skip_dim_order=skip_dim_order)
+    return Example(model, args, compile_config=config, flows=["portable"])
+
+
+@case(lowering={"portable": PORTABLE, "xnnpack": XNNPACK})
+def methods(lowering: Lowering) -> Example:
+    step, read = ((name, (torch.randn(1, 8),)) for name in ("step", "read"))
+    return Example(
+        Decoder(),
+        (torch.randn(4, 8),),
+        calls=[step, read, step, read],
+        backend_config=lowering.planning(share_mutable_buffers=True),
+        flows=[lowering.flow],
+    )
+
+
+@case
+def per_operator_delegates() -> Example:
+    """There are many delegates, and their data is inside the program, not in segments after it."""
+    model = Layers().eval()
+    home = "backends.xnnpack.partition.xnnpack_partitioner"
+    return Example(
+        model,
+        model.inputs(),
+        partitioners=[XNNPACK.make(home, "XnnpackPartitioner", per_op_mode=True)],
+        backend_config=XNNPACK.backend(extract_delegate_segments=False, delegate_alignment=64),
+        flows=["xnnpack"],
+    )
+
+
+@case
+def delegated_weights_external() -> Example:
+    layers = Layers().eval()
+    args = layers.inputs()
+    config = XNNPACK.backend(external_constants=True)
+    return Example(apart(layers, args), args, backend_config=config, flows=["xnnpack"])
+
+
+@case(dynamic={"static": False, "dynamic": True})
+def quantized_per_channel(dynamic: bool) -> Example:
+    model = Layers().eval()
+    quantizer = XNNPACK.quantizer(is_per_channel=True, is_dynamic=dynamic)
+    return Example(model, model.inputs(), quantizer=quantizer, flows=["xnnpack"])
+
+
+@case
+def quantized_per_tensor_qat() -> Example:
+    """It has no batch norm, since preparing one for QAT takes a minute."""
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.ReLU(), torch.nn.Linear(6, 3))
+    quantizer = XNNPACK.quantizer(is_qat=True)
+    return Example(model, (torch.randn(1, 3, 6, 6),), quantizer=quantizer, flows=["xnnpack"])
+
+
+@case
+def quantized_by_torchao() -> Example:
+    """A small language model's recipe: 4-bit weights in groups, and a quantised embedding."""
+    config = XNNPACK.backend(do_quant_fusion_and_const_prop=True)
+    from torchao import quantization as ao
+
+    if not hasattr(ao, "IntxUnpackedToInt8Tensor"):
+        skip("this pin's torchao makes weights that export must first unwrap", flows=["xnnpack"])
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(10, 64),
+        torch.nn.Linear(64, 32),
+        torch.nn.SiLU(),
+        torch.nn.Linear(32, 16, bias=False),
+    ).eval()
+    ao.quantize_(
+        model,
+        ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)),
+        lambda layer, name: isinstance(layer, torch.nn.Embedding),
+    )
+    ao.quantize_(model, ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(32)))
+    return Example(model, (torch.randint(10, (1, 5)),), backend_config=config, flows=["xnnpack"])
