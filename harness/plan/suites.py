@@ -15,7 +15,10 @@ from harness.plan.needs import read_needs
 CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
 GROUPS = {
     "core": CORE,
-    "wide": (*CORE, "metadata", "dynamic_shapes", "control_flow", "state", "programs", "sweep"),
+    "wide": (
+        *(*CORE, "metadata", "dynamic_shapes", "control_flow", "state"),
+        *("options", "programs", "sweep"),
+    ),
 }
 TESTS = "tests:"
 PYTEST_FLOW = "pytest"
