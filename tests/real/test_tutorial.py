@@ -20,7 +20,10 @@ EXIT_CODES = {"bump": 1, "repro": 1}
 
 
 def stand_in_for_executorch(project, folder):
-    """Make a short history from the pin's own wheel: without the fix, and then with it."""
+    """Make two commits of the pin's own wheel, without the fix and with it.
+
+    Each further commit would cost an import of torch, and other tests cover longer searches.
+    """
     (record,) = (project / ".harness" / "runs").glob("*.json")
     installed = Path(json.loads(record.read_text())["pins"]["stable"]["paths"]["executorch"])
     repository = Repository(folder)
@@ -32,10 +35,8 @@ def stand_in_for_executorch(project, folder):
     fixed = (installed / PASS).read_text()
     repository.commit({PASS: fixed.replace(GUARD, "None")})
     repository.git("tag", "v0.4.0")
-    repository.commit({"README.md": "Before the fix."})
     subject = "Add RemoveAssert pass to remove `_assert_tensor_metadata` nodes"
     fix = repository.commit({PASS: fixed}, subject)
-    repository.commit({"README.md": "After the fix."})
     repository.git("tag", "v0.5.0")
     return fix
 
