@@ -20,6 +20,8 @@ from harness.pins.model import Pin
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 _STAMPS = "stamps.json"
 _BLOBS_AT_ONCE = 4000
+# The result cache distrusts a file that was written while the command ran, so ours are dated 2000.
+_WRITTEN = 946_684_800
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ def _write(folder: Path, clone: Clone, tree: str, entries: dict[str, tuple[str, 
             (root / path).write_bytes(contents[object_id])
             if mode == _EXECUTABLE:
                 (root / path).chmod(0o755)
+            os.utime(root / path, (_WRITTEN, _WRITTEN))
             stamps[os.fsencode(path).hex()] = _stamp(root / path)
     for path, target in links.items():  # Last, so that nothing is written through one.
         (root / path).symlink_to(target)
