@@ -48,6 +48,10 @@ def repository_files(package, **constants):
     }
 
 
+def size_of(content):
+    return len(content if isinstance(content, bytes) else content.encode())
+
+
 def write_wheel(folder, package, version, contents, requires=(), tag="py3-none-any"):
     info = f"{package}-{version}.dist-info"
     metadata = [f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"]
@@ -58,7 +62,7 @@ def write_wheel(folder, package, version, contents, requires=(), tag="py3-none-a
     }
     contents[f"{info}/RECORD"] = "".join(
         [
-            *(f"{name},,{len(text.encode())}\n" for name, text in contents.items()),
+            *(f"{name},,{size_of(content)}\n" for name, content in contents.items()),
             f"{info}/RECORD,,\n",
         ]
     )
