@@ -1,4 +1,4 @@
-"""What the result cache holds of cells: passes, and failures that were seen twice."""
+"""What the result cache holds of cells: passes, and expected failures that were seen twice."""
 
 from collections.abc import Iterable, Sequence
 
@@ -31,12 +31,17 @@ def recall(session: Session, cell: Cell) -> Attempted | None:
     return replace(found, result=replace(found.result, pin=cell.id.pin, cached=True))
 
 
-def remember(session: Session, cell: Cell, attempts: Sequence[Attempted]) -> None:
-    """Store what all the attempts so far come to, or else drop an entry that they contradict."""
+def remember(
+    session: Session, cell: Cell, attempts: Sequence[Attempted], expected: bool = False
+) -> None:
+    """Store what all the attempts so far come to, or else drop an entry that they contradict.
+
+    A failure is stored only if it is `expected`: any other may be the machine's fault.
+    """
     result, cache = fold([each.result for each in attempts]), session.results(cell.pin)
     if result.outcome is Outcome.ERROR:
         return
-    if is_on(session) and (result.outcome is Outcome.PASSED or is_steady(result)):
+    if is_on(session) and (result.outcome is Outcome.PASSED or (expected and is_steady(result))):
         imported = sorted({path for each in attempts for path in each.imported})
         failed_pack = next((each.failed_pack for each in attempts if each.failed_pack), None)
         cache.put(_key(session, cell), Attempted(result, imported, failed_pack), imported)

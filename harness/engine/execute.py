@@ -227,7 +227,8 @@ class _Execution:
         attempts.append(attempted)
         self._update(cell.id)
         if not self._is_listed_flaky(cell.id):
-            cell_cache.remember(self._session, cell, attempts)
+            expected = result.failing and self._is_expected(self._results[cell.id])
+            cell_cache.remember(self._session, cell, attempts, expected)
         self._tracker.attempted(result, result.failing and self._is_expected(result))
 
     def _recall(self, cell: Cell) -> None:
