@@ -52,7 +52,8 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
         request, steps = tests.request_for(case), tests.steps
     else:
         where = str(suite.path), str(suite.root)
-        name, keep = str(flow.file or lowering_flow(flow.name)), cell.keep and str(cell.keep)
+        name = str(flow.file or lowering_flow(flow.name))
+        keep = str(cell.keep) if cell.keep else None
         # A cell that is lowered again for its file has had its search.
         search = "never" if cell.together else search
         request = fresh = RunCase(*where, options.seed, case, name, search, keep=keep)

@@ -36,7 +36,7 @@ def _limit(name: str, value: Value) -> float | str:
     limit = "".join(value.raw.split()) if isinstance(value.raw, str) else value.raw
     if isinstance(limit, str) and re.search(PERCENTAGE, limit):
         amount = float(limit[:-1])
-    elif type(limit) in (int, float) and abs(limit) < 2**63:
+    elif isinstance(limit, int | float) and not isinstance(limit, bool) and abs(limit) < 2**63:
         amount = limit
     else:
         value.fail(f'is {value.shown}; write a percentage such as "5%", or a number without quotes')

@@ -28,7 +28,7 @@ def own_flows(
     """
     reaching = _reaching(_files(modules, root))
     waiting = [case for case in cases if _builder(case) in reaching]
-    found = {}
+    found: dict[str, list[str]] = {}
     while waiting:
         answers = _in_a_child(waiting, seed)
         found |= {c.name: flows for c, flows in zip(waiting, answers, strict=False) if flows}

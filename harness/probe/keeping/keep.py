@@ -34,7 +34,7 @@ def keeping(flow: Flow, request: RunCase, members: Members | None = None) -> Flo
 
 
 def _keep(request: RunCase, members: Members | None, whole: Trial, stored: Stored) -> None:
-    trials = members or {request.case: (whole, None)}
+    trials: Mapping[str, tuple[Trial, Place | None]] = members or {request.case: (whole, None)}
     with whole.stage("keep"):
         try:
             cases = {name: _expected(whole, *member) for name, member in trials.items()}

@@ -59,12 +59,12 @@ def find_guilt(
 def changed_lines(before: str, after: str) -> list[str]:
     """A node that comes or goes renumbers all later ones, which is no change to those."""
     old, new = before.splitlines(), after.splitlines()
-    keys = (
+    was, now = (
         [_NUMBER.sub("%", line) for line in side] if len(old) != len(new) else side
         for side in (old, new)
     )
     lines = []
-    for kind, a, b, c, d in difflib.SequenceMatcher(None, *keys, autojunk=False).get_opcodes():
+    for kind, a, b, c, d in difflib.SequenceMatcher(None, was, now, autojunk=False).get_opcodes():
         if kind != "equal":
             lines += [f"- {line.strip()}" for line in old[a:b]]
             lines += [f"+ {line.strip()}" for line in new[c:d]]

@@ -81,7 +81,9 @@ class Draft:
             for name, function in GROUPS[group].items()
         ]
         for name, function, _ in self.rng.choices(table, [row[2] for row in table], k=_TRIES):
-            saved = {k: list(v) if isinstance(v, list) else v for k, v in vars(self).items()}
+            saved: dict[str, Any] = {
+                k: list(v) if isinstance(v, list) else v for k, v in vars(self).items()
+            }
             self.operator = name
             try:
                 function(self)

@@ -45,7 +45,8 @@ CHECKS: dict[str, Any] = {
 
 def _checked(x: torch.Tensor, n: Any, holds: Any) -> torch.Tensor:
     torch._check(holds(n))
-    return x * n
+    scaled: torch.Tensor = x * n
+    return scaled
 
 
 def _options(name: str, functions: dict[str, Any]) -> dict[str, Any]:

@@ -187,7 +187,7 @@ def pad(d: Draft) -> None:
     count, mode = d.rng.randint(1, min(x.rank, 3)), ""
     if x.rank - count in (1, 2) and d.chance(0.25):
         mode = d.one_of("reflect", "replicate")
-    amounts, shape = [], x.shape
+    amounts, shape = list[int](), x.shape
     for axis in range(x.rank - 1, x.rank - 1 - count, -1):
         size = fixed(shape[axis])
         least = -1 if d.wide and not mode and size > 2 else 0
