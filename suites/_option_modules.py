@@ -106,7 +106,8 @@ class Layers(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU())
+        norm: Any = nn.BatchNorm2d(4)
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), norm, nn.ReLU())
         self.depthwise = nn.Conv2d(4, 4, 3, groups=4, bias=False)
         self.joined = nn.Conv2d(6, 2, 1)
         self.up = nn.ConvTranspose2d(3, 2, 2, stride=2)
@@ -114,8 +115,8 @@ class Layers(nn.Module):
         self.query, self.key = nn.Linear(8, 8), nn.Linear(8, 8, bias=False)
         self.key.weight.data.copy_(self.query.weight.data)
         self.token = nn.Parameter(torch.randn(1, 1, 4))
-        self.stem[1].running_mean.normal_()
-        self.stem[1].running_var.uniform_(0.5, 2)
+        norm.running_mean.normal_()
+        norm.running_var.uniform_(0.5, 2)
 
     def inputs(self) -> tuple[Tensor, ...]:
         return torch.randn(1, 3, 6, 6), torch.randn(2, 3, 8)

@@ -174,10 +174,11 @@ def quantized_by_torchao() -> Example:
         torch.nn.SiLU(),
         torch.nn.Linear(32, 16, bias=False),
     ).eval()
+    int4 = torch.int4  # type: ignore[attr-defined]
     ao.quantize_(
         model,
-        ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)),
+        ao.IntxWeightOnlyConfig(int4, ao.PerGroup(32)),
         lambda layer, name: isinstance(layer, torch.nn.Embedding),
     )
-    ao.quantize_(model, ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(32)))
+    ao.quantize_(model, ao.Int8DynamicActivationIntxWeightConfig(int4, ao.PerGroup(32)))
     return Example(model, (torch.randint(10, (1, 5)),), backend_config=config, flows=["xnnpack"])
