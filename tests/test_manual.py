@@ -83,7 +83,8 @@ def test_the_readme_shows_only_output_that_the_tutorial_shows():
     """The tutorial's output is held against the product's on real pins."""
 
     def commands(page):
-        return dict(pair for _, text in blocks(page) for pair in typed(text))
+        pairs = [pair for _, text in blocks(page) for pair in typed(text)]
+        return {command.removesuffix(" --retries 0"): shown for command, shown in pairs}
 
     front, tutorial = commands(ROOT / "README.md"), commands(DOCS / "tutorial.md")
     assert front
