@@ -107,7 +107,7 @@ def run_shards(pins, count, select=None, luck=0, entries=()):
         suites=SUITES,
         flows=FLOWS,
         flow_specs={},
-        project=SimpleNamespace(folder=Path("none")),
+        project=SimpleNamespace(folder=Path("none"), budgets={}),
     )
     for number in range(1, count + 1):
         share = Share(session, Part(number, count), [Pin(pin.name) for pin in pins])
