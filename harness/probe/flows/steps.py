@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -15,22 +15,27 @@ from torch.utils._pytree import tree_leaves
 from harness.probe.authoring.calls import Call, Reference, Runner, buffers_of, identical
 from harness.probe.checks import graphs
 
-if TYPE_CHECKING:
-    from harness.probe.flows.trial import Trial
-
 # The first two are PT2E's, and the last is that of torchao's `quantize_`.
 _KINDS = ("per_tensor", "per_token", "affine")
 # Steps in random directions may cancel in a sum, so take the largest effect of a few.
 _DRAWS = 4
 
 
-def stepped(modules: Mapping[str, Any], trial: Trial) -> list[list[Call]]:
+class _Trial(Protocol):
+    """The part of a `Trial` that is needed here, since `trial.py` imports this module."""
+
+    eager: list[Call]
+
+    def call(self, runner: Runner) -> list[Call]: ...
+
+
+def stepped(modules: Mapping[str, Any], trial: _Trial) -> list[list[Call]]:
     """Give the case's calls a few times over, or none where no activation is quantised."""
     draws = range(_DRAWS if _has_activations(modules.values()) else 0)
     return [_calls({n: _OffByAStep(m, draw) for n, m in modules.items()}, trial) for draw in draws]
 
 
-def already_quantized(programs: Mapping[str, Any], trial: Trial) -> Reference | None:
+def already_quantized(programs: Mapping[str, Any], trial: _Trial) -> Reference | None:
     """Give the reference for a module that quantises its own activations, and None for any other.
 
     The program must still equal eager. The exported graph only says how much slack that takes.
@@ -62,12 +67,12 @@ def restoring(buffers: Iterable[Any]) -> Iterator[None]:
                     buffer.copy_(value)
 
 
-def call_and_restore(runner: Runner, modules: Iterable[Any], trial: Trial) -> list[Call]:
+def call_and_restore(runner: Runner, modules: Iterable[Any], trial: _Trial) -> list[Call]:
     with restoring(buffer for module in modules for buffer in buffers_of(module).values()):
         return trial.call(runner)
 
 
-def _calls(methods: Mapping[str, Any], trial: Trial) -> list[Call]:
+def _calls(methods: Mapping[str, Any], trial: _Trial) -> list[Call]:
     def run(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Any:
         return methods[method].run(*tree_leaves((args, kwargs)), enable_io_processing=False)
 
