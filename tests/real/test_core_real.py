@@ -45,6 +45,7 @@ def test_public_bug_reports_show_on_the_release_that_has_them(real_project):
         assert done.cell(case, flow=flow)["signature"].startswith(signature), case
     assert done.cell("add_alpha_11683", flow="portable")["outcome"] == "passed"
     assert done.cell("add_alpha_11683", flow="xnnpack")["delegated"] == 1
+    assert done.cell("planned_memory_7995")["metrics"]["planned_memory"] == 163_840
 
 
 def repository_of(installed, folder, under=""):

@@ -80,7 +80,10 @@ class _Crosser:
         pins = dict.fromkeys(moved, self._record.pins[new.name])
         if len(moved) > 1:
             versions = self._frozen_of(self._record.pins[new.name]).packages
-            after = {**{p: Release(versions[p]) for p in moved}, **self._exact(new)}
+            after: dict[str, Source] = {
+                **{p: Release(versions[p]) for p in moved},
+                **self._exact(new),
+            }
             self._run([self._pin({package: after[package]}) for package in moved], regressed)
             pins = {package: self._found.crossed[f"only-{package}"] for package in moved}
         forced = {package: self._forced(pin, moved) for package, pin in pins.items()}
