@@ -89,7 +89,7 @@ def command(
             hunt(session, pin, against, minutes * 60, out, found)
         ended = True
     finally:
-        if ended or found.programs:
+        if ended or found.programs or found.findings:
             if json_file:
                 files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
             click.echo(printable(_summary(found, pin, arguments["pins_file"])))
@@ -103,7 +103,8 @@ def _summary(found: Hunt, pin: str, pins_file: Path) -> str:
         repro += ["--pins", str(pins_file)] * (pins_file != Path("pins.toml"))
         lines += [
             finding.signature + (f" (culprit: {finding.culprit})" if finding.culprit else ""),
-            f"  {_count(finding.operators, 'operator')}, in the flow {finding.flow}",
+            f"  {_count(finding.operators, 'operator')}, in the flow {finding.flow}"
+            + ("" if finding.confirmed else "; the hunt ended before it was tried again"),
             f"  {shlex.join([*repro, '--pin', pin, '--flow', finding.flow])}",
             "",
         ]

@@ -2,6 +2,8 @@
 
 import ast
 import itertools
+import threading
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -214,11 +216,41 @@ def test_against_another_pin_any_failure_counts_that_it_lacks():
 
 
 def test_the_search_stops_when_its_time_is_up(monkeypatch):
-    monkeypatch.setattr(search, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(search, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(search.TimeLimit, "end_in", lambda self, seconds: None)
     first = PROGRAMS[0].operators
     cells = Cells(new={next(name for name in first if name != "add"): WRONG})
     found, programs = hunt(cells, seconds=0)
     assert (bool(found), programs, cells.attempts) == (True, 8, 0)
+
+
+@pytest.mark.parametrize("stuck", ["attempt", "confirm"])
+def test_the_end_of_the_time_cuts_any_step_short_and_keeps_its_failure(monkeypatch, stuck):
+    def wait(*_):
+        cancelled.wait(60)
+        raise AssertionError("nothing ended this step")
+
+    monkeypatch.setattr(search, "KEPT_SECONDS", 1)
+    operator = next(name for name in PROGRAMS[0].operators if name != "add")
+    cells, cancelled, found = Cells(new={operator: WRONG}), threading.Event(), []
+    cells.cancel, cells.confirm = cancelled.set, wait
+    setattr(cells, stuck, wait)
+    assert hunt(cells, found=found, seconds=0)[1] == 8
+    assert found and not any(failure.confirmed for failure in found)
+
+
+def test_no_batch_begins_that_would_reach_into_the_time_kept_for_shrinking(monkeypatch):
+    def screen(pin, packs):
+        clock.now += 4 * sum(len(pack) for pack, _ in packs)
+        return Cells.screen(cells, pin, packs)
+
+    clock, cells, found = SimpleNamespace(now=0), Cells(new={"gelu": WRONG, "relu": WRONG}), []
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    cells.screen = screen
+    hunt(cells, found=found, seconds=600)
+    small_batch = 8 * 2 * 4
+    assert 0 <= 600 - search.KEPT_SECONDS - clock.now <= small_batch
+    assert found and all(failure.confirmed for failure in found)
 
 
 def test_an_interrupt_keeps_the_failure_that_was_being_shrunk():

@@ -29,10 +29,11 @@ _LAYOUT_CHECK = re.compile(r"Check failed \(\w*dim_order")
 
 @dataclass(frozen=True)
 class Failure:
-    """A program, and what it did in one flow of the pin."""
+    """A program, and what it did in one flow of the pin. A `confirmed` one has been retried."""
 
     program: Program
     result: Result
+    confirmed: bool = False
 
 
 def is_fault(result: Result) -> bool:

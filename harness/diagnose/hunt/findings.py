@@ -13,7 +13,10 @@ from harness.results.culprits import family, without_place
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """`operators` counts the operators of the shrunk program."""
+    """`operators` counts the operators of the shrunk program.
+
+    One that is not `confirmed` failed only once, because the hunt ended before its retries.
+    """
 
     signature: str
     culprit: str | None
@@ -21,6 +24,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     case: str
     file: str
     operators: int
+    confirmed: bool
 
 
 class Hunt(Struct, kw_only=True):
@@ -51,6 +55,7 @@ def keep(failure: Failure, folder: Path) -> Finding:
         case=f"{path.stem}::{CASE}",
         file=str(path),
         operators=len(operators),
+        confirmed=failure.confirmed,
     )
 
 

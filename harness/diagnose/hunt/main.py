@@ -34,8 +34,10 @@ def hunt(
     progress, session.progress = session.progress, Progress()
 
     def found(failure: Failure) -> None:
-        so_far.findings.append(finding := keep(failure, out))
-        progress.say(f"found {finding.signature}: {finding.file}")
+        # An interrupt in the middle of this brings the same failure here again.
+        if (finding := keep(failure, out)) not in so_far.findings:
+            so_far.findings.append(finding)
+            progress.say(f"found {finding.signature}: {finding.file}")
 
     cells = ProgramCells(session, prepared)
     search = Search(target, cells, session.options.workers, progress, found)

@@ -2,8 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from harness.diagnose.hunt.faults import Failure, is_fault
@@ -58,9 +58,12 @@ class Screening:
                         f"there would show nothing: {result.message or result.signature}"
                     )
 
-    def screen(self, batch: Sequence[Program]) -> list[Failure]:
-        """A program that does not lower in one flow would mostly fail alike in the later ones."""
-        failures, left = [], list(batch)
+    def screen(self, batch: Sequence[Program]) -> Iterator[list[Failure]]:
+        """Give each flow's failures as soon as it ends, so that an interrupt does not lose them.
+
+        A program that does not lower in one flow would mostly fail alike in the later ones.
+        """
+        left = list(batch)
         for flow in self._target.flows:
             packs = list(self.packing.packs(left, flow))
             wanted = [(program, flow) for pack in packs for program in pack]
@@ -71,14 +74,14 @@ class Screening:
                 self._seconds[flow] += [attempt.seconds for attempt in result.attempts]
                 if result.failing and result.stage not in (*RUNTIME, "compare"):
                     left.remove(program)
-            failures += self._counting(wanted, results, self._each_alone)
-        return failures
+            yield self._counting(wanted, results, self._each_alone)
 
     def confirm(self, failures: Sequence[Failure]) -> list[Failure]:
         """Give those that are still findings after retries, each with its culprit."""
         wanted = _wanted(failures)
         results = self._cells.confirm(self._target.pin, wanted)
-        return self._counting(wanted, results, self._cells.confirm)
+        still = self._counting(wanted, results, self._cells.confirm)
+        return [replace(failure, confirmed=True) for failure in still]
 
     def is_slow(self, failure: Failure) -> bool:
         usual = statistics.median(self._seconds[failure.result.flow] or [0])

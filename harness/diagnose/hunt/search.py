@@ -8,18 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.diagnose.hunt.faults import Failure, explains, is_fault
 from harness.diagnose.hunt.screening import Cells, Screening, Target
 from harness.diagnose.hunt.shrink import shrink
+from harness.diagnose.hunt.time_limit import TimeLimit
 from harness.probe.programs.model import Program
 from harness.progress import Progress
 from harness.results.record import Outcome
 
 # Each batch starts its workers anew, so batches grow while there is time for several more.
 _PROGRAMS_FOR_EACH_WORKER, _LARGEST_GROWTH, _BATCHES_LEFT = 8, 3, 8
-# Slow programs are shrunk only once this share of the time has passed.
+# Slow programs are shrunk only once this share of the time for drawing has passed.
 _SLOW_ONES_AFTER = 0.85
 # Each try at a program that hangs takes the whole timeout.
 _MOST_TIMEOUTS = 2
-# Shrinking may go on for this long once the time is up, so that the last findings are small too.
-GRACE_SECONDS = 60
+# No batch is begun that would reach into the last part of the time, which is kept for the last
+# findings: two thirds of it to shrink them, and one third to confirm them.
+_KEPT_SHARE, KEPT_SECONDS = 0.25, 90
 
 
 class Search:
@@ -43,30 +45,42 @@ class Search:
         self.programs = 0
 
     def run(self, programs: Iterator[Program], seconds: float) -> None:
-        """Run at least one batch. An interrupt keeps each failure as far as it has been shrunk."""
-        with self._progress.task("trying x + x in each flow"):
-            self._screening.check_pins()
-        start = time.monotonic()
-        deadline, late = start + seconds, start + _SLOW_ONES_AFTER * seconds
-        size = least = _PROGRAMS_FOR_EACH_WORKER * self._workers
+        """An interrupt, or the end of the time, keeps each failure as far as it was shrunk."""
         try:
-            while batch := list(itertools.islice(programs, size)):
-                began, last = time.monotonic(), self.programs + len(batch)
-                with self._progress.task(f"trying programs {self.programs + 1:,} to {last:,}"):
-                    self._waiting += self._screening.screen(batch)
-                self.programs, now = last, time.monotonic()
-                self._stop_shrinking = max(deadline, now) + GRACE_SECONDS
-                while self._take_unexplained(slow_too=time.monotonic() >= late):
-                    self._shrink_all()
-                if (left := deadline - time.monotonic()) <= 0:
-                    break
-                roomy = left > _BATCHES_LEFT * least * (now - began) / len(batch)
-                size = least * (_LARGEST_GROWTH if roomy else 1)
-            while self._take_unexplained(slow_too=True):
-                self._shrink_all()
+            with TimeLimit() as limit:
+                self._search(programs, seconds, limit)
         finally:
             for failure in [*self._shrinking, *self._waiting]:
                 self._keep(failure)
+
+    def _search(self, programs: Iterator[Program], seconds: float, limit: TimeLimit) -> None:
+        start, kept = time.monotonic(), min(_KEPT_SHARE * seconds, KEPT_SECONDS)
+        end, drawing = start + seconds, seconds - kept
+        with self._progress.task("trying x + x in each flow"):
+            self._screening.check_pins()
+        size = least = _PROGRAMS_FOR_EACH_WORKER * self._workers
+        while batch := list(itertools.islice(programs, size)):
+            is_first, began = not self.programs, time.monotonic()
+            self._screen(batch)
+            now = time.monotonic()
+            if is_first:  # However short the time, a hunt that ran no program would show nothing.
+                self._stop_shrinking = max(end - kept / 3, now + KEPT_SECONDS * 2 / 3)
+                limit.end_in(max(end - now, KEPT_SECONDS))
+            while self._take_unexplained(time.monotonic() >= start + _SLOW_ONES_AFTER * drawing):
+                self._shrink_all()
+            left, small_batch = start + drawing - time.monotonic(), (now - began) * least / size
+            if left <= small_batch:
+                break
+            size = least * (_LARGEST_GROWTH if left > _BATCHES_LEFT * small_batch else 1)
+        while self._take_unexplained(slow_too=True):
+            self._shrink_all()
+
+    def _screen(self, batch: Sequence[Program]) -> None:
+        last = self.programs + len(batch)
+        with self._progress.task(f"trying programs {self.programs + 1:,} to {last:,}"):
+            for failures in self._screening.screen(batch):
+                self._waiting += failures
+        self.programs = last
 
     def _take_unexplained(self, slow_too: bool) -> bool:
         """Take the smallest failure of each signature. Once shrunk, it may explain the others."""
@@ -92,16 +106,17 @@ class Search:
             confirmed = self._screening.confirm(self._shrinking)
         if lost := len(self._shrinking) - len(confirmed):
             self._progress.say(f"{lost} of these did not fail again, and will not be reported")
-        self._shrinking = []
+        self._shrinking = confirmed
         for failure in confirmed:
             self._keep(failure)
+        self._shrinking = []
 
     def _shrink(self, number: int) -> None:
         target, first = self._target, self._shrinking[number].result
         timeouts = 0
 
         def is_over() -> bool:
-            return time.monotonic() > self._stop_shrinking or timeouts >= _MOST_TIMEOUTS
+            return time.monotonic() >= self._stop_shrinking or timeouts >= _MOST_TIMEOUTS
 
         def passing(programs: Sequence[Program]) -> list[Program]:
             return [] if is_over() else self._cells.passing(target.pin, programs, first.flow)
@@ -123,8 +138,7 @@ class Search:
             self._shrinking[number] = Failure(program, first)
 
     def _keep(self, failure: Failure) -> None:
-        is_new = not any(explains(shrunk, failure) for shrunk in self._shrunk)
+        if not any(explains(shrunk, failure) for shrunk in self._shrunk):
+            self._found(failure)
         self._shrunk.append(failure)
         self._screening.packing.avoid(failure)
-        if is_new:
-            self._found(failure)
