@@ -16,7 +16,7 @@ from harness.plan.cells import Cell
 from harness.probe.flows.registry import definitions
 from harness.probe.protocol import FindPass, PassesWatched, RunCase
 from harness.probe.stages import BUILDING, RUNTIME
-from harness.results.causes import blocks
+from harness.results.causes import blocks, cause_by_cell, status
 from harness.results.record import Outcome, Passes, Record, Result
 from harness.results.replays import is_replayed
 
@@ -62,7 +62,39 @@ def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) 
             "`harness repro` looks for it in any cell"
         )
         record = replace(record, notes=[*record.notes, note])
-    return replace(record, results=list(results.values()))
+    return with_shared_passes(replace(record, results=list(results.values())))
+
+
+def with_shared_passes(record: Record) -> Record:
+    """Give the `culprit_pass` of each cause's example to the cells that share its fault."""
+    guilty = {result.id: result for result in record.results if result.culprit_pass}
+    causes = cause_by_cell(record) if guilty else {}
+
+    def shared(result: Result) -> Result:
+        cause = causes.get(result.id)
+        if cause is None or result.passes_watched or not (seen := guilty.get(cause.example)):
+            return result
+        # Wrong answers with no culprit all look alike, and a cell that was failing before has
+        # an older fault.
+        same_fault = (
+            (cause.culprit or result.stage != "compare")
+            and result.origin == seen.origin
+            and status(record, result) is cause.status
+        )
+        if same_fault and may_be_a_pass(result) and _runs_that_pass(result, seen):
+            return replace(result, culprit_pass=seen.culprit_pass)
+        return result
+
+    return replace(record, results=list(map(shared, record.results)))
+
+
+def _runs_that_pass(result: Result, seen: Result) -> bool:
+    """Every edge program has exir's passes. Others come with a flow, or with a case's options."""
+    file = (seen.passes_watched and seen.passes_watched.file) or ""
+    if file.startswith("executorch/exir/") and "edge" in result.times:
+        return True
+    with_the_flow = file.startswith("executorch/") or seen.flow not in definitions()
+    return result.flow == seen.flow and (with_the_flow or result.case == seen.case)
 
 
 def may_be_a_pass(result: Result) -> bool:

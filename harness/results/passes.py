@@ -5,7 +5,8 @@ from harness.results.record import Result
 
 def sentence(result: Result) -> str | None:
     if (seen := result.passes_watched) is None:
-        return None
+        shared = result.culprit_pass
+        return shared and f"the pass {shared} was found guilty in another cell of this cause"
     which, count = f"{seen.name} ({seen.file})", f"{seen.count:,} pass{'es' * (seen.count != 1)}"
     match seen.finding:
         case "wrong":
