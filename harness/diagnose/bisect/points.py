@@ -1,12 +1,11 @@
 """From the two ends on the command line to releases or commits."""
 
-import re
-
 from packaging.version import Version
 
 from harness import files
 from harness.credentials import redact
 from harness.diagnose.bisect.attempts import Attempts, Point
+from harness.diagnose.bisect.history import on_main
 from harness.diagnose.other_packages import release_of
 from harness.engine.session import Session
 from harness.envs.cache import COMPLETE, Cache
@@ -14,9 +13,6 @@ from harness.envs.releases import latest_version, releases_between
 from harness.errors import InputError, NoSuchCommitError
 from harness.pins.model import Build, Commit, Project, Release, binaries_of
 from harness.pins.sources import as_version, is_revision
-
-# A nightly is built from a copy of main's tree on another branch. Its subject names the source.
-_NIGHTLY_SNAPSHOT = re.compile(r"\d{4}-\d\d-\d\d nightly release \(([0-9a-f]{40})\)")
 
 
 def read_end(text: str) -> Release | str:
@@ -72,10 +68,7 @@ def commit_of(session: Session, attempts: Attempts, release: Release) -> str:
     recorded = attempts.record(release).wheel_commits.get(attempts.package)
     tag = f"v{Version(release.version).public}"
     if recorded and (clone.find(recorded) or not clone.find(tag)):
-        commit = clone.commit(recorded)
-        subject = clone.git("log", "-1", "--format=%s", commit).decode(errors="replace")
-        snapshot = _NIGHTLY_SNAPSHOT.fullmatch(subject.strip())
-        return clone.commit(snapshot[1]) if snapshot else commit
+        return on_main(clone, clone.commit(recorded))
     return clone.commit(tag)
 
 
