@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from harness.probe.measures import TIMED
 from harness.results import budgets
 from harness.results.culprits import cause_signature, signatures
 from harness.results.patterns import PatternIndex, as_written
@@ -23,6 +24,7 @@ from harness.results.record import (
     Stale,
     Verdict,
 )
+from harness.results.replays import is_replayed
 from harness.results.severity import within
 
 
@@ -88,8 +90,12 @@ def now_passes(entry: KnownFailure, result: Result) -> bool:
     """Say whether a cell that an entry lists shows the entry to be out of date."""
     if result.outcome is not Outcome.PASSED or entry.flaky:
         return False
+    if is_replayed(result.flow) and entry.flow is None:
+        return False  # The baseline's file says nothing of a fault in this pin's lowering.
     if entry.signature.startswith(budgets.PREFIX):  # Only a pass on the baseline can tell.
+        measure = entry.signature.removeprefix(budgets.PREFIX)
         compared = result.verdict in (Verdict.SAME, Verdict.REGRESSED)
+        compared = compared and (measure not in TIMED or measure in result.timings)
         return compared and entry.signature not in signatures(result)
     return True
 

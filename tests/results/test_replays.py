@@ -1,9 +1,10 @@
 """What upstream promises of a file, and what two exchanged files say of a cause."""
 
 import pytest
-from support import result
+from support import record, result
 
-from harness.results.record import PinRecord
+from harness.results.assess import assess
+from harness.results.record import KnownFailure, PinRecord, Timing
 from harness.results.replays import promise
 from harness.results.sides import Exchange, find_side
 
@@ -57,3 +58,18 @@ def test_the_side_of_a_move_to_a_newer_runtime(regressed, old_file, new_file, si
 def test_failing_as_the_baseline_does_clears_a_side():
     error = result("failed", "run", "RuntimeError")
     assert find_side(error, WRONG, Exchange(None, False), Exchange(error, True)) == "runtime"
+
+
+@pytest.mark.parametrize(("flow", "stale"), [(None, 0), ("portable", 0), ("portable@a", 1)])
+def test_an_old_file_that_passes_leaves_a_known_fault_in_lowering_listed(flow, stale):
+    cells = PASSES, result("failed", "edge", pin="b"), result(pin="b", flow="portable@a")
+    entry = KnownFailure(case="s::c", pin="b", flow=flow, signature="edge: Error", reason="why")
+    made = assess(record(*cells, result(pin="b", case="s::d"), known_failures=[entry]))
+    assert (len(made.stale), made.exit_code) == (stale, stale)
+
+
+@pytest.mark.parametrize(("timings", "stale"), [({}, 0), ({"latency": Timing([1], [1])}, 1)])
+def test_only_a_cell_that_was_timed_outdates_a_known_slowdown(timings, stale):
+    entry = KnownFailure(case="s::c", pin="b", signature="budget: latency", reason="why")
+    made = assess(record(PASSES, result(pin="b", timings=timings), known_failures=[entry]))
+    assert len(made.stale) == stale
