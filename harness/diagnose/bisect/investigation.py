@@ -19,6 +19,7 @@ from harness.engine.session import Session
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.model import PACKAGES, Binaries, Build, Commit, Release, binaries_of, other
 from harness.plan.keywords import selector
+from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.measures import TIMED
 from harness.results.assess import plural
 from harness.results.attempts import fold
@@ -120,7 +121,7 @@ class _Investigation:
         search = self._search = Search(
             attempts, subject, failing, session.options, session.progress
         )
-        search.checks_overlays = not (self._trust or measure)
+        search.checks_overlays = self._has_trivial_cases and not self._trust
         if isinstance(old, Release) and isinstance(new, Release):
             self._releases(old, new)
         else:
@@ -134,6 +135,11 @@ class _Investigation:
                 f"failure is present, so it took {search.needed} passes to clear a step"
             )
         return replace(self._found, steps=search.steps(), notes=self._notes)
+
+    @property
+    def _has_trivial_cases(self) -> bool:
+        """They say nothing of a measure, and have no file for the flow of shipped ones."""
+        return not self._attempts.measure and self._found.flow != SHIPPED
 
     def _set(self, **fields: Any) -> None:
         self._found = replace(self._found, **fields)
@@ -224,7 +230,7 @@ class _Investigation:
             return
         old, new = line[low], line[high]
         failing = new if self._search.question.fails == "new" else old
-        if not (self._attempts.measure or self._search.runs_trivial(failing)):
+        if self._has_trivial_cases and not self._search.runs_trivial(failing):
             self._search.checks_overlays = False  # The wheel shows that this is no overlay's fault.
             self._notes.append(
                 f"{self._package} {failing.version} fails a trivial case too; "
