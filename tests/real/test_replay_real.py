@@ -48,7 +48,7 @@ def planted(fault):
 
 MAKE_FILES = """
 import torch
-from executorch.exir import to_edge
+from executorch.exir import ExecutorchBackendConfig, to_edge
 from pathlib import Path
 
 linear = torch.nn.Linear(64, 2, bias=False)
@@ -57,6 +57,10 @@ exported = torch.export.export(linear, (torch.ones(1, 64),))
 torch.export.save(exported, "sum.pt2")
 Path("sum.pte").write_bytes(to_edge(exported).to_executorch().buffer)
 torch.save(linear.state_dict(), "checkpoint.pt2")
+apart = to_edge(exported).to_executorch(ExecutorchBackendConfig(external_constants=True))
+Path("apart.pte").write_bytes(apart.buffer)
+apart.write_tensor_data_to_file(".")
+next(Path().glob("*.ptd")).rename("sum.ptd")
 """
 
 SHIPPED = """
@@ -68,6 +72,10 @@ X = (torch.ones(1, 64),)
 @case(name="sum.pte sum.pt2 cut.pte cut.pt2 text.pte checkpoint.pt2 gone.pte".split())
 def file(name):
     return Shipped(f"../files/{name}", X, torch.full((1, 2), 64.0))
+
+@case(name=["sum.ptd", "cut.ptd", "sum.pte"])
+def weights(name):
+    return Shipped("../files/apart.pte", X, torch.full((1, 2), 64.0), data=f"../files/{name}")
 
 @case
 def other_answer():
@@ -125,7 +133,7 @@ def test_shipped_files_and_the_pt2_flow(real_project, replayed):
     files = real_project.write("files/text.pte", "version https://git-lfs").parent
     python = Path(replayed["pins"]["new"]["paths"]["torch"]).parents[3] / "bin" / "python"
     subprocess.run([python, "-c", MAKE_FILES], cwd=files, check=True, capture_output=True)
-    for suffix in ("pte", "pt2"):
+    for suffix in ("pte", "pt2", "ptd"):
         (files / f"cut.{suffix}").write_bytes((files / f"sum.{suffix}").read_bytes()[:-100])
     done = real_project.harness("run", "-n1", "--retries=0", "--no-cache", code=1)
 
@@ -145,6 +153,9 @@ def test_shipped_files_and_the_pt2_flow(real_project, replayed):
         "own::file[text.pte]": "load: foreign file",
         "own::file[checkpoint.pt2]": "load: foreign file",
         "own::file[gone.pte]": "load: missing file",
+        "own::weights[sum.ptd]": None,
+        "own::weights[cut.ptd]": "load: damaged file",
+        "own::weights[sum.pte]": "load: foreign file",
         "own::other_answer": "compare: values",
     }
     assert "git lfs pull" in done.cell("file[text.pte]")["message"]
