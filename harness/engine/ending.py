@@ -127,9 +127,9 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                 fields["culprit"] = name
             case Passed():
                 fields["outcome"] = Outcome.PASSED
-            case Skipped(reason, expected):
+            case Skipped(reason, expected, unsuited):
                 fields |= {"outcome": Outcome.SKIPPED, "message": reason}
-                fields["expected_to_fail"] = expected
+                fields |= {"expected_to_fail": expected, "unsuited": unsuited}
             case Failed():
                 fields |= asdict(reply)
                 fields["outcome"] = Outcome.ERROR if reply.by_machine else Outcome.FAILED

@@ -10,7 +10,8 @@ from pathlib import Path
 from harness.probe import compat, culprit
 from harness.probe.authoring import suites
 from harness.probe.authoring.calls import Call, runner_of, seed_everything
-from harness.probe.authoring.cases import Example, find_case, skip
+from harness.probe.authoring.cases import Example, Unsuited, find_case, skip
+from harness.probe.authoring.shipped import Shipped
 from harness.probe.channel import Channel
 from harness.probe.checks import deprecations, metadata
 from harness.probe.checks.compare import compare
@@ -59,7 +60,12 @@ def build_loaded(request: RunCase, name: str) -> Example:
         raise Mismatch("absent", "the suite does not define this case on this pin")
     seed_everything(request.seed)
     with meta.device_of(flow), meta.skip_for_data(flow):
-        example = case.build()
+        example: object = case.build()
+    if isinstance(example, Shipped):
+        raise TypeError(
+            "the listing did not see that this case returns a Shipped; give it a function of "
+            "its own in the suite's file, which names Shipped and not Example"
+        )
     if not isinstance(example, Example):
         raise TypeError(f"a case must return an Example, not {type(example).__name__}")
     _require_honoured(example, flow, Path(request.flow).name.removesuffix(".py"))
@@ -69,9 +75,9 @@ def build_loaded(request: RunCase, name: str) -> Example:
 def _require_honoured(example: Example, flow: Flow, name: str) -> None:
     # The plan leaves such a cell out, unless the listing could not build the case.
     if example.flows is not None and name not in example.flows:
-        skip(f"the case belongs in {', '.join(example.flows)} only")
+        raise Unsuited(f"the case belongs in {', '.join(example.flows)} only")
     if ignored := [option for option in example.options if option not in flow.honours]:
-        skip(f"the {name} flow cannot honour the case's {' and '.join(ignored)}")
+        raise Unsuited(f"the {name} flow cannot honour the case's {' and '.join(ignored)}")
 
 
 @contextlib.contextmanager

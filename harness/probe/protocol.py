@@ -294,6 +294,7 @@ class Passed(Reply):
 class Skipped(Reply):
     reason: str
     expected_to_fail: bool = False
+    unsuited: bool = False
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,7 @@ class Result(Struct, frozen=True, kw_only=True):
     older_runtime: bool = False  # A replay that did not pass, on a runtime older than its file.
     side: Side | None = None  # What the two pins showed by running each other's file.
     expected_to_fail: bool = False  # A skip that stands for a failure, as pytest's xfail does.
+    unsuited: bool = False  # A skip because the case's options or own flows rule this flow out.
     deterministic: bool | None = None  # None unless it was run under several hash seeds.
     varies: list[str] = []  # Of outcome, graph, program and outputs.
     attempts: list[Attempt] = []

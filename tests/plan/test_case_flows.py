@@ -69,6 +69,30 @@ def test_a_listing_builds_no_case_that_cannot_name_a_flow(project):
     assert not (project.folder / "built").exists()
 
 
+def test_a_shipped_case_that_does_not_build_still_has_its_one_cell(project):
+    project.pins(ALL, old=("10.0.0", "20.0.0"))
+    project.suite(
+        """
+        from harness import Shipped
+        from harness.probe.authoring import cases
+
+        @case
+        def unfetched():
+            return Shipped("model.pte", (1.0,), open("/no/such/expected").read())
+
+        made_elsewhere = getattr(cases, "Ex" + "ample")
+
+        @case
+        def mentions_it():
+            return made_elsewhere(Ops("add"), (1.0,)) or Shipped
+        """
+    )
+    assert cells(project.harness("run", "--retries", 0, "-n1", code=1)) == {
+        ("unfetched", "shipped"): "failed",
+        **{("mentions_it", flow): "passed" for flow in ("aten", "portable", "xnnpack")},
+    }
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

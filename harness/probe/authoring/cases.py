@@ -12,6 +12,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, NoReturn, TypeVar, overload
 
+from harness.probe.authoring.shipped import Shipped
 from harness.probe.stages import LOWERING
 
 MOST_CASES = 500_000
@@ -150,12 +151,16 @@ class Skip(BaseException):
         self.expected_to_fail = expected_to_fail
 
 
+class Unsuited(Skip):
+    """The case's options or its own `flows` rule this flow out, whatever the pin."""
+
+
 @dataclass(frozen=True)
 class _Product:
     """The cases of one `@case`. An attempt makes only the one that it runs."""
 
     name: str
-    function: Callable[..., Example]
+    function: Callable[..., Any]
     axes: dict[str, list[tuple[str, Any]]]
 
     def cases(self) -> Iterator[Case]:
@@ -178,7 +183,7 @@ class _Named:
     """The cases of one `cases_from`."""
 
     names: Callable[[], Iterable[str]]
-    build: Callable[[str], Example]
+    build: Callable[[str], Any]
 
     def cases(self) -> Iterator[Case]:
         return (Case(name, partial(self.build, name)) for name in self.names())
@@ -207,7 +212,7 @@ def find_case(name: str) -> Case | None:
     return next((case for source in named for case in source.cases() if case.name == name), None)
 
 
-Builder = TypeVar("Builder", bound=Callable[..., Example])
+Builder = TypeVar("Builder", bound=Callable[..., Example | Shipped])
 
 
 @overload
@@ -230,7 +235,9 @@ def case(builder: Any = None, /, **parameters: Iterable[Any]) -> Any:
     return register if builder is None else register(builder)
 
 
-def cases_from(names: Callable[[], Iterable[str]], build: Callable[[str], Example]) -> None:
+def cases_from(
+    names: Callable[[], Iterable[str]], build: Callable[[str], Example | Shipped]
+) -> None:
     """Register cases by the thousand: `names` lists them, and `build` makes one from its name.
 
     Only a listing calls `names`, so an attempt costs no more than its own case.

@@ -13,6 +13,7 @@ from typing import NoReturn, TextIO
 
 from harness.probe.authoring.calls import seed_everything
 from harness.probe.authoring.cases import Case, Skip
+from harness.probe.authoring.shipped import SHIPPED
 
 # Building may be slow, so it is done only for a case whose code can reach one of these words.
 _WORDS = {"flows", "Shipped"}
@@ -24,16 +25,21 @@ def own_flows(
 ) -> dict[str, list[str]]:
     """Give the flows of each case that names any. `modules` are those that the suite imported.
 
-    A case that cannot be built names none, so that its cells can say what is wrong with it.
+    A case that cannot be built names none, so that its cells can say what is wrong with it. One
+    that can only be a `Shipped` is taken for that, since a listing is cached and may outlast the
+    fault.
     """
-    reaching = _reaching(_files(modules, root))
+    statements = [s for file in _files(modules, root) for s in ast.parse(file.read_bytes()).body]
+    uses = [(set(_defined(s)), set(_words(s))) for s in statements]
+    reaching = _reaching(uses, _WORDS)
+    shipped = _reaching(uses, {"Shipped"}) - _reaching(uses, {"Example"})
     waiting = [case for case in cases if _builder(case) in reaching]
-    found: dict[str, list[str]] = {}
+    found = {case.name: [SHIPPED] for case in waiting if _builder(case) in shipped}
     while waiting:
         answers = _in_a_child(waiting, seed)
-        found |= {c.name: flows for c, flows in zip(waiting, answers, strict=False) if flows}
+        found |= {c.name: a for c, a in zip(waiting, answers, strict=False) if a is not None}
         waiting = waiting[len(answers) + 1 :]  # The next one ended the child.
-    return found
+    return {name: flows for name, flows in found.items() if flows}
 
 
 def _files(modules: Iterable[str], root: str) -> list[Path]:
@@ -48,11 +54,9 @@ def _builder(case: Case) -> str:
     return getattr(getattr(case.build, "func", None), "__name__", "<lambda>")
 
 
-def _reaching(files: Sequence[Path]) -> set[str]:
-    """Name what is defined with one of the words, or with a name that is."""
-    statements = [s for file in files for s in ast.parse(file.read_bytes()).body]
-    uses = [(set(_defined(s)), set(_words(s))) for s in statements]
-    found = set(_WORDS)
+def _reaching(uses: Sequence[tuple[set[str], set[str]]], sought: set[str]) -> set[str]:
+    """Name what is defined with a sought word, or with a name that is."""
+    found = set(sought)
     while more := {name for names, words in uses if words & found for name in names} - found:
         found |= more
     return found
@@ -77,7 +81,7 @@ def _words(statement: ast.stmt) -> Iterator[str]:
         yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
 
 
-def _in_a_child(cases: Sequence[Case], seed: int) -> list[list[str]]:
+def _in_a_child(cases: Sequence[Case], seed: int) -> list[list[str] | None]:
     """Build the cases in order, until one crashes or hangs, which must not cost the listing."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
@@ -96,14 +100,15 @@ def _answer(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
         for case in cases:
             signal.alarm(_SECONDS_EACH)
             seed_everything(seed)
-            print(json.dumps(list(_flows_of(case) or ())), file=stream, flush=True)
+            print(json.dumps(_flows_of(case)), file=stream, flush=True)
     finally:
         os._exit(0)
 
 
 def _flows_of(case: Case) -> Sequence[str] | None:
+    """Give None where the case cannot say."""
     try:
-        return case.build().flows
+        return case.build().flows or ()
     except Skip as skipping:
         return skipping.flows
     except Exception:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from typing import NoReturn
 
-from harness.probe.authoring.cases import Skip
+from harness.probe.authoring.cases import Skip, Unsuited
 from harness.probe.failure import describe
 from harness.probe.protocol import Passed, Reply, Skipped
 from harness.probe.server import warm_up
@@ -37,7 +37,7 @@ def main(channel_fd: int) -> NoReturn:
         module, _, function = f"harness.probe.{order.request.function}".partition(":")
         getattr(importlib.import_module(module), function)(order.request, channel)
     except Skip as skip:
-        outcome = Skipped(str(skip), skip.expected_to_fail)
+        outcome = Skipped(str(skip), skip.expected_to_fail, isinstance(skip, Unsuited))
     except SystemExit as stop:
         # No outcome is sent: the supervisor reports a child that left early as crashed.
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
