@@ -154,7 +154,7 @@ class Result(Struct, frozen=True, kw_only=True):
     timings: dict[str, Timing] = {}  # Of latency and lowering_time, where they have a budget.
     culprit: str | None = None  # The first operator or submodule that went wrong.
     culprit_pass: str | None = None  # The first pass that raised, or that made the graph wrong.
-    passes_watched: Passes | None = None  # Like `culprit_pass`, only in one cell of a cause.
+    passes_watched: Passes | None = None  # Only in the one cell of a cause that was watched.
     excluded: str | None = None  # How a repository's own configuration leaves this test out.
     asserts: dict[str, int] = {}
     ops: dict[str, int] = {}
