@@ -42,14 +42,7 @@ def apart(module: Any, args: tuple[Any, ...]) -> Any:
     return graph
 
 
-@case(
-    setting={
-        "reinplace": lambda: initialised(run_reinplace_pass=True),
-        "constant_propagation": lambda: initialised(do_quant_fusion_and_const_prop=True),
-    }
-)
-def writes(setting: Setting) -> Example:
-    model = Writes()
+def called_twice(model: Writes | Constants, setting: Setting) -> Example:
     return Example(
         model,
         model.inputs(),
@@ -57,6 +50,16 @@ def writes(setting: Setting) -> Example:
         backend_config=setting(),
         flows=["portable"],
     )
+
+
+@case(
+    setting={
+        "reinplace": lambda: initialised(run_reinplace_pass=True),
+        "constant_propagation": lambda: initialised(do_quant_fusion_and_const_prop=True),
+    }
+)
+def writes(setting: Setting) -> Example:
+    return called_twice(Writes(), setting)
 
 
 @case(
@@ -68,14 +71,7 @@ def writes(setting: Setting) -> Example:
     }
 )
 def constants(setting: Setting) -> Example:
-    model = Constants()
-    return Example(
-        model,
-        model.inputs(),
-        more_args=[model.inputs()],
-        backend_config=setting(),
-        flows=["portable"],
-    )
+    return called_twice(Constants(), setting)
 
 
 @case(
