@@ -164,7 +164,7 @@ def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
         baseline=record.baseline,
         known=known,
         comparing=True,
-        doubts=doubts.InABump(record.baseline, known, budgets),
+        doubts=doubts.InABump(record.baseline, known, budgets, blocks),
         alone=alone,
         maxfail=maxfail,
         blocks=blocks,

@@ -16,6 +16,7 @@ from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.probe.packs.names import tag, tags_in
 from harness.probe.protocol import Search
+from harness.results import doubts, flakes
 from harness.results.attempts import fold, was_crowded_out
 from harness.results.record import CellId, Outcome, Result
 
@@ -45,6 +46,7 @@ class _Execution:
         self._blocking: set[CellId] = set()
         self._retried: set[CellId] = set()
         self._unpacked: set[CellId] = set()
+        self._seconded: set[CellId] = set()
         self._first_attempts = 0
         self._tracker = Tracker(session, policy, self._results, self._others)
 
@@ -76,6 +78,7 @@ class _Execution:
                     self._retry(self._retriable(early), [])
             self._tracker.expect([])
             self._confirm()
+            self._settle_flakes()
             if self._has_enough or all(cell.id in self._results for cell in cells):
                 return
 
@@ -88,14 +91,31 @@ class _Execution:
 
     def _confirm(self) -> None:
         doubted = self._doubted()
-        self._retry(doubted, [cell for cell in self._seen_once() if cell.id not in doubted])
+        once, packed = self._seen_once() - doubted, set[CellId]()
         while True:
-            doubted = self._doubted()
-            packed = self._blocking_from_packs() - doubted
-            if not doubted and not packed:
-                return
+            self._seconded |= once
             self._unpacked |= packed
-            self._retry(doubted, [self._cells[cell] for cell in sorted(packed)])
+            self._retry(doubted, [self._cells[cell] for cell in sorted(once | packed)])
+            doubted = self._doubted()
+            once, packed = self._seen_once() - doubted, self._blocking_from_packs() - doubted
+            if not (doubted or once or packed):
+                return
+
+    def _settle_flakes(self) -> None:
+        """Forks share a hash seed and a memory layout, so each attempt has a server of its own."""
+        baseline = self._policy.baseline
+        if not (baseline and self._policy.comparing and self._options.retries):
+            return
+        for attempts in flakes.ROUNDS:
+            cells = set() if self._has_enough else doubts.undecided(self._results, baseline)
+            tasks = [
+                self._task([self._cells[cell]], repeat)
+                for cell in sorted(cells)
+                for repeat in range(len(self._results[cell].attempts), attempts)
+                if not self._cells[cell].settled
+            ]
+            self._attempt("confirming", tasks, self._options.workers)
+            self._tracker.retried(cells)
 
     def _blocking_from_packs(self) -> set[CellId]:
         """A pack may hide that a case fails alone, so a regression needs both sides run alone.
@@ -130,16 +150,18 @@ class _Execution:
         named = cells - self._retried
         return {cell for cell in named if cell in self._results and not self._cells[cell].settled}
 
-    def _seen_once(self) -> list[Cell]:
+    def _seen_once(self) -> set[CellId]:
         """An expected failure that has come only once may be a flake, which would hide a fault."""
-        useful = cell_cache.is_on(self._session) or self._policy.comparing
-        return [
-            self._cells[cell]
+        policy = self._policy
+        useful = cell_cache.is_on(self._session) or policy.comparing
+        return {
+            cell
             for cell, result in self._results.items()
             if useful and self._options.retries and not self._has_enough
             if len(result.attempts) == 1 and cell_cache.is_steady(result, attempts=1)
-            if self._is_expected(result) and not self._cells[cell].settled
-        ]
+            if self._is_expected(result) or (policy.comparing and cell.pin == policy.baseline)
+            if not (self._cells[cell].settled or cell in self._seconded)
+        }
 
     def _retry_timeouts(self, cells: Sequence[Cell]) -> None:
         tasks = [self._task([cell], self._options.repeat) for cell in cells]

@@ -31,7 +31,13 @@ class News:
     def look_at(self, cell: CellId, early: bool = False, final: bool = False) -> None:
         """`early` asks for suspicions too. `final` says that no attempt will follow."""
         if not self._policy.comparing:
-            self._look_at_failure(self._results[cell])
+            # The baseline's result may come last, and what is known of the others depends on it.
+            for pin in [
+                cell.pin,
+                *sorted(self._others if cell.pin == self._policy.baseline else ()),
+            ]:
+                if result := self._results.get(replace(cell, pin=pin)):
+                    self._look_at_failure(result)
             return
         before = self._results.get(self._on_baseline(cell))
         for pin in self._others:
@@ -46,9 +52,9 @@ class News:
         return {side for cell in examples for side in (cell, self._on_baseline(cell))}
 
     def _look_at_failure(self, result: Result) -> None:
-        known = self._policy.known
+        known, before = self._policy.known, self._results.get(self._on_baseline(result.id))
         self._bad.discard(result.id)
-        unlisted = result.failing and not (known and known.reason(result))
+        unlisted = result.failing and not (known and known.reason(result, before))
         if unlisted or result.outcome is Outcome.ERROR:
             self._bad.add(result.id)
             self._tell("failed", result.id, f"{result.outcome}: {result.id}")

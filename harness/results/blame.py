@@ -8,6 +8,7 @@ from harness.probe.measures import TIMED
 from harness.results.budgets import Budgets, figures, over_budget
 from harness.results.culprits import cause_signature, culprit_key
 from harness.results.culprits import native_code_fails as native_code_fails
+from harness.results.flakes import lost_its_passes
 from harness.results.record import Blame, Bump, Outcome, Result, Verdict
 from harness.results.severity import error_grew
 from harness.results.verdicts import judge, stops_earlier
@@ -75,6 +76,7 @@ class Crossing:
             if all(
                 (after := self.pairs[package].get((before.case, before.flow)))
                 and judge(before, after, self.budgets) not in (Verdict.REGRESSED, Verdict.UNKNOWN)
+                and not lost_its_passes(before, after)
                 for before in baseline
             )
         ]
@@ -120,6 +122,13 @@ def _shows(
     if baseline and judge(baseline, crossed, budgets) is Verdict.SAME:
         timed = [name for name in regressed.over_budget if name in TIMED]
         return False if all(figures(baseline, crossed, name) for name in timed) else None
+    if (
+        baseline
+        and lost_its_passes(baseline, regressed)
+        and (crossed.outcome, crossed.signature) == (Outcome.FLAKY, baseline.signature)
+        and not error_grew(baseline, crossed)
+    ):
+        return False  # It is as flaky as it was.
     if regressed.outcome is Outcome.PASSED:  # It went over a budget.
         if crossed.outcome is not Outcome.PASSED:
             return None

@@ -64,6 +64,15 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
     found = []
     if waived := statuses[Status.WAIVED]:
         found.append(f"{plural(waived, 'regression')} waived")
+    if record.command == "bump":
+        lost = sum(
+            r.verdict is Verdict.FLAKY and r.failing and r.outcome is not Outcome.FLAKY
+            for r in record.results
+        )
+        if lost:
+            found.append(f"{plural(lost, 'cell')} passed at times on the baseline, and never here")
+        if new := sum(r.verdict is Verdict.NEW and r.failing for r in record.results):
+            found.append(f"{plural(new, 'new cell')} failed")
     if older := statuses[Status.OLDER_RUNTIME]:
         found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
     if record.stale_waivers:

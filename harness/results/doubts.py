@@ -1,13 +1,14 @@
 """Which results might be luck, and so deserve further attempts."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from harness.results.attempts import KILLED
 from harness.results.budgets import NO_BUDGETS, Budgets
 from harness.results.culprits import CauseKey, cause_key
+from harness.results.flakes import lost_its_passes
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Result, Verdict
 from harness.results.verdicts import differ, judge
@@ -34,19 +35,31 @@ def in_a_run(
 
 
 class InABump:
-    """Names both sides of one difference of each cause, until one such difference holds up."""
+    """Names both sides of one difference of each cause, until one such difference holds up.
 
-    def __init__(self, baseline: str, known: KnownFailures, budgets: Budgets = NO_BUDGETS) -> None:
+    A waived regression cannot speak for one that `blocks`, which may be a flake.
+    """
+
+    def __init__(
+        self,
+        baseline: str,
+        known: KnownFailures,
+        budgets: Budgets,
+        blocks: Callable[[Result, Result], bool],
+    ) -> None:
         self._baseline, self._known, self._budgets = baseline, known, budgets
+        self._blocks = blocks
         self._named: set[CellId] = set()
 
     def __call__(self, results: Mapping[CellId, Result]) -> set[CellId]:
         differences = list(_differences(results, self._baseline, self._budgets))
-        causes: dict[tuple[Verdict, CauseKey], list[tuple[Result, Result]]] = defaultdict(list)
+        causes: dict[tuple[Verdict, CauseKey, bool], list[tuple[Result, Result]]] = defaultdict(
+            list
+        )
+        blocking = {new.id for old, new in differences if self._blocks(old, new)}
         for old, new in differences:
-            causes[judge(old, new, self._budgets), cause_key(old, new, self._budgets)].append(
-                (old, new)
-            )
+            verdict, cause = judge(old, new, self._budgets), cause_key(old, new, self._budgets)
+            causes[verdict, cause, new.id in blocking].append((old, new))
         chosen = []
         for pairs in causes.values():
             tried = [new for _, new in pairs if new.id in self._named]
@@ -57,11 +70,28 @@ class InABump:
                 chosen += fresh[:1]
         self._named |= {side.id for pair in chosen for side in pair}
         # A failure that both pins share is no surprise, but a timeout or a kill may be our doing.
+        # One that blocks is confirmed by its cause, since timeouts are retried one at a time.
         return self._named | {
             cell
             for cell, result in results.items()
             if result.exception in ("timeout", KILLED) and not self._known.reason(result)
+            if cell not in blocking
         }
+
+
+def undecided(results: Mapping[CellId, Result], baseline: str) -> set[CellId]:
+    """Name both sides where a cell that is flaky on the baseline has not passed on another pin.
+
+    Only many more attempts can tell that from bad luck, and timeouts cost too much for those.
+    """
+    return {
+        side.id
+        for cell, new in results.items()
+        if new.failing and (old := results.get(replace(cell, pin=baseline)))
+        if lost_its_passes(old, new) and judge(old, new) is Verdict.FLAKY
+        if all(attempt.outcome is not Outcome.TIMEOUT for attempt in old.attempts + new.attempts)
+        for side in (old, new)
+    }
 
 
 def _differences(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from harness.probe.stages import BUILDING
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
+from harness.results.flakes import stopped_passing
 from harness.results.record import STAGES, Attempt, Outcome, Result, Verdict
 from harness.results.severity import ERROR_FACTOR, error_grew
 
@@ -53,6 +54,11 @@ RULES = (
         Verdict.REGRESSED,
         lambda old, new: old.outcome is _FLAKY and _never_passes(new) and _fails_anew(old, new),
         "it is flaky on the baseline, and here it never passes and fails in a new way",
+    ),
+    Rule(
+        Verdict.REGRESSED,
+        stopped_passing,
+        "it is flaky on the baseline, and here it failed too many attempts in a row for luck",
     ),
     Rule(Verdict.FLAKY, lambda old, new: old.outcome is _FLAKY),
     # The baseline always failed.

@@ -117,15 +117,15 @@ def shared(fails):
     return add()
 """
     )
-    done = project.harness("bump", "torch=10.1.0", "-n1", code=0)
+    done = project.harness("bump", "torch=10.1.0", "-n1", code=1)
     assert done.cell("shared[once]", "old")["outcome"] == "flaky"
-    assert done.cell("shared[once]", "candidate")["verdict"] == "flaky"
+    assert done.cell("shared[once]", "candidate")["verdict"] == "regressed"
     assert done.cell("shared[always]", "candidate")["verdict"] == "same"
     assert project.read("always on 10.0.0") == "xx"
 
     again = project.harness("bump", "torch=10.1.0", "-n1", code=1)
     assert project.read("always on 10.0.0") == "xx"
-    assert again.cell("shared[once]", "candidate")["verdict"] == "regressed", "no flake is cached"
+    assert again.cell("shared[once]", "old")["outcome"] == "passed", "no flake is cached"
 
 
 def test_a_failure_is_cached_only_while_it_is_known(project):

@@ -141,8 +141,10 @@ class _Crosser:
         session, old, found = self._session, self._old, self._found
         listed = prepare(session, pins, {})
         cells = cells_for(listed, session.suites, [(r.case, r.flow) for r in regressed])
-        # A flake may pass once by luck, which would clear the guilty side.
-        flaky = {(r.case, r.flow) for r in regressed if r.outcome is Outcome.FLAKY}
+        # A flake may pass once by luck, which would clear the guilty side. One that the baseline
+        # has too may fail once by luck, which would accuse the other.
+        sides = [*regressed, *filter(None, map(self._before, regressed))]
+        flaky = {(r.case, r.flow) for r in sides if r.outcome is Outcome.FLAKY}
         policy = Policy(
             doubts=lambda first: {cell for cell in first if (cell.case, cell.flow) in flaky},
             alone={cell.id for cell in cells},
