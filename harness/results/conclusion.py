@@ -8,6 +8,7 @@ from harness.results.causes import blocks, status
 from harness.results.coverage import core_operators
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
 from harness.results.replays import is_replayed
+from harness.results.unsuited import cases_without_a_flow, idle_flows
 from harness.results.wording import plural
 
 
@@ -75,6 +76,8 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
             found.append(f"{plural(new, 'new cell')} failed")
     if older := statuses[Status.OLDER_RUNTIME]:
         found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
+    if untaken := cases_without_a_flow(record):
+        found.append(f"{plural(len(untaken), 'case')} suited none of the flows")
     if record.stale_waivers:
         found.append(plural(len(record.stale_waivers), "stale waiver"))
     if record.bump and record.bump.native_untested:
@@ -140,7 +143,8 @@ def _flows_without_a_pass(record: Record) -> list[str]:
     candidates = [result for result in record.results if result.pin != record.baseline]
     passing = {result.flow for result in candidates if result.outcome is Outcome.PASSED}
     flows = dict.fromkeys(r.flow for r in record.results if not is_replayed(r.flow))
-    return [f"no cell passed in flow {flow}" for flow in flows if flow not in passing]
+    settled = passing | idle_flows(record)
+    return [f"no cell passed in flow {flow}" for flow in flows if flow not in settled]
 
 
 def _uncollected(record: Record) -> list[str]:
