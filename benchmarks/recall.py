@@ -71,7 +71,9 @@ class Undoing:
 
 class Bumps:
     def __init__(self, options, undoing):
-        self._folder, self._workers = undoing.folder.parent, options.workers
+        self._folder = undoing.folder.parent
+        given = {"--workers": options.workers, "--retries": options.retries}
+        self._options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
         executorch = {"git": undoing.base, "binaries": options.executorch}
         pins = {
             "repos": {"executorch": str(undoing.folder)},
@@ -86,7 +88,7 @@ class Bumps:
         command = [sys.executable, "-m", "harness", "bump", f"executorch=git:{commit}", *more]
         command += [f"--json={record}", *(f"--flow={flow}" for flow in flows)]
         command += ["-k", select] if select else []
-        command += ["-n", self._workers] if self._workers else []
+        command += self._options
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
         if done.returncode not in (0, 1) or not record.exists():
             print(f"no verdict for {commit[:10]}:\n{done.stdout}{done.stderr}", file=sys.stderr)
@@ -150,7 +152,8 @@ def main():
         help="stop after the `try` cells (1) or the joint bump (2), which gives a lower bound",
     )
     parser.add_argument("--folder", type=Path, help="keep the pins file and the records here")
-    parser.add_argument("-n", "--workers")
+    parser.add_argument("-n", "--workers", help="passed on to each bump")
+    parser.add_argument("--retries", help="passed on to each bump")
     options = parser.parse_args()
     listed = json.loads(options.fixes.read_text())
     fixes = [fix for fix in listed if not options.only or fix["name"] in options.only]

@@ -102,6 +102,11 @@ def _conv(shape: Shape, out: int, kernel: int) -> nn.Module:
     return (nn.Conv1d if len(shape) == 3 else nn.Conv2d)(shape[1], out, kernel, 1, kernel // 2)
 
 
+def _conv_between_transposes(shape: Shape) -> nn.Module:
+    turned, transpose = (*shape[:-2], shape[-1], shape[-2]), Function(lambda x: x.transpose(-1, -2))
+    return nn.Sequential(transpose, _conv(turned, turned[1], 3), transpose)
+
+
 def _norm(shape: Shape, **options: Any) -> nn.Module:
     kinds = {2: nn.BatchNorm1d, 3: nn.BatchNorm1d, 4: nn.BatchNorm2d, 5: nn.BatchNorm3d}
     return kinds[len(shape)](shape[1], **options)
@@ -123,6 +128,8 @@ EXACT_BEFORE: dict[str, Callable[[Shape], nn.Module]] = {
 BEFORE: dict[str, Callable[[Shape], nn.Module]] = {
     **EXACT_BEFORE,
     "conv_before": lambda s: _conv(s, s[1], 3),
+    # A quantiser has to carry the convolution's scale through the operators that only move values.
+    "moved_conv_before": _conv_between_transposes,
     "linear_before": lambda s: nn.Linear(s[-1], s[-1]),
     "relu_before": lambda s: nn.ReLU(),
     "add_before": _call(lambda x: x + x),

@@ -68,6 +68,8 @@ ARITHMETIC = [
     Cross("swapped", "scalar_int scalar_float constant other_row", take=2),
     Cross("conv_before", "scalar_float constant other_from_conv other_channels other_row", take=4),
     Cross("between_convs channels_last", "constant", BROADCASTS, take=2),
+    Cross("moved_conv_before", "parameter", "swapped"),
+    Cross("transposed", "swapped"),
     Cross("between_convs relu_after", "float16 dynamic_batch", take=2),
     Cross("relu_after", "also_returned two_users", take=1),
     Cross("rows_by_item rows_by_nonzero dynamic_ends", "scalar_float other_rank0", take=1),
@@ -87,6 +89,9 @@ HELD_OPERAND = [
     Cross("rank2 rank3 other_row", "transposed expanded"),
     Cross(axes.HELD, "rank2", "transposed"),
     Cross("input", "transposed"),
+    # The first operand decides how the result lies in memory.
+    Cross([*STRIDES, "other_channels_last"], "swapped"),
+    Cross("buffer unsaved_buffer parameter", "transposed other_channels_last", "swapped"),
 ]
 
 # What an operator needs if it names dimensions, which XNNPACK renumbers in a channels-last region.
@@ -111,7 +116,8 @@ JOINING = [
     Cross("empty first_channels_last rank1 rank7 relu_after"),
     Cross(tuple(axes.DATA_DEPENDENT)),
     Cross(tuple(axes.DATA_DEPENDENT), "rank1 rank2"),
-    Cross("other_from_conv"),
+    Cross("other_from_conv moved_conv_before"),
+    Cross("conv_before moved_conv_before", "parameter", "swapped"),
     Cross("other_from_conv", "conv_before between_convs"),
     Cross("other_empty other_int32 first_channels_last", "constant"),
     Cross("int32", "other_int64 other_float32 other_empty"),
