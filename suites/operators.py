@@ -24,7 +24,6 @@ needs(
     packages=["expecttest"],
     preload=["torch.testing._internal.common_methods_invocations"],
     generated=True,
-    packed=True,
 )
 
 DTYPES = (torch.float32, torch.int64, torch.complex64)

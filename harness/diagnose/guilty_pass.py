@@ -104,7 +104,8 @@ def may_be_a_pass(result: Result) -> bool:
     if result.stage in (*BUILDING, "export", *RUNTIME) or is_replayed(result.flow):
         return False
     lowered = "edge" in result.times or result.flow not in definitions()
-    return lowered and not str(result.exception).startswith("metadata")
+    # A graph that is wrong once it is quantised has not yet met a pass.
+    return lowered and not str(result.exception).startswith(("metadata", "quantization"))
 
 
 def watch_again(session: Session, job: Job, result: Result) -> Result:

@@ -395,7 +395,8 @@ def test_tests_that_cannot_be_had_are_never_a_pass(project, repo):
 def test_what_runs(project, repo, top, options, suites, flows):
     configure(project, repo, top=top)
     session = Session(load_project(project.folder / "pins.toml"), Options(**options), Progress())
-    assert ([suite.name for suite in session.suites], session.flows) == (suites, flows)
+    lowering = tuple(flow for flow in session.flows if flow != "shipped")  # Any suite may ship.
+    assert ([suite.name for suite in session.suites], lowering) == (suites, flows)
     assert ("own" in session.other_suites) == ("own" not in suites)
 
 

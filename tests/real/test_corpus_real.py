@@ -7,6 +7,10 @@ pytestmark = pytest.mark.real
 
 # Each of these is appended to a copy of its suite, to go through all of its cases in one child.
 SWEEP_OPERATORS = """
+from harness import case
+
+samples = functools.cache(samples)
+
 @case
 def sweep():
     from harness.probe.authoring.cases import Skip
@@ -14,7 +18,7 @@ def sweep():
     skipped, trivial, unrepeatable = [], [], []
     for entry in op_db:
         try:
-            built = op((entry, 0))
+            built = build(f"op[{label(entry, 0)}]")
         except Skip:
             skipped.append(entry.name)
             continue

@@ -38,7 +38,8 @@ class Together(torch.nn.Module):
 
 def unreached(names):
     # Arguments and scalars decide which overload a row calls. Export one case for each choice.
-    own = [n for n in names if all(":" in x or x.startswith("scalar") for x in split(n)[1])]
+    deciding = lambda label: ":" in label or label.startswith(("scalar", "swapped"))
+    own = [n for n in names if all(map(deciding, split(n)[1]))]
     examples, reached = [], set()
     for name in own:
         example = build(name)

@@ -53,9 +53,7 @@ ROWS = [
     Row("rsub", torch.rsub, LIGHT_BINARY, (X, X), vary={"alpha": [3]}),
     *each(torch, "remainder fmod floor_divide", LIGHT_BINARY, DIVISION, stepped=True),
     Row("atan2", torch.atan2, LIGHT_BINARY, (X, DIVISOR), stepped=True),
-    Row(
-        "pow", operator.pow, [*LIGHT_BINARY, Cross("swapped", "scalar_float")], (POSITIVE, POSITIVE)
-    ),
+    Row("pow", torch.pow, [*LIGHT_BINARY, Cross("swapped", "scalar_float")], (POSITIVE, POSITIVE)),
     Row("power", torch.pow, POINTWISE, given={"exponent": 2}, vary={"exponent": [2.0, 3, 1, 0]}),
     Row(
         "root", torch.pow, BARE, (POSITIVE,), given={"exponent": 0.5}, vary={"exponent": [-1, -0.5]}
