@@ -3,12 +3,15 @@ BIN := .venv/bin
 # The tests start harness hundreds of times, and without bytecode each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-fast lint docs compatibility benchmarks clean
+.PHONY: run test test-all test-fast lint docs compatibility benchmarks clean
 
 run: .venv/ready
 	$(BIN)/harness run $(ARGS)
 
 test: .venv/ready
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow" $(ARGS)
+
+test-all: .venv/ready
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
 # Everything that needs no real torch.

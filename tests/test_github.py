@@ -69,6 +69,7 @@ def test_no_text_is_pasted_into_a_script_and_no_code_meets_a_token_that_writes()
     ]
 
 
+@pytest.mark.slow
 def test_three_nights(project, github):
     first = github.run("nightly")
     assert not any(job.failed for job in first.values()), first

@@ -266,6 +266,7 @@ def test_the_error_covers_every_output_and_has_the_limits_of_the_one_that_failed
     assert (error["atol"], error["rtol"]) == pytest.approx((1e-7, 1e-4))
 
 
+@pytest.mark.slow
 def test_a_quantizer_that_loses_a_write_fails_although_the_program_follows_it(real_project):
     real_project.pins('suites = ["builtin:state"]\nflows = ["xnnpack-int8"]', stable=STABLE)
     cases = "state::buffer[moving_average] or state::buffer[accumulate]"

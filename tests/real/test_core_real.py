@@ -29,6 +29,7 @@ def test_the_core_suites_pass_on_stable(real_project):
         assert guards["export"] > guards["edge"] == 0
 
 
+@pytest.mark.slow
 def test_public_bug_reports_show_on_the_release_that_has_them(real_project):
     real_project.pins('suites = ["builtin:regressions"]\nflows = ["portable", "xnnpack"]', old=OLD)
     done = real_project.harness("run", "--no-cache", "--retries=0", "-n1", code=1)
@@ -65,6 +66,7 @@ def change(repository, name, old, new):
     return repository.commit({name: text.replace(old, new)})
 
 
+@pytest.mark.slow
 def test_one_commit_of_either_package_flips_the_break(real_project):
     project = real_project
     shutil.copytree(ROOT / "examples/assert-metadata/suites", project.folder / "suites")

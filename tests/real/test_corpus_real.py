@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT, Project
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 # Each of these is appended to a copy of its suite, to go through all of its cases in one child.
 SWEEP_OPERATORS = """

@@ -217,6 +217,7 @@ def test_every_built_in_flow_passes_a_convolutional_network(real_project):
     assert int8["error"]["atol"] < 0.02  # A few steps of the output, which are 0.0034 each.
 
 
+@pytest.mark.slow
 def test_a_kv_cache_keeps_its_state_and_its_writes_are_no_declared_output(real_project):
     real_project.pins('suites = ["builtin:state"]\nflows = ["portable"]', stable=STABLE)
     done = real_project.harness("run", "-k", "state::kv_cache_decode[index_put]", code=0)
@@ -257,6 +258,7 @@ def test_the_meta_flow_allocates_nothing_and_skips_what_needs_data(real_project)
     assert outcomes == ["passed", "skipped", "failed"]
 
 
+@pytest.mark.slow
 def test_the_onnx_example_passes(tmp_path):
     project = Project(shutil.copytree(EXAMPLE, tmp_path / "example"))
     result = project.harness("run", "--flow", "onnx", "--no-cache", code=0).cell("small")

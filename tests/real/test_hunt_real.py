@@ -5,7 +5,7 @@ import json
 import pytest
 from support import ROOT
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 FLOW = """
 import torch

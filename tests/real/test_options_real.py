@@ -3,7 +3,7 @@
 import pytest
 from support import Project
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 CASES = """
 import torch

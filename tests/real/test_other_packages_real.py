@@ -1,16 +1,8 @@
 """A bump of three packages, of which the third is at fault (executorch issue 13195)."""
 
-import os
-
 import pytest
 
-pytestmark = [
-    pytest.mark.real,
-    pytest.mark.skipif(
-        not os.environ.get("HARNESS_SLOW_TESTS"),
-        reason="it builds five pins that nothing else uses; set HARNESS_SLOW_TESTS=1",
-    ),
-]
+pytestmark = [pytest.mark.real, pytest.mark.slow]  # It builds five pins of its own.
 
 PINS = """
 suites = ["suites"]

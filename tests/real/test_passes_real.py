@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 SUITE = """
 import torch

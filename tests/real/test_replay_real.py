@@ -9,7 +9,7 @@ from support import Project
 from harness.probe.failure import Mismatch
 from harness.probe.replay.formats import flow_for
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 STABLE, OLD = ("2.15.0", "1.6.0"), ("2.7.0", "0.6.0")
 

@@ -3,7 +3,7 @@
 import pytest
 from support import Repository
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 TESTS = """
 import os, pytest, torch

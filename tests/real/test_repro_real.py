@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 SUITE = '''
 import torch

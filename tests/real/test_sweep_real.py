@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import ROOT, Project
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 SURVEY = """
 import hashlib, json, pathlib
