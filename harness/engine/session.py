@@ -1,6 +1,7 @@
 """What one command shares between its runs: the cache, servers and scratch space."""
 
 import contextlib
+import functools
 import itertools
 import tempfile
 import threading
@@ -13,11 +14,14 @@ from harness.engine.result_cache import ResultCache
 from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
+from harness.errors import InputError
+from harness.history.store import Store
 from harness.pins.model import Project
 from harness.plan.listed import ListedPin
 from harness.plan.options import Options
 from harness.plan.selection import Selection
 from harness.progress import Progress
+from harness.results.record import CellId, Result
 
 # A socket's path may have about 100 bytes in all.
 _LONGEST_TEMP = 60
@@ -70,6 +74,14 @@ class Session(Selection):
         if key not in self._results:
             self._results[key] = ResultCache(self.cache, key)
         return self._results[key]
+
+    @functools.cached_property
+    def last_run(self) -> dict[CellId, Result]:
+        """The project's last run says which cells are long, and which are likely to fail."""
+        try:
+            return {result.id: result for result in Store(self.project.folder).last().results}
+        except InputError:
+            return {}
 
     def _new_server(self, environment: Environment) -> Server:
         def folder(kind: str) -> str:
