@@ -14,10 +14,8 @@ from torch import nn
 from _sweep.modules import Branches, rows_by_item
 from _sweep.values import Refused, Shape
 
-DTYPE: dict[str, torch.dtype] = {
-    name: getattr(torch, name)
-    for name in "float16 bfloat16 float64 int8 uint8 int16 int32 int64 bool".split()  # noqa: SIM905
-}
+REAL_DTYPES = ("float16", "bfloat16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")
+DTYPE: dict[str, torch.dtype] = {name: getattr(torch, name) for name in (*REAL_DTYPES, "complex64")}
 OTHER_DTYPE = {
     f"other_{name}": getattr(torch, name)
     for name in ("float32", "float16", "float64", "int8", "int32", "int64", "bool")
@@ -87,6 +85,7 @@ DYNAMIC = {
     "dynamic_last": (-1,),
     "dynamic_spatial": (-2, -1),
     "dynamic_ends": (0, -1),
+    "unbounded_batch": (0,),
 }
 DATA_DEPENDENT: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "rows_by_item": rows_by_item,
@@ -173,6 +172,8 @@ USE = (
     "input_returned",  # The result of the neighbour before is returned too.
     "returned_twice",
     "of_weight",  # The first operand is a parameter, and an input only scales the result.
+    "number_first",  # The program's first input is a Python number, which scales the result.
+    "number_only",  # It is the only input, and the first operand is a parameter.
 )
 
 AXES: Mapping[str, Any] = {

@@ -33,6 +33,8 @@ def example_of(recipe: Recipe, random: Random) -> Example:
     if dims := axes.DYNAMIC.get(recipe["sizes"]):
         dynamic_shapes = _dynamic_shapes(recipe, shape, dims, args)
         more_args = [operands.make(recipe, random, _grown(shape, dims, n))[0] for n in _GROWTHS]
+        if _is_unbounded(recipe):  # The runtime plans memory for the example, so that is largest.
+            args, more_args[0] = more_args[0], args
     elif recipe["sizes"]:
         more_args = [operands.make(recipe, random, shape, call=1)[0]]
     return Example(
@@ -75,6 +77,10 @@ def _module(
     return module.eval().requires_grad_(False)
 
 
+def _is_unbounded(recipe: Recipe) -> bool:
+    return recipe["sizes"].startswith("unbounded")
+
+
 def _grown(shape: Shape, dims: tuple[int, ...], by: int) -> Shape:
     sizes = list(shape)
     for dim in dims:
@@ -91,9 +97,8 @@ def _dynamic_shapes(
     found: list[dict[int, Any]] = [{} for _ in args]
     for dim in dims:
         # A kernel needs room, so the lower bound is the size of the example.
-        size = torch.export.Dim(
-            f"size{dim % len(shape)}", min=shape[dim], max=shape[dim] + max(_GROWTHS)
-        )
+        most = None if _is_unbounded(recipe) else shape[dim] + max(_GROWTHS)
+        size = torch.export.Dim(f"size{dim % len(shape)}", min=shape[dim], max=most)
         grown, _ = operands.make(recipe, Random(0), _grown(shape, (dim,), 1))
         for sizes, small, large in zip(found, args, grown, strict=True):
             sizes |= {n: size for n in range(small.dim()) if small.shape[n] != large.shape[n]}

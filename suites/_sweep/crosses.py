@@ -7,7 +7,7 @@ elsewhere. A cross of one group puts each value in a case of its own.
 from _sweep import axes
 from _sweep.rows import ARGUMENTS, Cross
 
-DTYPES = tuple(axes.DTYPE)
+DTYPES = axes.REAL_DTYPES  # Few kernels take complex values, so those are asked for by name.
 SHAPES = tuple(axes.SHAPE)
 BROADCASTS = "other_rank0 other_single other_row other_channels other_pixel1 other_higher"
 SCALARS = "scalar_int scalar_float scalar_bool"
@@ -59,6 +59,8 @@ ARITHMETIC = [
     Cross(f"{BROADCASTS} buffer unsaved_buffer literal", take=4),
     Cross("scalar_item scalar_large rank1 rank5"),
     Cross("rank0 rank7 empty channels_last first_channels_last dynamic_batch"),
+    Cross("complex64 unbounded_batch"),
+    Cross("number_first number_only", take=1),
     Cross("between_convs relu_after hardtanh_after"),
     Cross([*SHAPES, *AFTER, *STRIDES, "twice", "residual", "returned_twice"], take=4),
     Cross("float16 int32", "scalar_int scalar_float"),
@@ -103,7 +105,7 @@ DIMENSIONAL = [
     Cross("several_rows_by_item rows_by_nonzero", take=1),
     Cross(ARGUMENTS, "conv_before"),
     Cross(ARGUMENTS, "channels_last dynamic_batch rank3 between_convs", take=5),
-    Cross("nhwc_before of_weight"),
+    Cross("nhwc_before of_weight complex64"),
     Cross("two_convs_after pool_after cat_after returned_twice", take=1),
     Cross("channels_last", f"{AMBIGUOUS} dynamic_batch conv_after", take=1),
     Cross("conv_before", "dynamic_batch input_returned relu_after float16", take=2),
@@ -151,7 +153,8 @@ WEIGHTED = [
 CENTRAL = [
     *WEIGHTED,
     Cross([*BEFORE, *AFTER, "residual", "returned_twice", "bfloat16", "rows_by_item"]),
-    Cross("rank1 rank2 rank3 rank4 rank7 empty channel1 pixel1 dynamic_ends"),
+    Cross("rank1 rank2 rank3 rank4 rank7 empty channel1 pixel1 dynamic_ends unbounded_batch"),
+    Cross("number_first number_only"),
     Cross("norm_after relu_after", "twice shared also_returned two_users float16"),
     Cross("bias:False", "norm_after", "twice shared"),
     Cross("channels_last", f"{AMBIGUOUS} dynamic_spatial flatten_after residual norm_after"),

@@ -76,6 +76,8 @@ class Case(nn.Module):
             return result + x
         if self.use == "of_weight":
             return result * inputs[-1]
+        if self.use.startswith("number"):
+            return result * inputs[0]
         if self.use == "two_users":
             return result + middle
         if self.use == "also_returned":

@@ -27,14 +27,14 @@ def shape_of(recipe: Recipe) -> Shape:
 
 def make(
     recipe: Recipe, random: Random, shape: Shape, call: int = 0
-) -> tuple[tuple[torch.Tensor, ...], list[nn.Module]]:
+) -> tuple[tuple[Any, ...], list[nn.Module]]:
     """Give the inputs of one call, and for each operand the module that fetches it."""
     operands = list(recipe.row.operands)
     if recipe["count"]:
         operands = operands[:1] * axes.COUNT[recipe["count"]]
     if recipe["order"]:  # A domain belongs to a position in the operator's call.
         operands[:2] = operands[1], operands[0]
-    inputs: list[torch.Tensor] = []
+    inputs: list[Any] = [1.5] if recipe["use"].startswith("number") else []
     sources = [_first(recipe, random, operands[0], shape, call, inputs)]
     for position, operand in enumerate(operands[1:], 1):
         kind = (position == 1 and recipe["kind"]) or operand.kind
@@ -52,10 +52,10 @@ def _first(
     operand: Operand,
     shape: Shape,
     call: int,
-    inputs: list[torch.Tensor],
+    inputs: list[Any],
 ) -> nn.Module:
     if recipe["sizes"] not in axes.DATA_DEPENDENT:
-        kind = "parameter" if recipe["use"] == "of_weight" else "input"
+        kind = "parameter" if recipe["use"] in ("of_weight", "number_only") else "input"
         return _source(kind, _tensor(recipe, random, operand, shape, 0), inputs)
     mask, by_item = torch.tensor(_CHOICES[call]), recipe["sizes"].endswith("item")
     inputs += [_tensor(recipe, random, operand, (_ROWS, *shape[1:]), 0)]

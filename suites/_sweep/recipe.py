@@ -81,6 +81,8 @@ def _objection(recipe: Recipe) -> str | None:
         return "there is no neighbour after the operator"
     if use == "input_returned" and not recipe["before"]:
         return "there is no neighbour before the operator"
+    if use == "number_only" and any(operand.kind == "input" for operand in row.operands[1:]):
+        return "another operand is an input"
     computed = use == "twice" or recipe["before"] not in ("", *axes.EXACT_BEFORE)
     if computed and (row.stepped or row.ranks or row.operands[0].domain not in (ANY, WIDE)):
         return "a computed input may leave the domain, or land on a step"

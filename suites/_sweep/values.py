@@ -46,6 +46,8 @@ def draw(random: Random, shape: Shape, domain: Domain, dtype: torch.dtype) -> to
 
     Every third value is negative, so sums do not cancel and no seed changes a mask's count.
     """
+    if dtype.is_complex:
+        return torch.complex(*(draw(random, shape, domain, dtype.to_real()) for _ in range(2)))
     low, high, step = domain.low, domain.high, domain.step
     if not dtype.is_floating_point:
         low, high, step = math.ceil(low), math.floor(high), 1

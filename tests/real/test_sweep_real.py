@@ -23,6 +23,7 @@ def bits(name):
     held = [vars(module).get("value") for module in example.module.modules()]
     tensors = [*sum(example.more_args, example.args), *example.module.state_dict().values()]
     tensors += [tensor for tensor in held if tensor is not None]
+    tensors = map(torch.as_tensor, tensors)  # An input may be a number.
     seen = [(t.dtype, t.shape, t.numel() and t.stride(), t.tolist()) for t in tensors]
     return hashlib.sha256(repr(seen).encode()).hexdigest()
 

@@ -32,6 +32,8 @@ SIZES: dict[str, Any] = {
     "trunc": lambda n: math.trunc(n / 3),
     "round": lambda n: round(n / 2.5),
     "sqrt": torch.sym_sqrt,
+    "abs": lambda n: abs(n - 3),
+    "choice": lambda n: torch.sym_ite(n > 2, n + 1, n),
 }
 # What a program that checks its data asks the runtime to compute.
 CHECKS: dict[str, Any] = {
@@ -40,6 +42,7 @@ CHECKS: dict[str, Any] = {
     "lt": lambda n: n < 5,
     "not": lambda n: torch.sym_not(n > 5),
     "and": lambda n: (n > 0) & (n < 5),
+    "or": lambda n: (n == 2) | (n == 7),
 }
 
 
@@ -157,6 +160,10 @@ ROWS = [
             "weight_cast": lambda x, w: x @ w.half().float(),
             "weight_tied": lambda x, w: functional.linear(x, w) * w[0],
             "weight_and_copy": lambda x, w: (x @ w, w.clone()),
+            "weight_and_alias": lambda x, w: (
+                functional.linear(x, w),
+                torch.atan2(x[:1], torch.dropout(w, 0.5, False)),
+            ),
         },
         [Cross("constant transposed")],
         (X, WEIGHT),
