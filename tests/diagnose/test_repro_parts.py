@@ -83,6 +83,19 @@ def test_a_cut_keeps_parameters_dynamic_shapes_and_further_calls():
     assert "dynamic_shapes" not in rendered("linear")
 
 
+def test_an_input_that_is_a_number_is_kept_only_on_request():
+    graph = Graph([Node("a", "input", values=["2.5", "3.5"]), *GRAPH.nodes], GRAPH.outputs, 2)
+
+    def code(scalar_inputs):
+        cut = Cut(("linear",), True, 2, scalar_inputs)
+        return render(graph, cut, lambda node, call: node.values[call])[1]
+
+    assert "inputs = (<image>,)" in code(False)
+    assert "forward(self, x, y):\n        return linear(y, self.weight)" in code(True)
+    assert "inputs = (2.5, <image>)\nmore_args = [(3.5, <second>)]" in code(True)
+    assert "dynamic_shapes = (None, {0: <dim>})" in code(True)
+
+
 SUITE = """
     "A docstring."
     import math, json

@@ -34,14 +34,22 @@ class Graph(Struct, frozen=True):
     def operators(self) -> tuple[str, ...]:
         return tuple(node.name for node in self.nodes if node.kind == "operator")
 
+    @property
+    def scalar_inputs(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.nodes if node.kind == "input" and not node.tensor)
+
 
 @dataclass(frozen=True)
 class Cut:
-    """The operators to keep. What flowed into them from the others becomes their inputs."""
+    """The operators to keep. What flowed into them from the others becomes their inputs.
+
+    Inputs that are not tensors are written into the code, unless `scalar_inputs` keeps them.
+    """
 
     kept: tuple[str, ...]
     dynamic: bool = False
     calls: int = 1
+    scalar_inputs: bool = False
 
 
 Spell = Callable[[Node, int], str]
@@ -73,9 +81,11 @@ def render(graph: Graph, cut: Cut, spell: Spell) -> tuple[list[str], str]:
         if node.kind == "operator" or node.name in used:
             used.update(node.uses)
     steps = [node for node in inside if node.kind == "operator" or node.name in used]
+    scalars = graph.scalar_inputs if cut.scalar_inputs else ()
+    used.update(scalars)
     feeds = [node for node in graph.nodes if node.name in used and node.name not in live]
     state = [node for node in feeds if node.tensor and node.kind in ("parameter", "buffer")]
-    inputs = [node for node in feeds if node.tensor and node not in state]
+    inputs = [node for node in feeds if (node.tensor and node not in state) or node.name in scalars]
     functions = [node for node in feeds if node.kind == "function"]
 
     fresh = _Names(node.name for node in functions)
@@ -106,13 +116,15 @@ def render(graph: Graph, cut: Cut, spell: Spell) -> tuple[list[str], str]:
     lines.append(f"    def forward({', '.join(['self', *(names[n.name] for n in inputs)])}):")
     lines += [f"        {line}" for line in forward]
 
-    calls = [_tuple([spell(node, call) for node in inputs]) for call in range(cut.calls)]
+    calls = [
+        _tuple([spell(node, call) if node.tensor else node.values[call] for node in inputs])
+        for call in range(cut.calls)
+    ]
     making = ["model = Model()", f"inputs = {calls[0]}"]
     if calls[1:]:
         making.append(f"more_args = [{', '.join(calls[1:])}]")
     if cut.dynamic and any(node.dims for node in inputs):
-        shapes = [", ".join(f"{axis}: {dim}" for axis, dim in n.dims.items()) for n in inputs]
-        making.append(f"dynamic_shapes = {_tuple([f'{{{shape}}}' for shape in shapes])}")
+        making.append(f"dynamic_shapes = {_tuple([_dynamic_sizes(node) for node in inputs])}")
     code = "\n".join([*lines, "", "", *making])
     modules = [name for name in ("math", "operator") if re.search(rf"(?<![\w.]){name}\.", code)]
     modules += ["torch", *({"torchvision"} & set(re.findall(r"torch\.ops\.(\w+)", code)))]
@@ -137,6 +149,11 @@ class _Names:
             name = f"{stem}_{number}"
         self._taken.add(name)
         return name
+
+
+def _dynamic_sizes(node: Node) -> str:
+    sizes = ", ".join(f"{axis}: {dim}" for axis, dim in node.dims.items())
+    return f"{{{sizes}}}" if node.tensor else "None"
 
 
 def _holding(attribute: str, kind: str, value: str) -> str:

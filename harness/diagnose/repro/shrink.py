@@ -76,11 +76,12 @@ class _Shrinker:
         return Opening(imports, self._options + seeded(code, self._case.seed), self._latest)
 
     def _whole(self) -> Cut:
-        """Do without dynamic shapes and further calls where the failure does."""
+        """Do without dynamic shapes, further calls and scalar inputs where the failure does."""
         graph = self._graph
         dynamic = any(node.dims for node in graph.nodes)
         ways = dict.fromkeys([(False, 1), (False, graph.calls), (dynamic, graph.calls)])
-        cuts = [Cut(graph.operators, *way) for way in ways]
+        scalars = dict.fromkeys([False, bool(graph.scalar_inputs)])
+        cuts = [Cut(graph.operators, *way, kept) for way in ways for kept in scalars]
         return next(filter(self._holds, cuts), cuts[-1])
 
     def _search(self, deadline: float) -> Cut:
