@@ -11,7 +11,9 @@ from harness import files
 from harness.cli.shared import open_session, pins_option, seconds, size
 from harness.diagnose.hunt.findings import Hunt
 from harness.diagnose.hunt.main import hunt
+from harness.report.commands import options_of
 from harness.report.text import printable
+from harness.results.record import Settings
 
 
 def minutes(text: str) -> float:
@@ -92,20 +94,22 @@ def command(
         if ended or found.programs or found.findings:
             if json_file:
                 files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
-            click.echo(printable(_summary(found, pin, arguments["pins_file"])))
+            limits = {name: arguments[name] for name in ("timeout", "memory")}
+            settings = Settings(pins_file=str(arguments["pins_file"]), **limits)
+            click.echo(printable(_summary(found, pin, settings)))
     return 1 if found.findings else 0
 
 
-def _summary(found: Hunt, pin: str, pins_file: Path) -> str:
+def _summary(found: Hunt, pin: str, settings: Settings) -> str:
     lines = []
     for finding in found.findings:
         repro = ["harness", "repro", finding.case, "--suite", finding.file]
-        repro += ["--pins", str(pins_file)] * (pins_file != Path("pins.toml"))
+        repro += ["--pin", pin, "--flow", finding.flow, *options_of(settings)]
         lines += [
             finding.signature + (f" (culprit: {finding.culprit})" if finding.culprit else ""),
             f"  {_count(finding.operators, 'operator')}, in the flow {finding.flow}"
             + ("" if finding.confirmed else "; the hunt ended before it was tried again"),
-            f"  {shlex.join([*repro, '--pin', pin, '--flow', finding.flow])}",
+            f"  {shlex.join(repro)}",
             "",
         ]
     counts = f"{_count(len(found.findings), 'finding')} in {_count(found.programs, 'program')}"

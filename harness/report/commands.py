@@ -18,7 +18,7 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
     cell, settings = cause.example, record.settings
     if cause.status is Status.ERROR:
         return []
-    shared = ["--flow", cell.flow, *_as_in(settings)]
+    shared = ["--flow", cell.flow, *options_of(settings)]
     repro = ["harness", "repro", cell.case, "--pin", cell.pin, *shared]
     # A candidate exists only in the record, and so does the hash seed under which a flake failed.
     if record.command == "bump" or settings.repeat > 1:
@@ -43,7 +43,7 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
     return [shlex.join(command) for command in commands]
 
 
-def _as_in(settings: Settings) -> list[str]:
+def options_of(settings: Settings) -> list[str]:
     """Repeat the options of the run that decide where a cell is found and how it ends."""
     options = ["--pins", settings.pins_file] if settings.pins_file != "pins.toml" else []
     options += [word for suite in settings.suite_options for word in ("--suite", suite)]
