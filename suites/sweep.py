@@ -9,7 +9,8 @@ from _sweep.listing import names
 
 from harness import cases_from, needs
 
-# Eager decides which combinations are cases, and its kernels gain dtypes from release to release.
-needs(packed=True, generated=True)
+# Eager decides which combinations are cases, and yet the suite is not `generated`: a case that the
+# baseline has runs on every pin, so that one which eager has begun to refuse is a regression.
+needs(packed=True)
 
 cases_from(names, build)

@@ -1,6 +1,9 @@
 """Packs on a real pin: a slice of the sweep, and faults that a pack must not hide or spread."""
 
+import shutil
+
 import pytest
+from support import ROOT
 
 pytestmark = pytest.mark.real
 
@@ -27,6 +30,16 @@ def shift(n):
     return Example(Shift(n, n + (n == 2)), (torch.arange(4.0),))
 """
 
+LOST_KERNEL = """
+import dataclasses, torch
+from _sweep.tables import ROWS
+
+for name in ROWS.keys() - {"erf", "tan"}:
+    del ROWS[name]
+if torch.__version__.startswith("2.16"):
+    ROWS["erf"] = dataclasses.replace(ROWS["erf"], call=lambda x: 1 / 0)
+"""
+
 
 def test_a_slice_of_the_sweep_gives_the_same_results_packed_and_alone(real_project):
     real_project.pins('suites = ["builtin:sweep"]\nflows = ["xnnpack"]', new=("2.15.0", "1.6.0"))
@@ -49,3 +62,14 @@ def test_a_wrong_member_fails_alone_and_the_others_keep_their_pass(real_project)
     done = real_project.harness("run", "--retries", "0", "--no-cache", code=1)
     found = [(r["signature"], r["packed"]) for r in done.record["results"]]
     assert found == [(None, True)] * 2 + [("compare: values", False)] + [(None, True)] * 2
+
+
+def test_a_case_of_the_sweep_that_eager_has_begun_to_refuse_is_a_regression(real_project):
+    real_project.pins('suites = ["suites"]', old=("2.15.0", "1.6.0"), new=("2.16.0", "1.6.0"))
+    suites = real_project.folder / "suites"
+    shutil.copytree(ROOT / "suites" / "_sweep", suites / "_sweep")
+    shutil.copy(ROOT / "suites" / "_common.py", suites)
+    (suites / "sweep.py").write_text((ROOT / "suites" / "sweep.py").read_text() + LOST_KERNEL)
+    done = real_project.harness("run", "--flow", "aten", "--retries", "0", code=1)
+    lost = [(r["pin"], r["stage"], r["verdict"]) for r in done.record["results"] if r["signature"]]
+    assert set(lost) == {("new", "eager", "regressed")}
