@@ -1,11 +1,12 @@
 """Undo fixes of executorch's, and say which of them a default bump notices.
 
 The list is JSON: for each fix its `name`, `commit` and `files`, and under `with` any other fixes
-that must be undone too. A fix counts as noticed only if a bump that undoes it alone is refused.
+that must be undone too. A fix counts as noticed only if a bump that undoes it alone is refused, so
+the baseline lacks those other fixes as well.
 
-A whole bump for each fix takes hours, so cheaper bumps go first. Any part of the suite that refuses
-shows that the whole would. The parts are the cells that the fix's `try` selects, as `-k` does, in
-its `flow`; and then those that regress with all the fixes undone at once.
+A whole bump for each fix takes hours, so bumps of a part of the suite go first. The parts are the
+cells that the fix's `try` selects, as `-k` does, in its `flow`; and then those that regress with
+all the fixes undone at once. A pack can hide a fault, so a part has enough cases to be packed.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import tomlkit
 
 FLOWS = ["aten", "portable", "xnnpack", "xnnpack-int8"]
 CELLS_PER_CAUSE = 3
+PACKED_WITH = ["sweep::add", "sweep::conv2d", "sweep::linear", "sweep::relu", "sweep::softmax"]
 
 
 class Undoing:
@@ -74,20 +76,19 @@ class Bumps:
         self._folder = undoing.folder.parent
         given = {"--workers": options.workers, "--retries": options.retries}
         self._options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-        executorch = {"git": undoing.base, "binaries": options.executorch}
-        pins = {
-            "repos": {"executorch": str(undoing.folder)},
-            "pins": {"fixed": {"torch": options.torch, "executorch": executorch}},
-        }
-        (self._folder / "pins.toml").write_text(tomlkit.dumps(pins))
+        self._repos = {"executorch": str(undoing.folder)}
+        self._torch, self._binaries = options.torch, options.executorch
 
-    def regressed(self, commit, flows, select="", *more):
-        """Give the cells that refuse a bump to this commit."""
+    def regressed(self, baseline, commit, flows, select="", *more):
+        """Give the cells that refuse a bump from the one commit to the other."""
+        pin = {"torch": self._torch, "executorch": {"git": baseline, "binaries": self._binaries}}
+        pins = {"repos": self._repos, "pins": {"fixed": pin}}
+        (self._folder / "pins.toml").write_text(tomlkit.dumps(pins))
         record = self._folder / f"{commit[:10]}.json"
         record.unlink(missing_ok=True)
         command = [sys.executable, "-m", "harness", "bump", f"executorch=git:{commit}", *more]
         command += [f"--json={record}", *(f"--flow={flow}" for flow in flows)]
-        command += ["-k", select] if select else []
+        command += ["-k", " or ".join([select, *PACKED_WITH])] if select else []
         command += self._options
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
         if done.returncode not in (0, 1) or not record.exists():
@@ -112,7 +113,9 @@ def search(fixes, undoing, bumps, steps):
     left = {fix["name"]: fix for fix in fixes}
 
     def attempt(name, flows, select=""):
-        if cells := bumps.regressed(undoing.commit([name]), flows, select, "--maxfail=1"):
+        others = left[name].get("with")
+        baseline = undoing.commit(others) if others else undoing.base
+        if cells := bumps.regressed(baseline, undoing.commit([name]), flows, select, "--maxfail=1"):
             del left[name]
             yield name, cells
 
@@ -126,7 +129,9 @@ def search(fixes, undoing, bumps, steps):
         screened = [
             cell
             for commit in undoing.together(left)
-            for cell in a_few_of_each_cause(bumps.regressed(commit, flows, "", "--maxfail=0"))
+            for cell in a_few_of_each_cause(
+                bumps.regressed(undoing.base, commit, flows, "", "--maxfail=0")
+            )
         ]
         for name, fix in list(left.items()):
             if cases := {cell["case"] for cell in screened if cell["flow"] in flows_of(fix)}:
