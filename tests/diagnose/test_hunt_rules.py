@@ -281,3 +281,11 @@ def test_a_finding_never_replaces_a_file(tmp_path):
     path.write_text("my notes")
     second = keep(failure, tmp_path)
     assert (path.read_text(), second.case) == ("my notes", f"{path.stem}_2::example")
+
+
+def test_a_confirmation_that_was_lost_is_no_clean_hunt():
+    cells, found = Cells(new={"mul": WRONG}), []
+    cells.confirm = lambda pin, wanted: [result(Outcome.ERROR, message="gone") for _ in wanted]
+    with pytest.raises(MachineError, match="gone"):
+        hunt(cells, found=found)
+    assert found and not any(failure.confirmed for failure in found)

@@ -13,6 +13,7 @@ from harness.plan.listed import ListedPin
 from harness.plan.suites import Suite
 from harness.probe.programs.model import Program
 from harness.probe.programs.source import CASE, render
+from harness.progress import Progress
 from harness.results.record import CellId, Result
 
 _SUITE_OF_MANY = """from harness import cases_from
@@ -26,8 +27,9 @@ cases_from(SOURCES.keys, lambda name: load(SOURCES[name]))
 class ProgramCells:
     """Programs become suite files in the scratch folder. Those of one file may share a pack."""
 
-    def __init__(self, session: Session, pins: Sequence[ListedPin]) -> None:
+    def __init__(self, session: Session, pins: Sequence[ListedPin], progress: Progress) -> None:
         self._session, self._pins = session, {pin.name: pin for pin in pins}
+        self._progress = progress
         self._folder = session.scratch / "programs"
         self._folder.mkdir()
         self._numbers = itertools.count(1)
@@ -38,7 +40,7 @@ class ProgramCells:
         # The engine searches for culprits in no packed suite of a comparison.
         results = run_cells(self._session, cells, Policy(comparing=True))
         for pack in results[len(cells) :]:
-            self._session.progress.say(f"a pack of programs that pass alone had {pack.signature}")
+            self._progress.say(f"a pack of programs that pass alone had {pack.signature}")
         return results[: len(cells)]
 
     def attempt(self, pin: str, program: Program, flow: str) -> Result:

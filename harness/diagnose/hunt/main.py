@@ -39,7 +39,7 @@ def hunt(
             so_far.findings.append(finding)
             progress.say(f"found {finding.signature}: {finding.file}")
 
-    cells = ProgramCells(session, prepared)
+    cells = ProgramCells(session, prepared, progress)
     search = Search(target, cells, session.options.workers, progress, found)
     try:
         search.run(steering.programs(so_far.seed), seconds)

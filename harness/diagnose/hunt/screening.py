@@ -80,6 +80,7 @@ class Screening:
         """Give those that are still findings after retries, each with its culprit."""
         wanted = _wanted(failures)
         results = self._cells.confirm(self._target.pin, wanted)
+        _require_evidence(results)
         still = self._counting(wanted, results, self._cells.confirm)
         return [replace(failure, confirmed=True) for failure in still]
 
