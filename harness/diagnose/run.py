@@ -125,7 +125,7 @@ def run_pins(
         results=results,
         not_run=[cell.id for cell in cells if cell.id not in ran],
         shard=share.describe(frozen, entries, record.waivers) if share else None,
-        notes=notes + untimed + needless_exclusions(listed, results),
+        notes=notes + session.notes + untimed + needless_exclusions(listed, results),
     )
     record = with_sides(session, with_replays(session, record, cells), cells)
     record = with_guilty_passes(session, assess_shard(record) if share else assess(record), cells)

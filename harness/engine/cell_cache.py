@@ -11,7 +11,7 @@ from harness.engine.session import Session
 from harness.plan.cells import Cell
 from harness.plan.flows import choose_flows
 from harness.plan.suites import Suite
-from harness.results.attempts import fold
+from harness.results.attempts import KILLED, fold
 from harness.results.record import Outcome, Result
 from harness.results.verdicts import differ
 
@@ -50,8 +50,9 @@ def remember(
 
 
 def is_steady(result: Result, attempts: int = 2) -> bool:
-    """Say whether a cell has failed so often, and never by a timeout."""
-    return result.outcome in (Outcome.FAILED, Outcome.CRASHED) and len(result.attempts) >= attempts
+    """Say whether a cell has failed so often, and not by a timeout or a kill from outside."""
+    failed = result.outcome in (Outcome.FAILED, Outcome.CRASHED) and result.exception != KILLED
+    return failed and len(result.attempts) >= attempts
 
 
 def forget_edited(session: Session, cells: Iterable[Cell]) -> None:

@@ -1,9 +1,8 @@
 """Get a result for every cell: from the cache, by an attempt, and by more where there is doubt."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-from harness.engine import cell_cache, waves
+from harness.engine import cell_cache, failed_packs, waves
 from harness.engine.cell_results import CellResults
 from harness.engine.jobs import Attempted, Task, make_job
 from harness.engine.policy import Policy
@@ -11,7 +10,6 @@ from harness.engine.retries import Retries
 from harness.engine.session import Session
 from harness.engine.tracker import Tracker
 from harness.plan.cells import Cell
-from harness.probe.packs.names import tag, tags_in
 from harness.probe.protocol import Search
 from harness.results.record import CellId, Outcome, Result
 
@@ -43,11 +41,7 @@ class _Execution:
         for cell in self.runnable:
             self._so_far.recall(cell)
         self._run_missing(self.runnable)
-        packs = [] if self._so_far.has_enough else self._failed_packs()
-        self._cells |= {cell.id: cell for cell in packs}
-        self._run_missing(packs)
-        failing = {(c.id.case, c.id.flow) for c in packs if self._is_failing(c.id)}
-        passing = {cell.id for cell in packs if (cell.id.case, cell.id.flow) not in failing}
+        passing = self._run_failed_packs()
         missing = self._cells.keys() - self._results.keys()
         # A result says nothing without the baseline's, if that was left out.
         return [
@@ -81,25 +75,22 @@ class _Execution:
         tasks = [self._task([self._cells[cell]], repeat) for cell, repeat in cells]
         self._attempt(doing, tasks, workers)
 
-    def _failed_packs(self) -> list[Cell]:
-        """Give a cell on every pin to each pack that failed, if all its members are selected."""
-        found = {
-            (cell.suite.name, cell.id.flow, each.failed_pack)
-            for cell in self.runnable
-            for each in self._so_far.attempts[cell.id]
-            if each.failed_pack
-        }
-        selected: dict[tuple[str, str, str], dict[str, Cell]] = defaultdict(dict)
-        for cell in self.runnable if found else []:
-            suite, _, case = cell.id.case.partition("::")
-            selected[suite, cell.id.flow, cell.id.pin][tag(case)] = cell
-        return [
-            Cell(CellId(pin, f"{suite}::{name}", flow), member.suite, member.pin)
-            for suite, flow, name in sorted(found)
-            for (*where, pin), cells in selected.items()
-            if where == [suite, flow] and cells.keys() >= set(tags_in(name))
-            for member in [cells[tags_in(name)[0]]]
-        ]
+    def _run_failed_packs(self) -> set[CellId]:
+        """Run each pack that failed as a case. Give the cells of those that now pass everywhere."""
+        if self._so_far.has_enough or not self._options.pack:
+            return set()
+        failed = failed_packs.among(self.runnable, self._so_far.attempts)
+        packs = failed_packs.cells_for(failed, self.runnable)
+        self._cells |= {cell.id: cell for cell in packs}
+        self._run_missing(packs)
+        # A pack that fails and then passes may have a fault that shows only now and then.
+        wavering = {c.id for c in packs if c.id in failed and not self._is_failing(c.id)}
+        if wavering and not self._so_far.has_enough:
+            self._retries.look_again(wavering)
+        failing = {(c.id.case, c.id.flow) for c in packs if self._is_failing(c.id)}
+        passing = {cell.id for cell in packs if (cell.id.case, cell.id.flow) not in failing}
+        self._session.notes += map(failed_packs.note, sorted(wavering & passing))
+        return passing
 
     def _task(self, cells: Sequence[Cell], repeat: int) -> Task:
         server = self._session.server(cells[0].pin, repeat)

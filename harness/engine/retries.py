@@ -52,6 +52,11 @@ class Retries:
                 break
         self._settle_flakes()
 
+    def look_again(self, cells: set[CellId]) -> None:
+        """Give all their retries to cells that passed, and confirm any that then fail."""
+        self._retry(cells, set())
+        self.confirm()
+
     def _settle_flakes(self) -> None:
         """Forks share a hash seed and a memory layout, so each attempt has a server of its own."""
         baseline = self._policy.baseline

@@ -33,7 +33,7 @@ Dispatch = Callable[[Mapping[str, ListedPin], Sequence[Task], int, Receive], Non
 
 
 class Session(Selection):
-    """`on_hosts` is set while cells run on other machines."""
+    """`on_hosts` is set while cells run on other machines. `notes` are for the run's record."""
 
     def __init__(self, project: Project, options: Options, progress: Progress) -> None:
         super().__init__(project, options)
@@ -42,6 +42,7 @@ class Session(Selection):
         self.leases = Leases()
         self.cancelled = threading.Event()
         self.on_hosts: Dispatch | None = None
+        self.notes: list[str] = []
         self._servers: dict[tuple[str, Path], Server] = {}
         self._results: dict[str | None, ResultCache] = {}
         self._numbers = itertools.count()

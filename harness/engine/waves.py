@@ -75,9 +75,10 @@ def packs(
             {flow: passed(results, pin, cell.case, flow) for flow in selection.flows}
             for pin in (cell.pin, policy.baseline)
         )
-        expected = there.get(cell.flow)
-        if expected is None:
-            expected = passed(last_run, cell.pin, cell.case, cell.flow)
+        expected, last = there.get(cell.flow), passed(last_run, cell.pin, cell.case, cell.flow)
+        # A pack might hide the failure that this cell has already shown alone.
+        if expected is None or last is False:
+            expected = last
         if expected is None:
             cheaper = [f for f in here if depth(selection, f) < depth(selection, cell.flow)]
             seen = [here[flow] for flow in cheaper if here[flow] is not None]

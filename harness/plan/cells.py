@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from harness.errors import InputError
-from harness.plan.keywords import selector
+from harness.plan.keywords import selector, terms_of
 from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import file_of, needless
 from harness.plan.suites import Suite
@@ -73,8 +73,8 @@ def plan(
             elif not exact:
                 hidden = _in_hiding(pin, suite, cases, select)
                 chosen = list(dict.fromkeys([*chosen, *hidden]))
-            if suite.packed and select and select.startswith(f"{suite.name}::{PACK}["):
-                chosen = [select]
+            if suite.packed:  # No suite lists its packs.
+                chosen += [t for t in terms_of(select) if t.startswith(f"{suite.name}::{PACK}[")]
             wanted.append((pin, suite, chosen, suite.flows_among(flows)))
 
     # A case is in `shipped` only where it is in no other flow.

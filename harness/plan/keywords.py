@@ -15,7 +15,7 @@ def selector(expression: str | None, cases: Container[str] = ()) -> Callable[[st
         return lambda case: True
     if expression in cases:
         return expression.__eq__
-    terms = re.split(r"\s+or\s+", expression.strip())
+    terms = terms_of(expression)
     whole = {term for term in terms if term in cases}
     if any("(" in term for term in set(terms) - whole):  # An `or` may be inside brackets.
         whole = set()
@@ -27,6 +27,15 @@ def selector(expression: str | None, cases: Container[str] = ()) -> Callable[[st
         whole = {expression, *(term for term in terms if "::" in term)}  # Ids hold any character.
         rest = _parse([term for term in terms if term not in whole and " " not in term])
     return lambda case: case in whole or rest(case)
+
+
+def terms_of(expression: str | None) -> list[str]:
+    """Give the distinct parts that `or` joins."""
+    return (
+        list(dict.fromkeys(re.split(r"\s+or\s+", expression.strip())))
+        if expression is not None
+        else []
+    )
 
 
 def _parse(terms: list[str]) -> Callable[[str], bool]:

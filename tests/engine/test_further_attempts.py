@@ -10,6 +10,7 @@ from report_records import wrong
 from support import record, result
 
 from harness.diagnose.run import _policy_of_bump
+from harness.engine.cell_cache import is_steady
 from harness.engine.execute import run_cells
 from harness.engine.jobs import Attempted
 from harness.engine.news import News
@@ -145,3 +146,8 @@ def test_progress_counts_a_known_failure_that_is_much_worse_than_the_baseline(or
         results[found[pin].id] = found[pin]
         news.look_at(found[pin].id)
     assert news.tally() == "1 failed"
+
+
+def test_a_kill_is_never_cached_as_a_steady_failure():
+    assert is_steady(fold([result("crashed", "run", "SIGSEGV")] * 3))
+    assert not is_steady(fold([result("crashed", "run", "SIGKILL")] * 3))
