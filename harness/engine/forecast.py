@@ -42,11 +42,8 @@ class Forecast:
             self._spent[first_of] += seconds
 
     def work_left(self) -> float:
-        weight = sum(kind.weight * number for kind, number in self._done.items())
-        unit = sum(self._spent.values()) / weight if weight else 0
-        # The guess counts as one more attempt, so that one slow cell does not stand for thousands.
         return max(self.owed, 0) + sum(
-            number * (self._spent[kind] + unit * kind.weight) / (self._done[kind] + 1)
+            number * (self._spent[kind] + self._guess(kind)) / (self._done[kind] + 1)
             for kind, number in self.left.items()
         )
 
@@ -54,6 +51,21 @@ class Forecast:
         if self._since is None or not self._paced:
             return None
         elapsed = now - self._since
-        if elapsed < _SECONDS_BEFORE_AN_ESTIMATE:
+        if elapsed < _SECONDS_BEFORE_AN_ESTIMATE or self._mostly_unseen():
             return None
         return self.work_left() * elapsed / self._paced
+
+    def _guess(self, kind: Kind) -> float:
+        """Give a cell's cost from those of its suite, or from all if its suite has not begun.
+
+        It counts as one more attempt, so that one slow cell does not stand for thousands.
+        """
+        alike = [other for other in self._done if other.suite == kind.suite] or list(self._done)
+        weight = sum(other.weight * self._done[other] for other in alike)
+        return kind.weight * sum(self._spent[other] for other in alike) / weight if weight else 0
+
+    def _mostly_unseen(self) -> bool:
+        """Say whether most cells left are of suites that have not begun, and so of unknown cost."""
+        begun = {kind.suite for kind in self._done}
+        unseen = sum(number for kind, number in self.left.items() if kind.suite not in begun)
+        return 2 * unseen > self.left.total()

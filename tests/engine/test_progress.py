@@ -50,6 +50,19 @@ def test_the_time_left_covers_waves_that_have_not_begun(workers):
     assert estimates[2000] == 0
 
 
+def test_a_few_whole_models_do_not_set_the_time_of_thousands_of_small_cells():
+    model = Kind("models", "portable", 1)
+    forecast, now = Forecast(), 0.0
+    forecast.left.update({model: 20, CHEAP: 1000, DEAR: 1000})
+    estimates = {}
+    for number, (kind, seconds) in enumerate([(model, 60)] * 20 + [(CHEAP, 1)] * 20, 1):
+        now += seconds
+        forecast.spend(seconds, now, kind)
+        estimates[number] = forecast.seconds_left(now)
+    assert estimates[20] is None
+    assert estimates[40] == pytest.approx(980 + 3000)
+
+
 def test_a_log_hears_of_a_long_install_and_of_a_slow_attempt(capsys):
     now = [0.0]
     lines = Lines(lambda: now[0])
