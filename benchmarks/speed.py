@@ -86,11 +86,14 @@ def row(work, ours, theirs=None):
 def tiny(folder):
     bench = Bench(folder, HERE / "tiny.py", ["portable"], PINS)
     bench.prepare("tiny::linear[1]")
+    # A candidate keeps the baseline's other packages, so its environment is not that of `next`.
+    bump = ("bump", f"torch={PINS['next']}")
+    bench.harness(*bump, "-k", "tiny::linear[1]", "--no-cache")
     peer, uncached = bench.peer(), bench.harness("run", "--no-cache")
     row("40 tiny cases on two pins, `--no-cache`", uncached, peer)
     row("the same, against a process per cell (estimated)", uncached, bench.process_per_cell())
     bench.harness("run", "--pin=stable")
-    row("a bump with the baseline cached", bench.harness("bump", f"torch={PINS['next']}"), peer)
+    row("a bump with the baseline cached", bench.harness(*bump), peer)
     row("the run, with nothing changed", min(bench.harness("run") for _ in range(3)), peer)
     row("`harness --help`", min(bench.harness("--help") for _ in range(3)))
     row("`harness list`, cached", min(bench.harness("list") for _ in range(3)))
