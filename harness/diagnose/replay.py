@@ -17,7 +17,7 @@ from harness.probe.packs.names import pack_name
 from harness.results.attempts import lost
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Record, Result, Verdict
-from harness.results.replays import judged_replay, promise, replayed_flow
+from harness.results.replays import judged_replay, nothing_replayed, promise, replayed_flow
 from harness.results.waivers import waivers_by_pin
 from harness.results.wording import plural
 
@@ -48,9 +48,7 @@ def with_replays(session: Session, record: Record, cells: Sequence[Cell]) -> Rec
     made = [(cell, result) for cell, result in made if result.outcome is Outcome.PASSED]
     pins = {c.id.pin: c.pin for c in cells if c.id.pin != record.baseline and c.pin.environment}
     if not ((made and pins) or record.shard):
-        why = "no cell passed on the baseline in a flow that writes a file"
-        note = f"nothing was replayed: {why if pins else 'there is no other pin'}"
-        return replace(record, notes=[*record.notes, note])
+        return replace(record, notes=[*record.notes, nothing_replayed(bool(pins))])
     view = kept_files.for_replays(session, [record.baseline])
     for pin in pins.values():
         record = _Replay(view, record, pin).run(made)

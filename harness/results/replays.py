@@ -72,6 +72,11 @@ def find_replays(record: Record) -> list[Replay]:
     return [_replay(results, record.baseline, record.pins) for results in groups.values()]
 
 
+def nothing_replayed(has_other_pin: bool) -> str:
+    why = "no cell passed on the baseline in a flow that writes a file"
+    return f"nothing was replayed: {why if has_other_pin else 'there is no other pin'}"
+
+
 def promised(replay: Replay) -> str:
     return f"{replay.package} {replay.made_with} to {replay.run_with} {_PROMISES[replay.promise]}"
 

@@ -96,6 +96,17 @@ def test_shards_replay_their_own_cases(picky):
     done = picky.harness("merge", "1.json", "2.json", code=1)
     replayed = {r["case"]: r["verdict"] for r in done.record["results"] if "@" in r["flow"]}
     assert replayed == {"cases::steady": "same", "cases::picky": "regressed"}
+    assert done.record["notes"] == []
+
+
+def test_merged_shards_say_that_nothing_was_replayed(picky):
+    run = ("run", "--replay", "-n1", "--flow=aten")
+    whole = picky.harness(*run, code=0).record["notes"]
+    for number in (1, 2):
+        picky.harness(*run, f"--shard={number}/2", code=0)
+        (picky.folder / ".harness/out.json").rename(picky.folder / f"{number}.json")
+    assert picky.harness("merge", "1.json", "2.json", code=0).record["notes"] == whole
+    assert whole[0].startswith("nothing was replayed")
 
 
 def test_a_replay_on_hosts_is_refused():

@@ -10,6 +10,7 @@ from harness.diagnose.merge.runs import join_runs
 from harness.diagnose.merge.shards import whole_set
 from harness.results.assess import assess
 from harness.results.record import Record
+from harness.results.replays import is_replayed, nothing_replayed
 
 
 def merge(records: Sequence[tuple[str, Record]]) -> Record:
@@ -20,6 +21,9 @@ def merge(records: Sequence[tuple[str, Record]]) -> Record:
     others = sorted({name for shard in shards for name in shard.settings.other_suites})
     machines = [shard.machine for shard in shards]
     notes = [*(note for shard in shards for note in shard.notes), *joined.notes]
+    replayed = any(is_replayed(result.flow) for result in joined.results)
+    if joined.settings.replay and not (replayed or joined.not_run):  # No one shard can tell.
+        notes.append(nothing_replayed(len(joined.pins) > 1))
     ids = sorted(shard.id for shard in shards)
     record = replace(
         joined,
