@@ -53,8 +53,10 @@ class Splitter:
             found = self._split(members, suspects if guessing else [], failure)
             passing = all(e.result.outcome is Outcome.PASSED and not e.failed_pack for e in found)
             unexplained = passing and failure.failing and failure.exception not in _LIMITS
-        if unexplained and len(members) > 1:
-            name = pack_name(_case(job).case for job in members)
+        # With a member that fails alone, the pack's own case would only repeat that failure.
+        failing = {each.result.id for each in found if each.result.failing}
+        if unexplained and len(sound := [job for job in members if job.cell not in failing]) > 1:
+            name = pack_name(_case(job).case for job in sound)
             found = [msgspec.structs.replace(each, failed_pack=name) for each in found]
         return found + self._each_alone(unpacked)
 

@@ -36,7 +36,7 @@ def split(kinds, clash=()):
             return ending
         for name, kind in found.items():
             if packed and kind != "unpackable":
-                verdict = protocol.Suspected if kind == "wrong" else protocol.Passed
+                verdict = protocol.Suspected if kind.startswith("wrong") else protocol.Passed
                 ending.members[name].append(verdict())
         ending.replies.append(protocol.Passed())
         return ending
@@ -90,3 +90,9 @@ def test_members_that_fail_only_together_are_named_as_a_pack():
     (pack,) = {each.failed_pack for each in found.values()} - {None}
     assert {tag("1"), tag("6")} <= set(tags_in(pack))
     assert len(tags_in(pack)) == 8
+
+
+def test_a_failed_pack_leaves_out_the_members_that_fail_alone():
+    found, _ = split(["good", "wrong", "wrong in a pack", "good"])
+    assert [name for name, each in found.items() if each.result.failing] == ["1"]
+    assert tags_in(found["2"].failed_pack) == [tag("0"), tag("2"), tag("3")]

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -100,7 +101,9 @@ def test_control_flow_is_nested():
         )
 
 
-def test_only_programs_that_are_odd_as_a_whole_run_alone():
+def test_only_programs_that_are_odd_as_a_whole_or_branch_run_alone():
     odd = {name for name, theme in THEMES.items() if theme.ending} ^ {"no_input", "unused_weight"}
     for key, program in FIXED.items():
-        assert ("alone=True" in render(program)) == (key.partition("[")[0] in odd), key
+        source = render(program)
+        branches = re.search(r"^ {8}\S.*torch\.cond\(", source, re.MULTILINE) is not None
+        assert ("alone=True" in source) == (key.partition("[")[0] in odd or branches), key

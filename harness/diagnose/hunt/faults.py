@@ -60,7 +60,7 @@ def traits(program: Program) -> set[str]:
     found.update(leaf.layout for leaf in program.leaves)
     found.update("channels_last" for layer in program.layers if layer.channels_last)
     found.update("dynamic" for v in values for size in v.shape if isinstance(size, Dynamic))
-    found.update(["alone"] * program.alone)
+    found.update(["unusual"] * program.unusual)
     return found - {"float32", "contiguous"}
 
 

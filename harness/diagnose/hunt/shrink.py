@@ -79,7 +79,7 @@ def _without(program: Program, start: int, stop: int) -> Program | None:
 
 def _closed(program: Program, steps: Sequence[Step], outputs: Sequence[str]) -> Program | None:
     """Make a program of these steps, with a new input for each value that they lack."""
-    if not program.alone:  # An output that is repeated, or is an input, has faults of its own.
+    if not program.unusual:  # An output that is repeated, or is an input, has faults of its own.
         computed = {value.name for step in steps for value in step.results}
         outputs = [output for output in dict.fromkeys(outputs) if output in computed]
     part = pruned(replace(program, steps=tuple(steps), outputs=tuple(outputs)))

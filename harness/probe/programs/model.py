@@ -148,6 +148,15 @@ class Program:
 
     @property
     def alone(self) -> bool:
+        """Say whether the program stays out of packs.
+
+        executorch leaves the result of a `cond` in memory that all subgraphs share, so the control
+        flow of a later member would overwrite it.
+        """
+        return self.unusual or any(step.operator == "cond" for step in self.steps)
+
+    @property
+    def unusual(self) -> bool:
         """Say whether the program is unusual as a whole, in a way that a pack would hide."""
         computed = {value.name for step in self.steps for value in step.results}
         used = {name for step in self.steps for name in step.uses}
