@@ -11,6 +11,7 @@ from _sweep.tables import (
     products,
     reductions,
     sources,
+    spellings,
 )
 
 ROWS = {
@@ -26,6 +27,7 @@ ROWS = {
         indexing,
         sources,
         gradients,
+        spellings,
     )
     for row in table.ROWS
 }

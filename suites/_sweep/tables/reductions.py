@@ -45,7 +45,7 @@ ROWS = [
     Row(
         "max_values",
         lambda x, **options: x.max(**options).values,
-        [*LIGHT, *KEPT, Cross("conv_before")],
+        [*LIGHT, *KEPT, Cross("conv_before"), Cross("keepdim:True", "rank3 rank5")],
         given={"dim": 2},
         vary={"dim": [1, 3, -1], "keepdim": [True]},
     ),

@@ -44,6 +44,23 @@ CHECKS: dict[str, Any] = {
     "and": lambda n: (n > 0) & (n < 5),
     "or": lambda n: (n == 2) | (n == 7),
 }
+# Arguments that are usually constants, and here come from the data.
+BY_ITEM: dict[str, Any] = {
+    "end": lambda x, n: x[:, :n],
+    "start": lambda x, n: x[:, n:],
+    "window": lambda x, n: x.narrow(1, n - 1, 1),
+    "index": lambda x, n: x.select(1, n - 1),
+    "split": lambda x, n: x.split([n, x.shape[1] - n], 1),
+    "pad": lambda x, n: functional.pad(x, (0, n)),
+    "expand": lambda x, n: x[:1].expand(n, -1, -1, -1),
+    "arange": lambda x, n: torch.arange(n),
+}
+
+
+def _by_item(x: torch.Tensor, n: Any, sets: Any) -> Any:
+    torch._check(n >= 1)
+    torch._check(n < x.shape[1])  # The runtime plans for the bound, and not for an empty rest.
+    return sets(x, n)
 
 
 def _checked(x: torch.Tensor, n: Any, holds: Any) -> torch.Tensor:
@@ -133,6 +150,7 @@ ROWS = [
         (X, Operand(kind="scalar_item")),
         **_options("holds", CHECKS),
     ),
+    Row("by_item", _by_item, BARE, (X, Operand(kind="scalar_item")), **_options("sets", BY_ITEM)),
     *named(
         {
             "numel": lambda x: x * x.numel(),
