@@ -35,7 +35,7 @@ def example_of(recipe: Recipe, random: Random) -> Example:
         more_args = [operands.make(recipe, random, _grown(shape, dims, n))[0] for n in _GROWTHS]
         if _is_unbounded(recipe):  # The runtime plans memory for the example, so that is largest.
             args, more_args[0] = more_args[0], args
-    elif recipe["sizes"]:
+    elif recipe["sizes"] or recipe["kind"] == "scalar_item":
         more_args = [operands.make(recipe, random, shape, call=1)[0]]
     return Example(
         module,

@@ -15,6 +15,7 @@ from _sweep.values import ANY, Refused, Shape, draw
 # The rows that data-dependent sizes choose from, and the masks that choose them in each call.
 _ROWS = 4
 _CHOICES = ([True, False, True, False], [False, True, True, True])
+_ITEMS = (2, 3)  # What `.item()` gives in each call.
 
 
 def dtype_of(recipe: Recipe) -> torch.dtype:
@@ -38,7 +39,8 @@ def make(
     sources = [_first(recipe, random, operands[0], shape, call, inputs)]
     for position, operand in enumerate(operands[1:], 1):
         kind = (position == 1 and recipe["kind"]) or operand.kind
-        sources.append(_source(kind, _tensor(recipe, random, operand, shape, position), inputs))
+        tensor = _tensor(recipe, random, operand, shape, position)
+        sources.append(_source(kind, tensor, inputs, call))
     if recipe["use"] == "shared":
         inputs.append(_tensor(recipe, random, operands[0], shape, 0))
     if recipe["use"] == "of_weight":
@@ -56,7 +58,7 @@ def _first(
 ) -> nn.Module:
     if recipe["sizes"] not in axes.DATA_DEPENDENT:
         kind = "parameter" if recipe["use"] in ("of_weight", "number_only") else "input"
-        return _source(kind, _tensor(recipe, random, operand, shape, 0), inputs)
+        return _source(kind, _tensor(recipe, random, operand, shape, 0), inputs, call)
     mask, by_item = torch.tensor(_CHOICES[call]), recipe["sizes"].endswith("item")
     inputs += [_tensor(recipe, random, operand, (_ROWS, *shape[1:]), 0)]
     inputs += [mask.sum() if by_item else mask]
@@ -86,7 +88,7 @@ def _tensor(
     return tensor
 
 
-def _source(kind: str, tensor: torch.Tensor, inputs: list[torch.Tensor]) -> nn.Module:
+def _source(kind: str, tensor: torch.Tensor, inputs: list[torch.Tensor], call: int) -> nn.Module:
     """Give the module that fetches an operand, and add to `inputs` if it needs one."""
     at = len(inputs)
     if kind in axes.HELD:
@@ -95,7 +97,7 @@ def _source(kind: str, tensor: torch.Tensor, inputs: list[torch.Tensor]) -> nn.M
         inputs.append(tensor)
         return Function(lambda given: given[at])
     if kind == "scalar_item":
-        inputs.append(torch.tensor(2))
+        inputs.append(torch.tensor(_ITEMS[call]))
         return Function(lambda given: given[at].item())
     if kind == "scalar_size":
         return Function(lambda given: given[0].shape[0])

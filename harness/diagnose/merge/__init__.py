@@ -23,7 +23,8 @@ def merge(records: Sequence[tuple[str, Record]]) -> Record:
     notes = [*(note for shard in shards for note in shard.notes), *joined.notes]
     replayed = any(is_replayed(result.flow) for result in joined.results)
     if joined.settings.replay and not (replayed or joined.not_run):  # No one shard can tell.
-        notes.append(nothing_replayed(len(joined.pins) > 1))
+        working = {name for name, pin in joined.pins.items() if not pin.error}
+        notes.append(nothing_replayed(bool(working - {joined.baseline})))
     ids = sorted(shard.id for shard in shards)
     record = replace(
         joined,

@@ -150,7 +150,7 @@ ROWS = [
         (X, Operand(kind="scalar_item")),
         **_options("holds", CHECKS),
     ),
-    Row("by_item", _by_item, BARE, (X, Operand(kind="scalar_item")), **_options("sets", BY_ITEM)),
+    Row("by_item", _by_item, BARE, (X, X), always=["scalar_item"], **_options("sets", BY_ITEM)),
     *named(
         {
             "numel": lambda x: x * x.numel(),
