@@ -35,6 +35,21 @@ class Writes(nn.Module):
         )
 
 
+class Cache(nn.Module):
+    """State that is last used early, so its memory looks free for the values that follow."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cache = nn.parameter.Buffer(torch.randn(4, 3))
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return torch.randn(4, 3), torch.randperm(4)[:1], torch.randn(1, 3)
+
+    def forward(self, x: Tensor, where: Tensor, row: Tensor) -> Tensor:
+        scores = self.cache.index_put_((where,), row) * x
+        return (scores.sin() + scores.cos()) * scores.tanh() + x
+
+
 class Constants(nn.Module):
     """Values that can be folded, merged or stored apart, and some that only look so."""
 
@@ -131,6 +146,26 @@ class Layers(nn.Module):
             self.line(words),
             (query + self.key(words)).relu(),
         )
+
+
+class Attention(nn.Module):
+    """Linear layers that share an input, side by side and at several depths."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.queries, self.keys, self.values = (
+            nn.ModuleList(nn.Linear(8, 8, bias=bool(depth)) for depth in range(2)) for _ in range(3)
+        )
+        self.norm = nn.LayerNorm(8)
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return torch.randn(2, 3, 8), torch.randn(2, 5, 8)
+
+    def forward(self, words: Tensor, context: Tensor) -> Tensor:
+        for query, key, value in zip(self.queries, self.keys, self.values, strict=True):
+            weights = (query(words) @ key(context).mT).softmax(-1)
+            words = self.norm(words + weights @ value(context))
+        return words
 
 
 class Decoder(nn.Module):

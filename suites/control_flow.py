@@ -117,6 +117,27 @@ def cond_in_map() -> Example:
     return with_calls(module, (positive(4) * signs,), (positive(4) * -signs,))
 
 
+def through_views(x: Tensor) -> Tensor:
+    left, right = x.split([1, 2], 1)
+    turned = (x * 2).t().reshape(2, 3)
+    return turned + left.expand(2, 3) * x[1].unsqueeze(0) + right.diagonal()[:, None] * x[:, 1:2]
+
+
+@case
+def views_in_cond() -> Example:
+    """A body is a graph of its own, which the passes that replace views have to enter."""
+    module = Function(
+        lambda x: torch.cond(x.sum() > 0, through_views, lambda x: through_views(-x) * 3, (x,))
+    )
+    return with_calls(module, *either_sign())
+
+
+@case
+def views_in_map() -> Example:
+    module = Function(lambda xs: control_flow.map(through_views, xs))
+    return with_calls(module, *[(torch.randn(4, 2, 3),) for _ in range(2)])
+
+
 @case
 def while_loop_on_data() -> Example:
     def forward(turns: Tensor, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from _common import Function
 from _lowering import PORTABLE, XNNPACK, Lowering
-from _option_modules import Constants, Decoder, Layers, Views, Writes
+from _option_modules import Attention, Cache, Constants, Decoder, Layers, Views, Writes
 
 from harness import Example, case, skip
 
@@ -42,7 +42,7 @@ def apart(module: Any, args: tuple[Any, ...]) -> Any:
     return graph
 
 
-def called_twice(model: Writes | Constants, setting: Setting) -> Example:
+def called_twice(model: Writes | Cache | Constants, setting: Setting) -> Example:
     return Example(
         model,
         model.inputs(),
@@ -60,6 +60,11 @@ def called_twice(model: Writes | Constants, setting: Setting) -> Example:
 )
 def writes(setting: Setting) -> Example:
     return called_twice(Writes(), setting)
+
+
+@case
+def reinplaced_cache() -> Example:
+    return called_twice(Cache(), lambda: initialised(run_reinplace_pass=True))
 
 
 @case(
@@ -134,6 +139,21 @@ def per_operator_delegates() -> Example:
 
 
 @case
+def xnnpack_configs() -> Example:
+    """The passes and configs that the XNNPACK backend offers."""
+    model = Attention().eval()
+    home = "backends.xnnpack.utils.configs"
+    return Example(
+        model,
+        model.inputs(),
+        compile_config=XNNPACK.make(home, "get_xnnpack_edge_compile_config"),
+        passes=XNNPACK.make(home, "get_transform_passes"),
+        backend_config=XNNPACK.make(home, "get_xnnpack_executorch_backend_config"),
+        flows=["xnnpack"],
+    )
+
+
+@case
 def delegated_weights_external() -> Example:
     layers = Layers().eval()
     args = layers.inputs()
@@ -146,6 +166,21 @@ def quantized_per_channel(dynamic: bool) -> Example:
     model = Layers().eval()
     quantizer = XNNPACK.quantizer(is_per_channel=True, is_dynamic=dynamic)
     return Example(model, model.inputs(), quantizer=quantizer, flows=["xnnpack"])
+
+
+@case(
+    partitioner={"all": "XnnpackPartitioner", "dynamic": "XnnpackDynamicallyQuantizedPartitioner"}
+)
+def quantized_attention(partitioner: str) -> Example:
+    """Layers that share an input also share its scale, which ties their partitions together."""
+    model = Attention().eval()
+    return Example(
+        model,
+        model.inputs(),
+        quantizer=XNNPACK.quantizer(is_per_channel=True, is_dynamic=True),
+        partitioners=[XNNPACK.make("backends.xnnpack.partition.xnnpack_partitioner", partitioner)],
+        flows=["xnnpack"],
+    )
 
 
 @case
