@@ -120,7 +120,9 @@ def cond_in_map() -> Example:
 def through_views(x: Tensor) -> Tensor:
     left, right = x.split([1, 2], 1)
     turned = (x * 2).t().reshape(2, 3)
-    return turned + left.expand(2, 3) * x[1].unsqueeze(0) + right.diagonal()[:, None] * x[:, 1:2]
+    across: Tensor = left.expand(2, 3) * x[1].unsqueeze(0)
+    down: Tensor = right.diagonal()[:, None] * x[:, 1:2]
+    return turned + across + down
 
 
 @case
