@@ -9,11 +9,11 @@ import os
 import re
 import stat
 import tomllib
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from harness import litter
 from harness.credentials import redact
 from harness.errors import HarnessError, InputError, MachineError
 
@@ -74,7 +74,7 @@ def check_format(path: Path, found: object, supported: int) -> None:
 
 
 def explained(error: OSError, path: Path | None = None) -> HarnessError:
-    """Name the path and the remedy. A permission is the user's to mend, so it is bad input."""
+    """Turn an OS error into one that names the path and the remedy. A permission is bad input."""
     where = path or error.filename
     said = f"{where}: {error.strerror}" if where and error.strerror else str(error)
     if where and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
@@ -105,7 +105,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_stream(path: Path) -> bool:
-    """/dev/stdout counts, although it may lead to a file that the shell is appending to."""
+    """Say whether a path is a device or a pipe. /dev/stdout is, even if redirected to a file."""
     return str(path.parent) in ("/dev", "/dev/fd") or (path.exists() and not path.is_file())
 
 
@@ -116,7 +116,7 @@ def write(path: Path, content: str | bytes) -> None:
         with contextlib.suppress(BrokenPipeError), path.open("ab") as stream:
             stream.write(data)
         return
-    with _draft(path, data, sync=False) as draft:
+    with _drafting_beside(path), _draft(path, data, sync=False) as draft:
         os.replace(draft, path.resolve())
 
 
@@ -132,6 +132,9 @@ def replace(path: Path, text: str, read_back: ReadBack) -> None:
 def replace_together(*changes: Change) -> None:
     """Like `replace`, but no file is touched until every draft is written and has read back."""
     with contextlib.ExitStack() as stack:
+        # One lock for each folder, since there may be more files than a process can hold open.
+        for path in {path.resolve().parent: path for path, _, _ in changes}.values():
+            stack.enter_context(_drafting_beside(path))
         drafts = {}
         for path, text, read_back in changes:
             draft = stack.enter_context(_draft(path, _encoded_like(path, text), sync=True))
@@ -160,13 +163,21 @@ def _encoded_like(path: Path, text: str) -> bytes:
     return text.encode("utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
+def _drafting_beside(path: Path) -> contextlib.AbstractContextManager[None]:
+    folder = path.resolve().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    return litter.drafting_in(folder)
+
+
 @contextlib.contextmanager
 def _draft(path: Path, data: bytes, sync: bool) -> Iterator[Path]:
     """Write `data` beside the file that `path` leads to, with that file's mode and owner."""
     target = path.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = target.with_name(litter.draft_name())
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("xb") as stream:
             # Before the content, which may be private. Only root may give a file away.
             with contextlib.suppress(FileNotFoundError, PermissionError):
