@@ -109,7 +109,9 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                 fields["graphs"] |= {} if text is None else {stage: text}
                 if delegated is not None:
                     outside = sum(n for name, n in operators.items() if name != DELEGATE_CALL)
-                    fields["delegated"], fields["metrics"]["undelegated"] = delegated, outside
+                    fields["metrics"]["undelegated"] = outside
+                    fields["delegated"] = sum(delegated.values())
+                    fields["delegated_operators"] = sorted(delegated)
             case protocol.FileMade(size, digest):
                 fields["program_size"], fields["digests"]["program"] = size, digest
             case protocol.FileKept(name, problem):

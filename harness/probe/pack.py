@@ -95,7 +95,7 @@ class _PackTrial(Trial):
     def observe(self, name: str, program: Any, *further: Any) -> None:
         self.programs.append(program)
         for trial, share in zip(self._trials, owners.shares(program, self.places), strict=True):
-            delegated = share.delegated if name == "edge" else None
+            delegated = dict(share.delegated) if name == "edge" else None
             trial.channel.send(GraphMade(name, dict(sorted(share.operators.items())), delegated))
         metadata.check_program(self.example, program, self.eager)
 

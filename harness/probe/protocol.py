@@ -210,7 +210,7 @@ class GraphMade(Reply):
 
     stage: str
     operators: dict[str, int]
-    delegated: int | None = None
+    delegated: dict[str, int] | None = None
     text: str | None = None
 
 

@@ -160,6 +160,7 @@ class Result(Struct, frozen=True, kw_only=True):
     ops: dict[str, int] = {}
     operators: dict[str, dict[str, int]] = {}
     delegated: int | None = None
+    delegated_operators: list[str] = []  # The operators that backends took, by name.
     program_size: int | None = None
     warnings: list[str] = []
     graphs: dict[str, str] = {}
@@ -433,4 +434,5 @@ class Record(Struct, frozen=True, kw_only=True):
     replays: list[Replay] = []
     rules: int = 1  # The edition of the verdict rules that assessed it.
     exit_code: int = 3
-    headline: str = ""
+    headline: str = ""  # The verdict, as one short sentence.
+    verdict_details: list[str] = []  # What the verdict rests on, and what went untested.

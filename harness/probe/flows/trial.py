@@ -148,7 +148,8 @@ class Trial:
         self.programs.append(program)
         every = (program, *further)
         operators = dict(sorted(sum(map(graphs.operators, every), Counter[str]()).items()))
-        delegated = sum(graphs.delegated(p).total() for p in every) if name == "edge" else None
+        taken = map(graphs.delegated, every)
+        delegated = dict(sum(taken, Counter[str]())) if name == "edge" else None
         text = "".join(map(graphs.render, every)) if name in ("export", "edge") else None
         self.channel.send(GraphMade(name, operators, delegated, text))
         # After another method has run, a changed buffer need not be the work of `forward`.

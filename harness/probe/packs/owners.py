@@ -22,7 +22,7 @@ class Share:
     """What `graphs.operators` and `graphs.delegated` would count of one member alone."""
 
     operators: Counter[str] = field(default_factory=Counter)
-    delegated: int = 0
+    delegated: Counter[str] = field(default_factory=Counter)
 
 
 def shares(program: Any, places: Sequence[Place]) -> list[Share]:
@@ -39,11 +39,12 @@ def shares(program: Any, places: Sequence[Place]) -> list[Share]:
         elif node.op != "call_function" or node.target is operator.getitem:
             continue
         if node in inside:
-            share.delegated += len(nodes)
+            share.delegated.update(graphs.operator_name(each.target) for each in nodes)
             delegates.add((owner, inside[node]))
         else:
             share.operators.update(graphs.operator_name(each.target) for each in nodes)
-            share.delegated += sum(len(list(_delegated(each))) for each in nodes)
+            taken = (inner for each in nodes for inner in _delegated(each))
+            share.delegated.update(graphs.operator_name(each.target) for each in taken)
     for owner, _ in delegates:
         found[owner].operators[graphs.DELEGATE_CALL] += 1
     return found
