@@ -1,12 +1,19 @@
-"""What a run's passes are evidence of: cells and operators, by flow."""
+"""What a run tested and what it did not: cells and operators by flow, and cases that never ran."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from harness.results.record import Coverage, Outcome, Record, Result
+from harness.results.record import CellId, Coverage, Outcome, Record, Result, Verdict
 from harness.results.replays import is_replayed
+from harness.results.wording import counted, plural
+
+# A bump has too little evidence if a suite loses more than this share of its cases.
+_MOST_LOST = 0.1
 
 
 def find_coverage(record: Record) -> dict[str, Coverage]:
+    """Give, for each flow, the cells and operators that passed on every pin."""
     by_flow: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in record.results:
         by_flow[result.flow][result.case].append(result)
@@ -17,14 +24,91 @@ def find_coverage(record: Record) -> dict[str, Coverage]:
         pins = len(record.pins) - is_replayed(flow)
         cells, passed, reached = 0, set[str](), set[str]()
         for results in cases.values():
-            operators = {name for r in results for graph in r.operators.values() for name in graph}
+            operators = {name for result in results for name in operators_of(result)}
             reached |= operators
-            if sum(result.outcome is Outcome.PASSED for result in results) >= max(pins, 1):
+            good = (r.outcome is Outcome.PASSED and r.verdict != Verdict.REGRESSED for r in results)
+            if sum(good) >= max(pins, 1):
                 cells += 1
                 passed |= operators
         coverage[flow] = Coverage(cells, sorted(passed), sorted(core - reached))
     return coverage
 
 
+def operators_of(result: Result) -> set[str]:
+    """Name the operators in any graph of a cell, including those that a delegate took."""
+    return set(result.delegated_operators).union(*result.operators.values())
+
+
 def core_operators(record: Record) -> set[str]:
+    """Name the operators that are core ATen operators on any pin."""
     return {name for pin in record.pins.values() for name in pin.core_operators}
+
+
+def core_shares(record: Record, flows: Sequence[Coverage]) -> str | None:
+    """Say how many core operators passed in these flows, and what became of the others."""
+    core = core_operators(record)
+    passed = core & {name for flow in flows for name in flow.passed}
+    unreached = core.intersection(*(flow.unreached for flow in flows))
+    if unreached == core:  # Such as a repository's tests, which record no graphs.
+        return None
+    shares = {
+        "passed": len(passed),
+        "only in cells that did not pass": len(core - passed - unreached),
+        "not reached": len(unreached),
+    }
+    return f"of {plural(len(core), 'core operator')}: {counted(shares)}"
+
+
+@dataclass(frozen=True)
+class LostCases:
+    """How many selected cases of a generated suite the baseline has and another pin lacks."""
+
+    pin: str
+    suite: str
+    lost: int
+    total: int
+    blocks: bool
+
+    def __str__(self) -> str:
+        share = f"{self.lost:,} of the {plural(self.total, 'case')}"
+        return f"{self.pin} no longer generates {share} of suite {self.suite}"
+
+
+def lost_cases(record: Record) -> Iterator[LostCases]:
+    """Find the suites that have fewer cases on some pin than on the baseline.
+
+    Only a generated suite can lose one, since any other runs the baseline's cases on every pin.
+    A loss blocks a bump if it is over a tenth of the suite, or of its cases that passed.
+    """
+    bump = record.command == "bump"
+    if record.shard and not bump:
+        return  # It planned each pin alone, so only the merged record can tell.
+    cells = [*(result.id for result in record.results), *record.not_run]
+    if record.shard:
+        cells = [CellId(pin, *cell) for pin, own in record.shard.planned.items() for cell in own]
+    planned = {(cell.pin, cell.case) for cell in cells}
+    listed, suites = set(record.pins[record.baseline].cases), defaultdict(set)
+    for cell in cells:
+        if cell.pin == record.baseline and cell.case in listed and cell.flow != "pytest":
+            suites[cell.case.partition("::")[0]].add(cell.case)
+    # A shard's own passes are too few to stand for the suite's.
+    known = [] if record.shard else record.results
+    passed = {r.case for r in known if r.pin == record.baseline and r.outcome is Outcome.PASSED}
+    for name in (name for name, pin in record.pins.items() if not pin.error):
+        for suite, cases in suites.items():
+            if lost := {case for case in cases if (name, case) not in planned}:
+                many = any(len(lost & of) > len(of) * _MOST_LOST for of in (cases, cases & passed))
+                yield LostCases(name, suite, len(lost), len(cases), blocks=bump and many)
+
+
+def cases_without_a_flow(record: Record) -> set[str]:
+    """Name the cases whose options rule out every flow of the run."""
+    taken = {result.case for result in record.results if not result.unsuited}
+    return {result.case for result in record.results} - taken
+
+
+def idle_flows(record: Record) -> set[str]:
+    """Name the flows that had nothing to test, because each of their cases is for another flow."""
+    untested = cases_without_a_flow(record)
+    busy = {r.flow for r in record.results if not r.unsuited or r.case in untested}
+    return {result.flow for result in record.results} - busy
