@@ -35,7 +35,7 @@ def install(
                 names = " ".join(damaged)
                 progress.say(
                     f"{label}: uv's cached copy of {names} is damaged, so it is fetched again; "
-                    f"`uv cache clean {names}` mends that cache"
+                    "`uv cache clean` repairs that cache"
                 )
                 _install(folder, damaged, wanted, resolution, "--no-cache", "--reinstall")
             integrity.write_manifest(folder)

@@ -3,12 +3,14 @@
 import fcntl
 import os
 import platform
+import re
 import shutil
 import subprocess
 
 import pytest
 from standin_index import repository_files
 from support import Repository
+from uv import find_uv_bin
 
 from harness.envs.cache import Cache
 from harness.pins.model import Commit, Release
@@ -51,9 +53,18 @@ def test_damage_in_uvs_cache_reaches_no_new_environment_and_no_overlay(build, tm
     repository.commit(repository_files("executorch"))
     overlaid = (TORCH, Commit("main", EXECUTORCH), {"executorch": repository.folder})
     path = cut(build(*overlaid), "lib/*/site-packages/executorch/exir/__init__.py")
-    assert path.stat().st_nlink == 3
+    assert any(path.samefile(cached) for cached in (tmp_path / "uv").rglob("*.py"))
     assert imports(build(Release("10.1.0"), EXECUTORCH))
     assert imports(build(*overlaid))
+
+
+def test_the_advised_command_repairs_uvs_cache(build, capsys):
+    cut(build(TORCH, EXECUTORCH), "lib/*/site-packages/executorch/exir/__init__.py")
+    build(Release("10.1.0"), EXECUTORCH)
+    (advice,) = re.findall(r"`uv (.*?)`", capsys.readouterr().err)
+    subprocess.run([find_uv_bin(), *advice.split()], check=True)  # On this test's own cache.
+    assert imports(build(Release("10.2.0"), EXECUTORCH))
+    assert "damaged" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
