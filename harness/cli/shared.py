@@ -11,6 +11,7 @@ import click
 
 from harness.cli.live import make_progress
 from harness.engine.session import Session
+from harness.litter import remove_litter
 from harness.pins.file import load_project
 from harness.plan.hosts import parse_hosts
 from harness.plan.options import Options
@@ -43,12 +44,19 @@ def seconds(text: str) -> float:
     return number
 
 
+def _in_a_tidy_project(context: click.Context, option: click.Parameter, pins_file: Path) -> Path:
+    """Every command has --pins, so this is where each removes what a killed one left behind."""
+    remove_litter(pins_file.parent)
+    return pins_file
+
+
 pins_option = click.option(
     "--pins",
     "pins_file",
     type=click.Path(dir_okay=False, path_type=Path),
     default="pins.toml",
     show_default=True,
+    callback=_in_a_tidy_project,
     help="The pins file.",
 )
 pin_option = click.option("--pin", "names", multiple=True, metavar="PIN", help="Only this pin.")

@@ -95,6 +95,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "definition": definition,
         "frozen": msgspec.to_builtins(environment.frozen),
         "overlays": {name: asdict(laid) for name, laid in environment.overlays.items()},
+        "wheel_hashes": environment.wheel_hashes,
         "cases": [case for listed in cases.values() for case in listed],
         "unlisted": [suite.name for suite, result in unlisted.items() if result.failing],
         "notes": list(dict.fromkeys([*environment.notes, *notes])),

@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import itertools
-import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from harness import files
+from harness import files, litter
 from harness.engine.jobs import Attempted, Task
 from harness.engine.result_cache import ResultCache
 from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
@@ -22,9 +21,6 @@ from harness.plan.options import Options
 from harness.plan.selection import Selection
 from harness.progress import Progress
 from harness.results.record import CellId, Result
-
-# A socket's path may have about 100 bytes in all.
-_LONGEST_TEMP = 60
 
 Receive = Callable[[Attempted], bool]
 """Takes each attempt as it ends, and says whether to go on."""
@@ -49,11 +45,7 @@ class Session(Selection):
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Session":
-        parent = None if len(tempfile.gettempdir().encode()) < _LONGEST_TEMP else "/tmp"
-        scratch = tempfile.TemporaryDirectory(
-            prefix="harness-", dir=parent, ignore_cleanup_errors=True
-        )
-        self.scratch = Path(self._stack.enter_context(scratch))
+        self.scratch = self._stack.enter_context(litter.scratch_folder())
         self._stack.enter_context(self.cache)
         self._stack.callback(self.leases.keep_only, [])
         return self

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from harness.envs import install, uv, venv
+from harness.envs import contents, install, uv, venv
 from harness.envs.cache import Cache
 from harness.envs.follow import Followed, follow, paired_release
 from harness.envs.resolve import Resolution, Wanted, python_for, resolve
@@ -54,6 +54,7 @@ class Laid:
     built: bool = False  # Then `binaries` is the version of the commit's own wheel.
     head: str | None = None  # What a work tree has checked out, and whether it differs from that.
     dirty: bool = False
+    content: str | None = None  # A hash of the patches, or of the work tree's files.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Environment:
     frozen: Frozen | None = None
     overlays: dict[str, Laid] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    wheel_hashes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -130,12 +132,11 @@ class Builder:
         for package, source in settled.sources.items():
             if isinstance(source, Commit | WorkTree):
                 commit = settled.commits.get(package)
-                built = isinstance(source.binaries, Build)
-                if not built:
+                if not isinstance(source.binaries, Build):
                     overlays.append(self._plan(package, source, commit, folder, notes))
                 wheel = settled.resolution.packages[package]
                 laid[package] = (
-                    Laid(wheel, commit, tuple(patch.name for patch in source.patches), built=built)
+                    _laid_commit(wheel, source, commit)
                     if isinstance(source, Commit)
                     else _laid_tree(wheel, source, overlays[-1])
                 )
@@ -143,7 +144,8 @@ class Builder:
             from harness.envs.overlay import lay_over
 
             folder = lay_over(folder, overlays, self._cache)
-        return Environment(venv.python_of(folder), folder.name, settled.frozen, laid, tuple(notes))
+        python, hashes = venv.python_of(folder), contents.wheel_hashes(settled.sources, folder)
+        return Environment(python, folder.name, settled.frozen, laid, tuple(notes), hashes)
 
     def settle(
         self,
@@ -300,8 +302,14 @@ class Builder:
         return overlay
 
 
+def _laid_commit(wheel: str, source: Commit, commit: str | None) -> Laid:
+    names, built = tuple(patch.name for patch in source.patches), isinstance(source.binaries, Build)
+    return Laid(wheel, commit, names, built=built, content=contents.patches_hash(source))
+
+
 def _laid_tree(wheel: str, source: WorkTree, overlay: "Overlay") -> Laid:
     from harness.envs.work_tree import state_of
 
     head, dirty = state_of(source.path, [file.path for file in overlay.supplied.values()])
-    return Laid(wheel, path=os.path.normpath(source.path), head=head, dirty=dirty)
+    content = contents.tree_hash(overlay.supplied)
+    return Laid(wheel, path=os.path.normpath(source.path), head=head, dirty=dirty, content=content)

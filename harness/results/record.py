@@ -194,6 +194,7 @@ class OverlayRecord(Struct, frozen=True):
     built: bool = False  # The commit was compiled, and `binaries` is its own wheel's version.
     head: str | None = None  # The commit that a work tree had checked out.
     dirty: bool = False  # The work tree differed from that commit.
+    content: str | None = None  # A hash of the patches, or of the work tree's files that ran.
 
 
 class PinRecord(Struct, frozen=True, kw_only=True):
@@ -207,6 +208,7 @@ class PinRecord(Struct, frozen=True, kw_only=True):
     python: str | None = None
     paths: dict[str, str] = {}
     wheel_commits: dict[str, str] = {}
+    wheel_hashes: dict[str, str] = {}  # Of the wheels that the pin gives as a file or a URL.
     overlays: dict[str, OverlayRecord] = {}
     packages: dict[str, str] = {}
     package_changes: dict[str, tuple[str | None, str | None]] = {}  # From the baseline's to this.
@@ -347,6 +349,15 @@ class Replay(Struct, frozen=True, kw_only=True):
     regressed: int
 
 
+class Override(Struct, frozen=True):
+    """`package` at `version` has a `requirement` that the `installed` version does not meet."""
+
+    package: str
+    version: str
+    requirement: str
+    installed: str
+
+
 class Bump(Struct, frozen=True, kw_only=True):
     """`moves` is from and to by package. `crossed` are the pairs in which one package moved."""
 
@@ -358,6 +369,7 @@ class Bump(Struct, frozen=True, kw_only=True):
     crossed_results: list[Result] = []
     forced: dict[str, list[str]] = {}  # By each package of `moves`, the others that it took along.
     written: bool = False
+    overrides: list[Override] = []  # The requirements that the candidate's packages break.
     native_untested: int = 0  # Files of native code that changed, but did not run.
     headers: list[str] = []  # executorch's copies of torch headers that must be refreshed.
     headers_gone: list[str] = []  # Those of them that the candidate's torch no longer has.
