@@ -70,6 +70,8 @@ class _Page:
     def parts(self) -> Iterator[str]:
         record = self.record
         yield f"## {_MARKS.get(record.exit_code, '⚠️')} {prose(record.headline)}"
+        details = [prose(line) for line in record.verdict_details]
+        yield from _bullets(details, self.news, "details of the verdict")
         yield from self.context()
         groups: dict[Status, list[Cause]] = {meaning: [] for meaning in Status}
         for cause in overview.shown_causes(record):

@@ -195,5 +195,6 @@ class _View:
         cost = overview.cost(record)
         colour = {0: "green", 1: "red"}.get(record.exit_code, "yellow")
         yield Text.assemble(_line(record.headline, f"bold {colour}"), _line(f" ({cost})"))
+        yield from (_line(f"  {line}") for line in record.verdict_details)
         if written := overview.written(record):
             yield _line(written)

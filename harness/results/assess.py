@@ -70,8 +70,7 @@ def assess(record: Record) -> Record:
     if record.bump:
         blame = by_signature((c.signature, c.blame) for c in record.causes if c.blame)
         record = replace(record, bump=replace(record.bump, blame=blame))
-    exit_code, headline = conclude(record)
-    return replace(record, exit_code=exit_code, headline=headline)
+    return replace(record, **conclude(record)._asdict())
 
 
 def judged(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Result:

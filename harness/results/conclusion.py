@@ -1,49 +1,66 @@
-"""The exit code and the verdict line of an assessed record. Green needs evidence."""
+"""The verdict of an assessed record: its exit code, its one sentence, and what it rests on.
+
+A fault makes the exit code 1. A doubt, which is missing evidence, makes it 3. A caveat decides
+nothing, but a reader has to know it.
+"""
 
 from collections import Counter
+from typing import NamedTuple
 
 from harness.probe.stages import BUILDING
 from harness.results import budget_use
 from harness.results.causes import blocks, status
-from harness.results.coverage import core_operators
+from harness.results.coverage import cases_without_a_flow, core_shares, idle_flows, lost_cases
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
 from harness.results.replays import is_replayed
-from harness.results.unsuited import cases_without_a_flow, idle_flows
-from harness.results.wording import plural
+from harness.results.wording import counted, plural
+
+_PASSED_ON_BOTH = "passed on both pins"
+# How a cell is counted under the verdict: by its status, or else by its verdict or its outcome.
+_BY_STATUS = {
+    Status.REGRESSED: "regressed",
+    Status.ERROR: "without a result",
+    Status.WAIVED: "waived",
+    Status.KNOWN: "known to fail",
+    Status.OLDER_RUNTIME: "not passing on an older runtime",
+}
+_BY_VERDICT = {
+    Verdict.FIXED: "fixed",
+    Verdict.NEW: "new",
+    Verdict.FLAKY: "flaky on the baseline",
+    Verdict.UNKNOWN: "undecided",
+}
 
 
-def conclude(record: Record) -> tuple[int, str]:
+class Conclusion(NamedTuple):
+    """The fields of a record that state its verdict."""
+
+    exit_code: int
+    headline: str
+    verdict_details: list[str]
+
+
+def conclude(record: Record) -> Conclusion:
+    """Give the verdict. Its sentence names the first reason, and the details name the others."""
     bump = record.command == "bump"
     statuses = Counter(status(record, result) for result in record.results)
-    faults, doubts, caveats = _faults(record, statuses), _doubts(record), _caveats(record, statuses)
+    faults, doubts, cells = _faults(record, statuses), _doubts(record), _count_cells(record)
+    reasons = faults + doubts
     if faults:
-        parts = [*faults, *doubts, *caveats, *_evidence(record)]
-        return 1, f"{'Cannot land' if bump else 'Failed'}: {'; '.join(parts)}"
-    if doubts:
-        return 3, f"Could not tell: {'; '.join(doubts + caveats)}"
-    if bump:
-        verdicts = Counter(result.verdict for result in record.results if result.verdict)
-        extras = {
-            "fixed": verdicts[Verdict.FIXED],
-            "already failing": statuses[Status.ALREADY_FAILING],
-            "flaky on the baseline": verdicts[Verdict.FLAKY],
-            "new": verdicts[Verdict.NEW],
-            "skipped": sum(
-                r.outcome is Outcome.SKIPPED and r.verdict in (Verdict.SAME, Verdict.CHANGED)
-                for r in record.results
-            ),
-        }
+        exit_code, headline = 1, f"{'Cannot land' if bump else 'Failed'}: {reasons[0]}"
+    elif doubts:
+        exit_code, headline = 3, f"Could not tell: {reasons[0]}"
+    elif bump:
         none = "no unwaived regression" if statuses[Status.WAIVED] else "no regression"
-        start = f"Can land: {none} in {plural(verdicts.total(), 'cell')}"
+        exit_code, headline = 0, f"Can land: {none} in {plural(cells.total(), 'cell')}"
     else:
-        outcomes = Counter(result.outcome for result in record.results)
-        extras = {"known to fail": statuses[Status.KNOWN], "skipped": outcomes[Outcome.SKIPPED]}
-        start = f"Passed: {plural(outcomes[Outcome.PASSED], 'cell')}"
-    counts = ", ".join([start, *(f"{n:,} {what}" for what, n in extras.items() if n)])
-    return 0, "; ".join([counts, *caveats, *_evidence(record)])
+        exit_code, headline = 0, f"Passed: {plural(cells[Outcome.PASSED], 'cell')}"
+    details = [*reasons[1:], *_evidence(record, cells), *_caveats(record, statuses)]
+    return Conclusion(exit_code, headline, details)
 
 
 def _faults(record: Record, statuses: Counter[Status | None]) -> list[str]:
+    """List what makes the command exit 1."""
     found = []
     if cells := sum(number for meaning, number in statuses.items() if blocks(record, meaning)):
         causes = plural(sum(blocks(record, cause.status) for cause in record.causes), "cause")
@@ -60,49 +77,8 @@ def _faults(record: Record, statuses: Counter[Status | None]) -> list[str]:
     return found
 
 
-def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
-    """Say what a reader has to know, although it decides nothing."""
-    found = []
-    if waived := statuses[Status.WAIVED]:
-        found.append(f"{plural(waived, 'regression')} waived")
-    if record.command == "bump":
-        lost = sum(
-            r.verdict is Verdict.FLAKY and r.failing and r.outcome is not Outcome.FLAKY
-            for r in record.results
-        )
-        if lost:
-            found.append(f"{plural(lost, 'cell')} passed at times on the baseline, and never here")
-        if new := sum(r.verdict is Verdict.NEW and r.failing for r in record.results):
-            found.append(f"{plural(new, 'new cell')} failed")
-    if older := statuses[Status.OLDER_RUNTIME]:
-        found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
-    if untaken := cases_without_a_flow(record):
-        found.append(f"{plural(len(untaken), 'case')} suited none of the flows")
-    if record.stale_waivers:
-        found.append(plural(len(record.stale_waivers), "stale waiver"))
-    if record.bump and record.bump.native_untested:
-        found.append(
-            f"{plural(record.bump.native_untested, 'native file')} changed but went untested"
-        )
-    found += budget_use.caveats(record)
-    return found
-
-
-def _evidence(record: Record) -> list[str]:
-    """Say what a bump compared."""
-    if record.command != "bump" or not record.coverage:
-        return []
-    flows = ", ".join(f"{each.cells:,} in {flow}" for flow, each in record.coverage.items())
-    found = [f"passed on both pins: {flows}"]
-    if core := core_operators(record):
-        passed = core & {name for each in record.coverage.values() for name in each.passed}
-        unreached = core.intersection(*(each.unreached for each in record.coverage.values()))
-        share = f"{len(passed):,} of {len(core):,}"
-        found.append(f"{share} core operators passed, {len(unreached):,} not reached")
-    return found
-
-
 def _doubts(record: Record) -> list[str]:
+    """List the evidence that is missing, which makes the command exit 3 if it has no fault."""
     bump = record.command == "bump"
     broken = [name for name, pin in record.pins.items() if pin.error]
     found = [f"pin {name} could not be set up" for name in broken]
@@ -117,16 +93,83 @@ def _doubts(record: Record) -> list[str]:
         candidates = (r for r in record.results if r.pin != record.baseline)
         unlisted |= {r.suite for r in candidates if r.failing and r.suite in blind}
     found += [f"suite {suite} does not import" for suite in sorted(unlisted)]
-    uncollected = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
+    gaps = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
+    gaps += [str(loss) for loss in lost_cases(record) if loss.blocks]
     if found or record.not_run:  # Either explains why something has no pass.
-        return found + uncollected
-    return _never_tested(record) + uncollected or [
+        return found + gaps
+    return gaps + _never_tested(record) or [
         *_flows_without_a_pass(record),
         *budget_use.doubts(record),
     ]
 
 
+def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
+    """List what a reader has to know, although it decides nothing."""
+    found = []
+    if waived := statuses[Status.WAIVED]:
+        found.append(f"{plural(waived, 'regression')} waived")
+    if record.command == "bump":
+        lost = sum(
+            r.verdict is Verdict.FLAKY and r.failing and r.outcome is not Outcome.FLAKY
+            for r in record.results
+        )
+        if lost:
+            found.append(f"{plural(lost, 'cell')} passed at times on the baseline, and never here")
+        if new := sum(r.verdict is Verdict.NEW and r.failing for r in record.results):
+            found.append(f"{plural(new, 'new cell')} failed")
+    if older := statuses[Status.OLDER_RUNTIME]:
+        found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
+    found += [str(loss) for loss in lost_cases(record) if not loss.blocks]
+    if untaken := cases_without_a_flow(record):
+        found.append(f"{plural(len(untaken), 'case')} suited none of the flows")
+    if record.stale_waivers:
+        found.append(plural(len(record.stale_waivers), "stale waiver"))
+    if record.bump and record.bump.native_untested:
+        found.append(
+            f"{plural(record.bump.native_untested, 'native file')} changed but went untested"
+        )
+    found += budget_use.caveats(record)
+    return found
+
+
+def _evidence(record: Record, cells: Counter[str]) -> list[str]:
+    """Say what became of the cells and, in a bump, of the operators. Each line adds up."""
+    found = []
+    if set(cells) - {Outcome.PASSED, _PASSED_ON_BOTH}:
+        whose = " on the candidate" if record.command == "bump" else ""
+        shares = counted(dict(cells.most_common()))
+        found.append(f"of {plural(cells.total(), 'cell')}{whose}: {shares}")
+    if cells[_PASSED_ON_BOTH]:
+        passed = Counter(r.flow for r in record.results if _kind(record, r) == _PASSED_ON_BOTH)
+        flows = ", ".join(f"{passed[flow]:,} in {flow}" for flow in record.coverage)
+        found.append(f"{_PASSED_ON_BOTH}: {flows}")
+        found += filter(None, [core_shares(record, list(record.coverage.values()))])
+    return found
+
+
+def _count_cells(record: Record) -> Counter[str]:
+    """Count each cell that the verdict is about exactly once, by what became of it."""
+    kinds = [_kind(record, result) for result in record.results]
+    kinds += ["not run" for cell in record.not_run if cell.pin != record.baseline]
+    return Counter(filter(None, kinds))
+
+
+def _kind(record: Record, result: Result) -> str | None:
+    """Say what became of a cell. A bump's verdict is not about the baseline's cells."""
+    bump, meaning = record.command == "bump", status(record, result)
+    if bump and result.pin == record.baseline:
+        return None
+    if meaning in _BY_STATUS:
+        return _BY_STATUS[meaning]
+    if bump and result.verdict in _BY_VERDICT:
+        return _BY_VERDICT[result.verdict]
+    if bump and (meaning or result.outcome is Outcome.PASSED):
+        return meaning or _PASSED_ON_BOTH
+    return result.outcome
+
+
 def _never_tested(record: Record) -> list[str]:
+    """Name the pins, or else the flows, in which no cell got as far as an export."""
     tested = [result for result in record.results if _got_past_eager(result)]
     pins = {result.pin for result in tested}
     if untested := [name for name in record.pins if name not in pins]:
@@ -137,7 +180,7 @@ def _never_tested(record: Record) -> list[str]:
 
 
 def _flows_without_a_pass(record: Record) -> list[str]:
-    """A failure that both pins share hides every stage after it."""
+    """Name a bump's flows in which no cell passed. A shared failure hides every later stage."""
     if record.command != "bump":
         return []
     candidates = [result for result in record.results if result.pin != record.baseline]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from harness.results.assess import assess, plural
 from harness.results.causes import blocks, status
+from harness.results.coverage import lost_cases
 from harness.results.known import KnownFailures
 from harness.results.record import (
     WHOLE_SUITE,
@@ -77,12 +78,14 @@ def assess_shard(record: Record) -> Record:
         doubts.append("the selection matches no case on its pins")
     broken = sorted({r.suite for r in results if r.failing and r.case.endswith(WHOLE_SUITE)})
     doubts += [f"suite {suite} does not import" for suite in broken]
+    doubts += [str(loss) for loss in lost_cases(record) if loss.blocks]
     exit_code = 1 if problems else 3 if doubts else 0
-    what = "; ".join(problems + doubts) or f"nothing unexpected in {plural(len(results), 'cell')}"
+    what, *more = problems + doubts or [f"nothing unexpected in {plural(len(results), 'cell')}"]
     return replace(
         found,
         results=results,
         stale=stale,
         exit_code=exit_code,
-        headline=f"Shard {shard.number}/{shard.count}: {what}. `harness merge` gives the verdict",
+        headline=f"Shard {shard.number}/{shard.count}: {what}",
+        verdict_details=[*more, "`harness merge` gives the verdict"],
     )

@@ -48,7 +48,7 @@ def test_a_work_tree_is_judged_by_its_own_history_and_edits(project, repository)
     repository.commit(repository_files("executorch", REMOVES_GUARD=True))
     done = project.harness(*arguments, code=0)
     assert untested(done) == (False, 2)
-    assert "2 native files" in done.record["headline"]
+    assert "2 native files changed but went untested" in done.record["verdict_details"]
 
 
 def test_a_folder_without_history_that_has_the_wheels_python_is_no_verdict(project, repository):

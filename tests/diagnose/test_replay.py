@@ -84,7 +84,7 @@ def test_an_older_runtime_is_noted_and_blocks_nothing(picky):
     assert {r["flow"] for r in done.record["results"]} == {"aten", "portable", "portable@new"}
     assert done.cell("picky", flow="portable@new")["outcome"] == "crashed"
     assert [cause["status"] for cause in done.record["causes"]] == ["older runtime"]
-    assert "1 replayed file did not pass on an older runtime" in done.record["headline"]
+    assert "1 replayed file did not pass on an older runtime" in done.record["verdict_details"]
     picky.harness("accept", code=0)
     assert not (picky.folder / "known-failures.toml").exists()
 

@@ -88,7 +88,8 @@ def test_a_flaky_baseline_hides_no_cell_that_has_stopped_passing(
     assert len({attempt.hash_seed for attempt in cell.attempts}) >= attempts - 1
     assert made.exit_code == (verdict == "regressed")
     undecided = verdict == "flaky" and "." not in candidate
-    assert ("1 cell passed at times on the baseline, and never here" in made.headline) == undecided
+    caveat = "1 cell passed at times on the baseline, and never here"
+    assert (caveat in made.verdict_details) == undecided
 
 
 def test_a_baseline_that_is_listed_as_flaky_gets_its_second_attempt_too(bump):
@@ -132,7 +133,7 @@ def test_a_bump_that_hangs_everything_retries_one_timeout(bump):
 
 def test_the_verdict_line_says_that_a_new_cell_failed():
     made = record(PASS, replace(PASS, pin="b"), replace(FAIL, pin="b", case="s::d"), command="bump")
-    assert "1 new; 1 new cell failed" in assess(made).headline
+    assert "1 new cell failed" in assess(made).verdict_details
 
 
 @pytest.mark.parametrize("order", ["ab", "ba"])

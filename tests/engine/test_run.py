@@ -179,7 +179,7 @@ def test_a_suite_that_does_not_import_is_red_and_the_others_run(project):
         assert result["stage"] == "build"
         assert f"{name}.py does not import" in result["message"] and words in result["message"]
         assert words in listed.err
-        assert f"suite {name} does not import" in bumped.record["headline"]
+        assert f"suite {name} does not import" in bumped.out
 
 
 def test_a_case_that_vanishes_on_one_pin_has_regressed(project):

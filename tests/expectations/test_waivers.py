@@ -54,14 +54,14 @@ def test_a_waiver_covers_its_cause_cells_and_move_only(loaded, changes, torch, e
 
 def test_a_waiver_stays_until_its_cells_mend_or_its_move_is_past(loaded):
     accept_waivers(loaded, bump(loaded), Excuse("agreed"))
-    assert "2 regressions waived" in bump(loaded).headline
+    assert "2 regressions waived" in bump(loaded).verdict_details
     for elsewhere in (bumped((PASS, PASS)), bumped((PASS, PASS), torch="3.0"), record(PASS)):
         assert accept_waivers(loaded, elsewhere, Excuse()).total() == 0
     assert accept_waivers(loaded, bump(loaded, {1: PASS}), Excuse())["removed"] == 1
     run = replace(bump(loaded), command="run")
     assert assess(run).exit_code == 1, "a waiver excuses nothing in a run"
     moved = replace(run, baseline="b", pins={"b": run.pins["b"]}, results=run.results[1::2])
-    assert "1 stale waiver" in assess(moved).headline
+    assert "1 stale waiver" in assess(moved).verdict_details
     assert accept_waivers(loaded, moved, Excuse())["removed"] == 1
 
 

@@ -39,7 +39,7 @@ def test_the_summary_fits_a_screen_names_the_widest_cause_first_and_counts_the_r
     assert causes[0].startswith("regressed: edge: Widest (300 cells")
     assert "not shown: 146 causes, 292 cells" in text
     assert "also failing as expected: 997 causes, 4,185 cells" in text
-    assert text.splitlines()[-1].startswith("Cannot land: 600 regressions from 151 causes")
+    assert "\nCannot land: 600 regressions from 151 causes (" in text
 
 
 def test_the_comment_needs_no_scrolling_and_counts_what_it_folds(made):

@@ -107,7 +107,7 @@ def test_the_verdict_counts_the_cells_that_a_pack_kept_from_a_budget():
     made = bump({"program_size": "5%"}, *alone, *packed, *mixed)
     assert made.budgets == {"program_size": BudgetUse(judged=1, over=0, unmeasured=2, noisy=0)}
     assert made.exit_code == 0
-    assert "program_size not measured in 2 cells" in made.headline
+    assert "program_size not measured in 2 cells" in made.verdict_details
     assert bump({"program_size": "5%"}, *packed).exit_code == 3
 
 
@@ -116,7 +116,7 @@ def test_a_budget_that_no_flow_measures_is_never_silent():
     assert bump({"memory": "5%"}, *cells).exit_code == 3
     narrowed = bump({"memory": "5%"}, *cells, select="c")
     assert narrowed.exit_code == 0
-    assert "memory measured in no cell" in narrowed.headline
+    assert "memory measured in no cell" in narrowed.verdict_details
 
 
 def test_a_timing_is_over_budget_only_beyond_the_noise_and_only_if_taken_in_turn():
@@ -127,7 +127,7 @@ def test_a_timing_is_over_budget_only_beyond_the_noise_and_only_if_taken_in_turn
     assert not over_budget(result(metrics={"latency": 1}), result(metrics={"latency": 9}), budgets)
     noisy = bump(budgets, result(), timed([1, 1, 3] * 5, [1, 2, 2] * 5))
     assert noisy.exit_code == 3
-    assert "latency too noisy to judge in 1 cell" in noisy.headline
+    assert "latency too noisy to judge in 1 cell" in noisy.verdict_details
 
 
 @pytest.mark.parametrize(("slowdown", "refused"), [(1, 0), (2, 500)])

@@ -121,11 +121,13 @@ def test_the_verdict_line_says_what_was_compared_and_what_was_not():
     made = bumped(using("add", "custom"), using("mul", like=AT_RUN), (SKIP, SKIP))
     pins = {n: replace(pin, core_operators=["add", "mul", "sub"]) for n, pin in made.pins.items()}
     made = assess(replace(made, pins=pins, bump=Bump(candidate="b", moves={}, native_untested=2)))
-    assert made.headline == (
-        "Can land: no regression in 3 cells, 1 already failing, 1 skipped; "
-        "2 native files changed but went untested; passed on both pins: 1 in portable; "
-        "1 of 3 core operators passed, 1 not reached"
-    )
+    assert made.headline == "Can land: no regression in 3 cells"
+    assert made.verdict_details == [
+        "of 3 cells on the candidate: 1 passed on both pins, 1 already failing, 1 skipped",
+        "passed on both pins: 1 in portable",
+        "of 3 core operators: 1 passed, 1 only in cells that did not pass, 1 not reached",
+        "2 native files changed but went untested",
+    ]
     assert made.coverage["portable"].passed == ["add", "custom"]
     assert made.coverage["portable"].unreached == ["sub"]
     assert assess(replace(made, bump=replace(made.bump, same_code=True))).exit_code == 3

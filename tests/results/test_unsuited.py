@@ -11,7 +11,7 @@ def test_a_flow_that_can_take_no_case_does_not_hold_up_a_bump(project):
     project.suite('@case\ndef own():\n    return Example(Ops("add"), (1.0,), partitioners=[])')
     done = project.harness("bump", "executorch=20.1.0", "-n1", code=0)
     assert done.cell("own", "old", "aten")["unsuited"]
-    assert "passed on both pins: 0 in aten, 1 in xnnpack" in done.record["headline"]
+    assert "passed on both pins: 0 in aten, 1 in xnnpack" in done.record["verdict_details"]
 
 
 def test_a_lack_of_evidence_still_holds_up_a_bump():
@@ -35,4 +35,5 @@ def test_a_lack_of_evidence_still_holds_up_a_bump():
     assert bump((unsuited, broken)).headline == "Could not tell: no cell passed in flow portable"
     assert bump((unsuited, unsuited)).exit_code == 3
     landing = bump((result(), result()), (unsuited, unsuited))
-    assert (landing.exit_code, "1 case suited none of the flows" in landing.headline) == (0, True)
+    assert landing.exit_code == 0
+    assert "1 case suited none of the flows" in landing.verdict_details
