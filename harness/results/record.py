@@ -71,6 +71,9 @@ class NumericError(Struct, frozen=True):
     atol: float
     rtol: float
     non_finite: int = 0  # Elements that are NaN or infinite on one side, and differ on the other.
+    wrong_values: int = 0  # The outputs, inputs and buffers that are wrong, over all calls.
+    lost: float = 0.0  # The sum of their lost shares: 1 for each that is zeros, NaN or missing.
+    relative: float = 0.0  # The largest error in any of them, over that value's largest element.
 
 
 class Passes(Struct, frozen=True, kw_only=True):
@@ -100,6 +103,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     times: dict[str, float] = {}
     worker: str = ""
     hash_seed: int = 0
+    error: NumericError | None = None  # Of a wrong answer, where the cell had several attempts.
 
 
 class Timing(Struct, frozen=True):
@@ -243,8 +247,11 @@ class KnownFailure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     executorch: str | None = None
     link: str | None = None
     flaky: bool = False
-    max_error: float | None = None  # With the next two, how bad it was when it was accepted.
+    max_error: float | None = None  # With the next six, how bad it was when it was accepted.
     non_finite: int = 0
+    wrong_values: int = 0
+    lost: float = 0.0
+    any_error: bool = False  # Its outputs vary too widely for a bound, as stray memory does.
     snr_db: float | None = None
     figure: float | None = None  # Of the measure that went over its budget.
     excepted: list[CellId] = field(default=[], name="except")
@@ -257,6 +264,9 @@ class WaivedCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     flow: str
     max_error: float | None = None
     non_finite: int = 0
+    wrong_values: int = 0
+    lost: float = 0.0
+    any_error: bool = False  # Its outputs vary too widely for a bound, as stray memory does.
     snr_db: float | None = None
     figure: float | None = None  # Of the measure that went over its budget.
 
@@ -397,6 +407,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     needed_packages: list[str] = []  # The requirements of the suites and flows.
     budgets: dict[str, float | Annotated[str, Meta(pattern=PERCENTAGE)]] = {}
     other_suites: list[str] = []  # These exist, but their cases were not listed.
+    suite_hashes: dict[str, str] = {}  # Of each suite's own file, by the suite's name.
 
 
 class Shard(Struct, frozen=True, kw_only=True):

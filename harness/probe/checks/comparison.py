@@ -13,6 +13,7 @@ import torch
 from harness.probe.authoring.calls import Call, Reference, buffers_of, plain
 from harness.probe.authoring.cases import Example
 from harness.probe.checks import quantized, structure, tolerances
+from harness.probe.checks.extent import Extent
 from harness.probe.checks.tolerances import Limits, largest
 from harness.probe.failure import Mismatch
 
@@ -56,13 +57,14 @@ class Comparison:
         self._mismatch: Mismatch | None = None
         self._limits = _EXACT
         self._max_abs, self._max_rel, self._non_finite = 0.0, 0.0, 0
+        self._extent = Extent()
 
     @property
     def error(self) -> dict[str, float]:
         """The errors cover every value. The limits are the failing value's, or else the widest."""
         errors = {"max_abs": self._max_abs, "max_rel": self._max_rel}
         limits = {name: x if math.isfinite(x) else 0.0 for name, x in asdict(self._limits).items()}
-        return {**errors, **limits, "non_finite": self._non_finite}
+        return {**errors, **limits, **asdict(self._extent), "non_finite": self._non_finite}
 
     def check(self, calls: list[Call]) -> Mismatch | None:
         """Give the first difference from the reference."""
@@ -71,9 +73,12 @@ class Comparison:
                 self._check_outline(_of_call(number), expected, actual)
             except Mismatch as found:
                 self._mismatch = self._mismatch or found
+                self._extent.add(expected.outputs, actual.outputs)
             for slot in _slots(number, expected, actual):
                 found_here = self._leaf(slot, self._at(slot, calls))
                 self._mismatch = self._mismatch or found_here
+                if found_here:
+                    self._extent.add(self._at(slot, self._eager), self._at(slot, calls))
         return self._mismatch
 
     def _check_outline(self, which: str, expected: Call, actual: Call) -> None:
