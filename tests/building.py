@@ -1,6 +1,7 @@
 """Fixtures that build pins in the test's own process."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -20,6 +21,11 @@ def usual(project, index, tmp_path, monkeypatch):
     return ours
 
 
+class _Printed(Progress):
+    def say(self, line):
+        print(line, file=sys.stderr)
+
+
 @pytest.fixture
 def build(usual):
     """Builds a pin, as a new command would."""
@@ -27,6 +33,6 @@ def build(usual):
     def build(torch, executorch, repos=None, frozen=None, **keys):
         with Cache() as cache:
             pin = Pin("p", {"torch": torch, "executorch": executorch}, **keys)
-            return Builder(repos or {}, cache, Progress()).build(pin, frozen=frozen)
+            return Builder(repos or {}, cache, _Printed()).build(pin, frozen=frozen)
 
     return build
