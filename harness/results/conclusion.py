@@ -95,8 +95,11 @@ def _doubts(record: Record) -> list[str]:
     found += [f"suite {suite} does not import" for suite in sorted(unlisted)]
     gaps = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
     gaps += [str(loss) for loss in lost_cases(record) if loss.blocks]
-    if found or record.not_run:  # Either explains why something has no pass.
+    if found or record.not_run:  # Either explains why something has no pass, or no verdict.
         return found + gaps
+    if bump and (undecided := [r for r in record.results if r.verdict is Verdict.UNKNOWN]):
+        first = ": ".join(filter(None, [str(undecided[0].id), undecided[0].regression]))
+        gaps += [f"{plural(len(undecided), 'cell')} undecided", f"the first of them is {first}"]
     return gaps + _never_tested(record) or [
         *_flows_without_a_pass(record),
         *budget_use.doubts(record),
@@ -108,15 +111,9 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
     found = []
     if waived := statuses[Status.WAIVED]:
         found.append(f"{plural(waived, 'regression')} waived")
-    if record.command == "bump":
-        lost = sum(
-            r.verdict is Verdict.FLAKY and r.failing and r.outcome is not Outcome.FLAKY
-            for r in record.results
-        )
-        if lost:
-            found.append(f"{plural(lost, 'cell')} passed at times on the baseline, and never here")
-        if new := sum(r.verdict is Verdict.NEW and r.failing for r in record.results):
-            found.append(f"{plural(new, 'new cell')} failed")
+    new = sum(r.verdict is Verdict.NEW and r.failing for r in record.results)
+    if new and record.command == "bump":
+        found.append(f"{plural(new, 'new cell')} failed")
     if older := statuses[Status.OLDER_RUNTIME]:
         found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
     found += [str(loss) for loss in lost_cases(record) if not loss.blocks]
