@@ -17,11 +17,11 @@ from harness.pins.model import PACKAGES, Project
 from harness.pins.sources import as_version
 from harness.plan.flows import available_flows
 from harness.results.record import CellId, KnownFailure, WaivedCell, Waiver
+from harness.results.severity import SIZES
 from harness.tables import Value
 
 FORMAT = 1
 _START = f"# Listed cells still run, and must fail in this very way.\nformat = {FORMAT}\n"
-_SIZES = ("max_error", "non_finite", "snr_db", "figure")
 
 
 def known_path(project: Project) -> Path:
@@ -79,7 +79,7 @@ class _Reader:
         }
 
     def _failure(self, value: Value) -> KnownFailure:
-        optional = ["flow", "pin", "link", *PACKAGES, "flaky", "except", *_SIZES]
+        optional = ["flow", "pin", "link", *PACKAGES, "flaky", "except", *SIZES]
         table = _table(value, ["case", "signature", "reason"], optional)
         return KnownFailure(
             **_texts(table, ["case", "signature", "reason", "pin", "link"]),
@@ -99,7 +99,7 @@ class _Reader:
         )
         if before.keys() != after.keys() or not before.keys() >= set(PACKAGES):
             value.fail(": from and to must name the same packages, torch and executorch among them")
-        cells = [_table(item, ["case", "flow"], _SIZES) for item in table["cells"].items()]
+        cells = [_table(item, ["case", "flow"], SIZES) for item in table["cells"].items()]
         return Waiver(
             **_texts(table, ["signature", "culprit", "reason", "link"]),
             before=before,
@@ -143,14 +143,15 @@ def _texts(table: dict[str, Value], keys: Sequence[str]) -> dict[str, Any]:
 
 
 def _sizes(table: dict[str, Value]) -> dict[str, Any]:
-    sizes = {key: table[key] for key in _SIZES if key in table}
+    sizes = {key: table[key] for key in SIZES if key in table and key != "any_error"}
     for key, value in sizes.items():
-        whole = key == "non_finite"
+        whole = key in ("non_finite", "wrong_values")
         if type(value.raw) not in (int, int if whole else float) or not abs(value.raw) < math.inf:
             value.fail(f"is {value.shown}; it must be a {'whole ' * whole}number, without quotes")
         if value.raw < 0 and key not in ("snr_db", "figure"):
             value.fail(f"is {value.shown}; it cannot be negative")
-    return {key: value.raw for key, value in sizes.items()}
+    any_error = "any_error" in table and table["any_error"].flag()
+    return {key: value.raw for key, value in sizes.items()} | {"any_error": any_error}
 
 
 def _versions(value: Value) -> str:

@@ -1,19 +1,21 @@
-"""Fold the attempts at one cell into its result. Only outcomes count here, never messages."""
+"""Fold the attempts at one cell into its result. Messages play no part in that."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
 from harness.credentials import redact
-from harness.results.record import STAGES, CellId, Outcome, Result
+from harness.results.harm import answers, gravity
+from harness.results.record import Attempt, CellId, Outcome, Result
 
 KILLED = "SIGKILL"
-# Among failures, the one to show.
-_GRAVITY = {Outcome.CRASHED: 0, Outcome.FAILED: 1, Outcome.TIMEOUT: 2, Outcome.SKIPPED: 3}
 
 
 def fold(results: Sequence[Result]) -> Result:
-    """Each of `results` is one attempt, or an earlier fold from the cache."""
+    """Combine a cell's attempts into one result, which shows the most harmful of them.
+
+    Each of `results` is one attempt, or an earlier fold from the cache.
+    """
     counted = [result for result in results if result.outcome is not Outcome.ERROR]
     if not counted:
         return replace(results[-1], attempts=[a for result in results for a in result.attempts])
@@ -22,9 +24,9 @@ def fold(results: Sequence[Result]) -> Result:
     if len(killed) == 1 and len(counted) > 2:
         counted.remove(killed[0])
 
-    attempts = [attempt for result in counted for attempt in result.attempts]
+    attempts = [attempt for result in counted for attempt in _with_errors(result, counted)]
     others = [result for result in counted if result.outcome is not Outcome.PASSED]
-    shown = _with_worst_error(min(others, key=_most_telling), others) if others else counted[0]
+    shown = _most_harmful(others) if others else counted[0]
     mixed = 0 < len(others) < len(counted)
     varies = _varies(counted)
     measured = len({attempt.hash_seed for attempt in attempts}) > 1
@@ -50,25 +52,33 @@ def was_crowded_out(timeout: Result, alone: Result, workers: int) -> bool:
     )
 
 
-def _most_telling(result: Result) -> tuple[int, int, str]:
-    """The gravest, then the earliest, whatever order they came in. A timeout's stage is where the
-    clock ran out, so of those the one that got furthest."""
-    stage = STAGES.index(result.stage) if result.stage in STAGES else len(result.times)
-    sign = -1 if result.outcome is Outcome.TIMEOUT else 1
-    return _GRAVITY.get(result.outcome, 0), sign * stage, str(result.signature)
+def _with_errors(result: Result, results: Sequence[Result]) -> list[Attempt]:
+    """Give a result's attempts. Among several, a wrong answer keeps its own error."""
+    if len(results) > 1 and len(result.attempts) == 1 and answers(result):
+        return [replace(result.attempts[0], error=result.error)]
+    return result.attempts
 
 
-def _with_worst_error(shown: Result, failures: Sequence[Result]) -> Result:
-    """One small error must not hide a large one. The first attempt keeps what its search found."""
+def _most_harmful(failures: Sequence[Result]) -> Result:
+    """Choose the failure to show, whatever order they came in.
 
-    def size(result: Result) -> tuple[int, float]:
-        return (result.error.non_finite, result.error.max_abs) if result.error else (0, 0.0)
+    The details are those of the first attempt with its signature, which searched for the culprit.
+    """
 
-    worst = max([shown, *(r for r in failures if r.signature == shown.signature)], key=size)
-    return replace(shown, error=worst.error, message=worst.message, metrics=worst.metrics)
+    def rank(result: Result) -> tuple[object, ...]:
+        error = result.error
+        size = (error.non_finite, error.wrong_values, error.max_abs) if error else ()
+        return gravity(result), size, str(result.signature)
+
+    worst = max(failures, key=rank)
+    first = next(
+        r for r in failures if (r.outcome, r.signature) == (worst.outcome, worst.signature)
+    )
+    return replace(first, error=worst.error, message=worst.message, metrics=worst.metrics)
 
 
 def _varies(results: Sequence[Result]) -> list[str]:
+    """Name what differs between the attempts: their outcome, graph, program or outputs."""
     seen: dict[tuple[str, str], set[str | None]] = {}
     for result in results:
         seen.setdefault(("outcome", ""), set()).add(result.signature)
@@ -81,6 +91,6 @@ def _varies(results: Sequence[Result]) -> list[str]:
 
 
 def lost(cell: CellId, why: str, kind: str = "no result") -> Result:
-    """The result of a cell that the harness or the machine failed."""
+    """Make the `error` result of a cell that the harness or the machine could not run."""
     message, signature = redact(why), f"error: {kind}"
     return Result(**asdict(cell), outcome=Outcome.ERROR, signature=signature, message=message)

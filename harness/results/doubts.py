@@ -1,4 +1,4 @@
-"""Which results might be luck, and so deserve further attempts."""
+"""Choose the cells whose results might be luck, and so need further attempts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from harness.results.attempts import KILLED
 from harness.results.budgets import NO_BUDGETS, Budgets
 from harness.results.culprits import CauseKey, cause_key
-from harness.results.flakes import lost_its_passes
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Result, Verdict
 from harness.results.verdicts import differ, judge
@@ -35,9 +34,10 @@ def in_a_run(
 
 
 class InABump:
-    """Names both sides of one difference of each cause, until one such difference holds up.
+    """Chooses the cells that a bump attempts again: both sides of one difference of each cause.
 
-    A waived regression cannot speak for one that `blocks`, which may be a flake.
+    If that one is flaky, the cause's other cells follow. Regressions that block are confirmed
+    apart from waived ones, since a waived one says nothing of whether they are flakes.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class InABump:
             elif not tried:
                 chosen += fresh[:1]
         self._named |= {side.id for pair in chosen for side in pair}
-        # A failure that both pins share is no surprise, but a timeout or a kill may be our doing.
+        # A failure that both pins share is no surprise, but a timeout or a kill may come from load.
         # One that blocks is confirmed by its cause, since timeouts are retried one at a time.
         return self._named | {
             cell
@@ -80,15 +80,15 @@ class InABump:
 
 
 def undecided(results: Mapping[CellId, Result], baseline: str) -> set[CellId]:
-    """Name both sides where a cell that is flaky on the baseline has not passed on another pin.
+    """Name both sides of each pair whose verdict is `unknown` until it has more attempts.
 
-    Only many more attempts can tell that from bad luck, and timeouts cost too much for those.
+    A pair with a timeout is left out, since many attempts at it would take too long.
     """
     return {
         side.id
         for cell, new in results.items()
-        if new.failing and (old := results.get(replace(cell, pin=baseline)))
-        if lost_its_passes(old, new) and judge(old, new) is Verdict.FLAKY
+        if cell.pin != baseline and (old := results.get(replace(cell, pin=baseline)))
+        if Outcome.ERROR not in (old.outcome, new.outcome) and judge(old, new) is Verdict.UNKNOWN
         if all(attempt.outcome is not Outcome.TIMEOUT for attempt in old.attempts + new.attempts)
         for side in (old, new)
     }

@@ -1,4 +1,4 @@
-"""What interleaved timings of two pins show, and when there are enough of them."""
+"""Decide whether one pin is slower than another, and when enough rounds have been timed."""
 
 import math
 import statistics
@@ -22,7 +22,7 @@ def slower(before: Sequence[float], after: Sequence[float]) -> bool:
 
 
 def settled(before: Sequence[float], after: Sequence[float], exceeds: Exceeds) -> bool:
-    """Say whether further rounds are needless. Most cells are plainly within budget after two."""
+    """Say whether enough rounds have been timed. Most cells are within budget after two."""
     rounds = min(len(before), len(after))
     if rounds < FEWEST_ROUNDS:
         return False

@@ -1,4 +1,4 @@
-"""How dependable a pin is."""
+"""Compute a pin's stability and pass rate from its cells' attempts."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ _Z = 1.6449  # One-sided, 95%.
 
 
 def with_stability(pin: PinRecord, results: Sequence[Result], repeat: int) -> PinRecord:
+    """Fill in a pin's stability and pass rate. Skipped cells do not count."""
     cells = [result for result in results if result.outcome is not Outcome.SKIPPED]
     if not cells:
         return replace(pin, stability=None, pass_rate=None, pass_rate_low=None)
@@ -25,6 +26,6 @@ def with_stability(pin: PinRecord, results: Sequence[Result], repeat: int) -> Pi
 
 
 def lower_bound(rate: float, trials: int) -> float:
-    """Wilson's bound, which stays honest at a rate of 1 and with few trials."""
+    """Give Wilson's lower bound of a rate, which also holds at 1 and with few trials."""
     spread = _Z * math.sqrt(rate * (1 - rate) / trials + _Z**2 / (4 * trials**2))
     return max(0.0, (rate + _Z**2 / (2 * trials) - spread) / (1 + _Z**2 / trials))

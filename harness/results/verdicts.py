@@ -1,88 +1,18 @@
-"""Hold a cell against the same case and flow on the baseline."""
+"""Judge a cell against the same case and flow on the baseline, by the order in `harm`."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from harness.probe.stages import BUILDING
+from harness.results import flakes, harm
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
-from harness.results.flakes import stopped_passing
-from harness.results.record import STAGES, Attempt, Outcome, Result, Verdict
-from harness.results.severity import ERROR_FACTOR, error_grew
-
-_PASSED, _SKIPPED, _FLAKY = Outcome.PASSED, Outcome.SKIPPED, Outcome.FLAKY
+from harness.results.harm import stops_earlier as stops_earlier
+from harness.results.record import Outcome, Result, Verdict
 
 
 class Rule(NamedTuple):
-    """`why` is for the regressions that the candidate's own result does not explain."""
+    """A verdict. `why` explains it where the candidate's own result does not."""
 
     verdict: Verdict
-    holds: Callable[[Result, Result], bool]
     why: str | None = None
-
-
-RULES = (
-    Rule(Verdict.UNKNOWN, lambda old, new: Outcome.ERROR in (old.outcome, new.outcome)),
-    # The baseline passed.
-    Rule(Verdict.SAME, lambda old, new: old.outcome is new.outcome is _PASSED),
-    Rule(
-        Verdict.REGRESSED,
-        lambda old, new: old.outcome is _PASSED and new.outcome is _SKIPPED,
-        "it passes on the baseline, and is skipped here",
-    ),
-    Rule(Verdict.REGRESSED, lambda old, new: old.outcome is _PASSED),
-    # The baseline skipped it.
-    Rule(
-        Verdict.REGRESSED,
-        lambda old, new: old.outcome is _SKIPPED and old.expected_to_fail and _crashes(new),
-        "it is an expected failure on the baseline, and crashes here",
-    ),
-    Rule(Verdict.SAME, lambda old, new: old.outcome is new.outcome is _SKIPPED),
-    Rule(Verdict.NEW, lambda old, new: old.outcome is _SKIPPED),
-    # The baseline failed, always or at times.
-    Rule(
-        Verdict.REGRESSED,
-        lambda old, new: _answers_wrongly(new) and not _answers_wrongly(old),
-        "the baseline stops with an error, and this pin gives a wrong answer without one",
-    ),
-    Rule(
-        Verdict.REGRESSED,
-        error_grew,
-        f"the baseline is wrong too, but the error is over {ERROR_FACTOR} times as large here, "
-        "or is no longer finite",
-    ),
-    Rule(
-        Verdict.REGRESSED,
-        lambda old, new: old.outcome is _FLAKY and _never_passes(new) and _fails_anew(old, new),
-        "it is flaky on the baseline, and here it never passes and fails in a new way",
-    ),
-    Rule(
-        Verdict.REGRESSED,
-        stopped_passing,
-        "it is flaky on the baseline, and here it failed too many attempts in a row for luck",
-    ),
-    Rule(Verdict.FLAKY, lambda old, new: old.outcome is _FLAKY),
-    # The baseline always failed.
-    Rule(Verdict.FIXED, lambda old, new: new.outcome is _PASSED),
-    Rule(Verdict.CHANGED, lambda old, new: new.outcome is _SKIPPED),
-    Rule(
-        Verdict.SAME,
-        lambda old, new: _never_passes(new) and _signatures(new) <= _signatures(old),
-    ),
-    Rule(Verdict.CHANGED, lambda old, new: not _fails_anew(old, new)),
-    Rule(
-        Verdict.REGRESSED,
-        lambda old, new: _crashes(new) and not _crashes(old),
-        "the baseline fails too, but does not crash",
-    ),
-    Rule(
-        Verdict.REGRESSED,
-        lambda old, new: any(stops_earlier(way, old) for way in _new_failures(old, new)),
-        "the baseline fails too, but at a later stage",
-    ),
-    Rule(Verdict.CHANGED, lambda old, new: True),
-)
-"""The first rule that holds of the baseline's result and the candidate's gives the verdict."""
-_OVER_BUDGET = Rule(Verdict.REGRESSED, lambda old, new: True)
 
 
 def judge(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Verdict:
@@ -93,9 +23,17 @@ def judge(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDG
 
 
 def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Rule:
-    if over_budget(baseline, candidate, budgets):
-        return _OVER_BUDGET
-    return next(rule for rule in RULES if rule.holds(baseline, candidate))
+    """Give the verdict with its reason. A cell has regressed if it does more harm than before."""
+    if Outcome.ERROR in (baseline.outcome, candidate.outcome):
+        return Rule(Verdict.UNKNOWN)
+    if baseline.outcome is Outcome.PASSED:
+        return _against_a_pass(baseline, candidate, budgets)
+    if why := harm.worse_failure(baseline, candidate):
+        return Rule(Verdict.REGRESSED, why)
+    found = [rule for scale in (_answers, _passes) if (rule := scale(baseline, candidate))]
+    if found:
+        return max(found, key=lambda rule: rule.verdict is Verdict.REGRESSED)
+    return Rule(_no_worse(baseline, candidate))
 
 
 def differ(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS) -> bool:
@@ -105,52 +43,60 @@ def differ(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS) -
     return judge(baseline, candidate, budgets) is Verdict.REGRESSED
 
 
-def stops_earlier(result: Result | Attempt, than: Result) -> bool:
-    """Say whether `result` stopped at a stage that `than` got through."""
-    if result.stage is None or result.stage == than.stage:
-        return False
-    if result.stage == "lower":  # A user's flow, before the first stage that it names.
-        return than.stage not in BUILDING
-    if result.stage in STAGES and than.stage in STAGES:
-        return STAGES.index(result.stage) < STAGES.index(than.stage)
-    return result.stage in than.times  # A flow may have stages of its own.
+def error_grew(baseline: Result, candidate: Result) -> bool:
+    """Say whether both give a wrong answer, and the candidate's is much worse beyond doubt."""
+    rule = _answers(baseline, candidate)
+    return rule is not None and rule.verdict is Verdict.REGRESSED
 
 
-def _failures(result: Result) -> list[Result | Attempt]:
-    """A result shows one attempt, and the others may have failed in other ways."""
-    tries: list[Result | Attempt] = [*result.attempts] or [result]
-    return [one for one in tries if one.outcome not in (_PASSED, _SKIPPED)]
+def _against_a_pass(baseline: Result, candidate: Result, budgets: Budgets) -> Rule:
+    if candidate.outcome is Outcome.SKIPPED:
+        return Rule(Verdict.REGRESSED, "it passes on the baseline, and is skipped here")
+    if candidate.outcome is not Outcome.PASSED or over_budget(baseline, candidate, budgets):
+        return Rule(Verdict.REGRESSED)
+    return Rule(Verdict.SAME)
 
 
-def _new_failures(old: Result, new: Result) -> list[Result | Attempt]:
-    """All timeouts are alike, since where the clock runs out depends on the machine's load."""
-    seen = _signatures(old)
-    timed_out = any(one.outcome is Outcome.TIMEOUT for one in _failures(old))
-    return [
-        one
-        for one in _failures(new)
-        if one.signature not in seen and not (timed_out and one.outcome is Outcome.TIMEOUT)
-    ]
+def _answers(baseline: Result, candidate: Result) -> Rule | None:
+    """Compare each wrong answer of the candidate with the baseline's worst."""
+    if not (old := harm.answers(baseline)):
+        return None
+    before = harm.worst(old)
+    worse = [why for new in harm.answers(candidate) if (why := harm.worse_answer(before, new))]
+    if not worse:
+        return None
+    # One wrong answer among passes does not show whether the next would be like it.
+    by_luck = harm.is_unsteady(baseline) or (baseline.outcome is Outcome.FLAKY and len(old) == 1)
+    sure = flakes.worse_beyond_luck(len(worse), baseline, candidate) if by_luck else True
+    if sure is None:
+        why = "its wrong answer varies on the baseline; too few attempts show that it is worse here"
+        return Rule(Verdict.UNKNOWN, why)
+    return Rule(Verdict.REGRESSED, worse[0]) if sure else None
 
 
-def _fails_anew(old: Result, new: Result) -> bool:
-    return bool(_new_failures(old, new))
+def _passes(baseline: Result, candidate: Result) -> Rule | None:
+    """Compare how often the candidate and a flaky baseline pass."""
+    if flakes.passes_less_often(baseline, candidate):
+        verdict, meaning = Verdict.REGRESSED, "which is too few for luck"
+    elif flakes.lost_its_passes(baseline, candidate):
+        verdict, meaning = Verdict.UNKNOWN, "which may or may not be luck"
+    else:
+        return None
+    old, new = (f"{side.passes} of {len(side.attempts)}" for side in (baseline, candidate))
+    return Rule(verdict, f"it passed {old} attempts on the baseline and {new} here, {meaning}")
 
 
-def _never_passes(result: Result) -> bool:
-    return result.failing and result.outcome is not _FLAKY
+def _no_worse(baseline: Result, candidate: Result) -> Verdict:
+    """Name the difference from a baseline that did not always pass, where it does no harm."""
+    if baseline.outcome is Outcome.SKIPPED:
+        return Verdict.SAME if candidate.outcome is Outcome.SKIPPED else Verdict.NEW
+    if baseline.outcome is Outcome.FLAKY:
+        return Verdict.FLAKY
+    if candidate.outcome is Outcome.PASSED:
+        return Verdict.FIXED
+    alike = candidate.outcome is not Outcome.FLAKY and _ways(candidate) <= _ways(baseline)
+    return Verdict.SAME if alike else Verdict.CHANGED
 
 
-def _answers_wrongly(result: Result) -> bool:
-    return any(
-        one.stage == "compare" and one.outcome in (Outcome.FAILED, _FLAKY)
-        for one in _failures(result)
-    )
-
-
-def _signatures(result: Result) -> set[str | None]:
+def _ways(result: Result) -> set[str | None]:
     return {result.signature, *(a.signature for a in result.attempts if a.signature)}
-
-
-def _crashes(result: Result) -> bool:
-    return Outcome.CRASHED in (result.outcome, *(attempt.outcome for attempt in result.attempts))

@@ -25,7 +25,7 @@ from harness.progress import Progress
 from harness.results.assess import assess
 from harness.results.attempts import fold
 from harness.results.blame import Crossing
-from harness.results.flakes import ROUNDS, stopped_passing
+from harness.results.flakes import ROUNDS, passes_less_often
 from harness.results.known import KnownFailures
 from harness.results.record import KnownFailure, PinRecord, WaivedCell, Waiver
 
@@ -74,8 +74,8 @@ def on_candidate(made):
         ("F." * 11, "F", "regressed", 14),
         ("F." * 11, "FFFFF.F", "flaky", 7),
         ("F.", "F.", "flaky", 3),
-        ("F.F", "F", "flaky", 21),
-        ("T.", "T", "flaky", 2),
+        ("F.F", "F", "unknown", 21),
+        ("T.", "T", "unknown", 2),
         ("F", "F", "same", 1),
     ],
 )
@@ -86,10 +86,8 @@ def test_a_flaky_baseline_hides_no_cell_that_has_stopped_passing(
     (cell,) = on_candidate(made)
     assert (cell.verdict, len(cell.attempts)) == (verdict, attempts)
     assert len({attempt.hash_seed for attempt in cell.attempts}) >= attempts - 1
-    assert made.exit_code == (verdict == "regressed")
-    undecided = verdict == "flaky" and "." not in candidate
-    caveat = "1 cell passed at times on the baseline, and never here"
-    assert (caveat in made.verdict_details) == undecided
+    assert made.exit_code == {"regressed": 1, "unknown": 3}.get(verdict, 0)
+    assert ("1 cell undecided" in made.headline) == (verdict == "unknown")
 
 
 def test_a_baseline_that_is_listed_as_flaky_gets_its_second_attempt_too(bump):
@@ -104,7 +102,7 @@ def test_a_cell_that_is_as_flaky_on_both_pins_hardly_ever_regresses(rate):
         math.comb(n, passes) * rate**passes * (1 - rate) ** (2 * n - passes)
         for n in ROUNDS
         for passes in range(1, n)
-        if stopped_passing(fold([PASS] * passes + [FAIL] * (n - passes)), fold([FAIL] * n))
+        if passes_less_often(fold([PASS] * passes + [FAIL] * (n - passes)), fold([FAIL] * n))
     )
     assert chance < 0.002
 
@@ -123,7 +121,7 @@ def test_a_waived_cell_does_not_confirm_one_that_blocks(bump):
         signature=FAIL.signature, reason="r", before=versions, after=versions, cells=cells
     )
     made = bump(*[(".", "F")] * 20, (".F", "F"), waivers=[waiver])
-    assert (made.exit_code, on_candidate(made)[-1].verdict) == (0, "flaky")
+    assert (made.exit_code, on_candidate(made)[-1].verdict) == (3, "unknown")
 
 
 def test_a_bump_that_hangs_everything_retries_one_timeout(bump):

@@ -135,7 +135,7 @@ def test_an_entry_without_a_size_is_held_to_the_baseline(project, loaded):
     project.write(
         "known-failures.toml", "[[failure]]\n" + WIDE.replace("edge: Error", "compare: values")
     )
-    assert exit_code(loaded, wrong(0, non_finite=1)) == 0
+    assert exit_code(loaded, wrong(0, non_finite=1)) == 1
     assert exit_code(loaded, wrong(0.001), wrong(0.002, pin="b")) == 0
     assert exit_code(loaded, wrong(0.001), wrong(0, non_finite=1, pin="b")) == 1
 

@@ -38,7 +38,7 @@ def noisy(snr_db):
         (wrong(0.0, non_finite=2), wrong(1e-6, non_finite=3), "same"),
         (wrong(0.0, non_finite=2), wrong(0.0, non_finite=21), "regressed"),
         (wrong(0.0, non_finite=2), wrong(5.0), "same"),
-        (wrong(0.001, varies=["outputs"]), wrong(1e30), "same"),
+        (wrong(0.001, varies=["outputs"]), wrong(1e30), "unknown"),
         (noisy(40), noisy(34), "same"),
         (noisy(40), noisy(33.9), "regressed"),
         (noisy(40), PASS, "same"),
@@ -156,13 +156,6 @@ def test_a_run_fails_where_a_bump_would_unless_that_is_listed(old, new, signatur
     assert assess(replace(made, known_failures=[entry])).exit_code == 0
     mended = record(old, replace(old, pin="b"), known_failures=[entry])
     assert [stale.problem for stale in assess(mended).stale] == ["now passes"]
-
-
-def test_only_a_record_of_the_first_rules_marks_an_expected_failure_by_its_words():
-    worded = replace(SKIP, message="expected to fail: a bug")
-    made = bumped((worded, result("crashed", "run", "SIGABRT")), (PASS, PASS))
-    assert made.exit_code == assess(made).exit_code == 0
-    assert assess(replace(made, rules=1)).exit_code == 1
 
 
 def test_packages_in_a_traceback_and_needed_ones_come_first():
