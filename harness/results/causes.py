@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from harness.results.blame import Crossing, joint_blame
-from harness.results.culprits import cause_signature, culprit_key, family, without_place
+from harness.results.culprits import (
+    cause_signature,
+    culprit_key,
+    family,
+    missing_backend,
+    without_place,
+)
 from harness.results.record import Blame, Cause, CellId, Outcome, Record, Result, Status, Verdict
 from harness.results.replays import is_replayed, runtime_package
 from harness.results.sides import side_of_cause
@@ -46,20 +52,26 @@ def blocks(record: Record, meaning: Status | None) -> bool:
 
 
 def find_causes(record: Record) -> list[Cause]:
-    """The most pressing come first. A cause has the status of its most pressing cell."""
+    """Group a record's failures into causes. A cause has the status of its most pressing cell.
+
+    The causes that block come first. Among equals come crashes, then wrong answers, and then the
+    causes with the most cells, so that a rare crash is not buried under common errors.
+    """
     blamer = _Blamer(record)
-    causes = []
+    causes, rank = [], {}
     for members in _groups(record):
         statuses = [status(record, result) for result in members]
         worst = min(filter(None, statuses), key=_ORDER.index)
         pressing = [r for r, meaning in zip(members, statuses, strict=True) if meaning is worst]
         example = next((result for result in pressing if result.culprit), pressing[0])
         regressed = [result for result in members if result.verdict is Verdict.REGRESSED]
+        urgency = -1 if blocks(record, worst) else _ORDER.index(worst)
+        rank[example.id] = urgency, min(map(_harm, pressing)), _ORDER.index(worst), -len(members)
         causes.append(
             Cause(
                 signature=cause_signature(example),
                 cells=len(members),
-                culprit=_shared_culprit(members),
+                culprit=missing_backend(example) or _shared_culprit(members),
                 blame=blamer.blame(regressed),
                 side=side_of_cause(members),
                 status=worst,
@@ -72,7 +84,14 @@ def find_causes(record: Record) -> list[Cause]:
                 example=example.id,
             )
         )
-    return sorted(causes, key=lambda cause: (_ORDER.index(cause.status), -cause.cells))
+    return sorted(causes, key=lambda cause: rank[cause.example])
+
+
+def _harm(result: Result) -> int:
+    """Give 0 for a crash, 1 for a wrong or changed answer, and 2 for any other failure."""
+    if any(attempt.outcome is Outcome.CRASHED for attempt in result.attempts):
+        return 0
+    return 1 if cause_signature(result).startswith(("compare:", "drift:")) else 2
 
 
 def cause_by_cell(record: Record) -> dict[CellId, Cause]:
@@ -90,11 +109,15 @@ def cause_by_cell(record: Record) -> dict[CellId, Cause]:
 
 
 def _groups(record: Record) -> Iterator[list[Result]]:
-    """Waived cells stay apart, so that they neither hide the others nor are hidden by them."""
-    alike: dict[tuple[str, bool], list[Result]] = defaultdict(list)
+    """Yield the cells of each cause.
+
+    Waived cells stay apart, so that they neither hide the others nor are hidden by them.
+    """
+    alike: dict[tuple[str, str | None, bool], list[Result]] = defaultdict(list)
     for result in record.results:
         if meaning := status(record, result):
-            alike[cause_signature(result), meaning is Status.WAIVED].append(result)
+            waived = meaning is Status.WAIVED
+            alike[cause_signature(result), missing_backend(result), waived].append(result)
     for results in alike.values():
         keys = [culprit_key(result) for result in results]
         named = set(filter(None, keys))

@@ -10,6 +10,7 @@ CauseKey = tuple[str, str | None]
 """A signature and a culprit."""
 
 _LINKER_ERRORS = ("undefined symbol", "Symbol not found", "cannot open shared object")
+_MISSING_BACKEND = re.compile(r"Backend (\w+) is not (?:registered|available)")
 _SUBMODULE = re.compile(r".* \((\w+)\)", re.S)
 _OPERATOR = re.compile(r"([\w.]+)(?: in .*)?", re.S)
 
@@ -20,7 +21,7 @@ def cause_key(
     """Give the cause that a regressed pair belongs to, as far as the pair alone can tell."""
     if baseline and (over := over_budget(baseline, candidate, budgets)):
         return PREFIX + next(iter(over)), None
-    return cause_signature(candidate), culprit_key(candidate)
+    return cause_signature(candidate), missing_backend(candidate) or culprit_key(candidate)
 
 
 def cause_signature(result: Result) -> str:
@@ -45,11 +46,21 @@ def culprit_key(result: Result) -> str | None:
     """Give what keeps a cell apart from others of its signature, or None where nothing does.
 
     A signature that names an operator is exact already: the culprit may be any of the operators
-    that decompose into that one. A runtime that does not load is no operator's fault.
+    that decompose into that one. A runtime that does not load, or that lacks a backend, is no
+    operator's fault.
     """
-    if not result.culprit or names_operator(result.signature or "") or native_code_fails(result):
+    if not result.culprit or names_operator(result.signature or ""):
         return None
-    return family(result.culprit)
+    return None if native_code_fails(result) or missing_backend(result) else family(result.culprit)
+
+
+def missing_backend(result: Result) -> str | None:
+    """Name the backend that a cell's program needs and the runtime lacks.
+
+    The runtime raises one code for all backends, so their failures share a signature.
+    """
+    found = result.failing and _MISSING_BACKEND.search(f"{result.message}\n{result.stderr}")
+    return found[1] if found else None
 
 
 def without_place(culprit: str) -> str:

@@ -30,14 +30,14 @@ def made():
     return made
 
 
-def test_the_summary_fits_a_screen_names_the_widest_cause_first_and_counts_the_rest(made):
+def test_the_summary_fits_a_screen_names_wrong_answers_first_and_counts_the_rest(made):
     screen = Console(file=io.StringIO(), width=200)
     screen.print(terminal.summary(made), soft_wrap=True)
     text = screen.file.getvalue()
     assert len(text.splitlines()) < 50 and len(text) < 5000, text
     causes = re.findall("^(?:regressed|already failing): .*", text, re.M)
-    assert causes[0].startswith("regressed: edge: Widest (300 cells")
-    assert "not shown: 146 causes, 292 cells" in text
+    assert causes[0].startswith("regressed: compare: values at aten.op0.default (2 cells")
+    assert "not shown: 146 causes, 590 cells" in text
     assert "also failing as expected: 997 causes, 4,185 cells" in text
     assert "\nCannot land: 600 regressions from 151 causes (" in text
 
@@ -48,6 +48,8 @@ def test_the_comment_needs_no_scrolling_and_counts_what_it_folds(made):
     assert len(shown.splitlines()) < 30 and len(shown) < 2000, shown
     assert len(comment.encode()) <= markdown.LIMIT
     assert "600 regressions from 151 causes" in comment.splitlines()[0]
-    assert re.search(r"\| Regressed \| (.*?) \|", shown)[1] == "`edge: Widest`"
+    assert (
+        re.search(r"\| Regressed \| (.*?) \|", shown)[1] == "`compare: values at aten.op0.default`"
+    )
     assert "Details and commands: 151 causes, 600 cells" in comment
     assert "Already failing: 1,000 causes, 4,200 cells" in comment

@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 from report_records import bumped, wrong
-from support import result
+from support import record, result
 
 from harness.results.assess import assess
 from harness.results.causes import cause_by_cell
 from harness.results.culprits import cause_key
-from harness.results.record import Bump
+from harness.results.record import Bump, KnownFailure, WaivedCell, Waiver
 
 PASS = result()
 TANH, MUL = wrong(culprit="aten.tanh.default in 1.1 (Tanh)"), wrong(culprit="aten.mul.Tensor")
@@ -83,3 +83,35 @@ def test_each_cause_gets_its_own_blame():
         "aten.abs.default": None,
     }
     assert made.bump.blame == {"compare: values": "both", "budget: delegated": "executorch"}
+
+
+def test_crashes_and_wrong_answers_come_before_wider_causes():
+    common = [result("failed", "edge", f"Error{n}") for n in range(25)] * 2
+    old = result("crashed", "run", "SIGABRT")
+    failures = [*common, MUL, MUL, result("crashed", "run", "SIGSEGV")]
+    made = bumped((old, old), *((PASS, failure) for failure in failures))
+    signatures = [cause.signature for cause in made.causes]
+    assert signatures[:3] == ["run: SIGSEGV", "compare: values", "edge: Error0"]
+    assert signatures[-1] == "run: SIGABRT"  # It was there before, and blocks nothing.
+
+
+def test_each_missing_backend_is_a_cause_and_stored_excuses_still_match():
+    def lacking(backend, **fields):
+        said = f"[method.cpp:88] Backend {backend} is not registered."
+        return result("failed", "load", "RuntimeError 0x20", stderr=said, **fields)
+
+    signature, other = "load: RuntimeError 0x20", result("failed", "load", "RuntimeError 0x20")
+    vulkan = lacking("VulkanBackend", culprit="aten.mul.Tensor")
+    failures = [lacking("CoreMLBackend")] * 3 + [vulkan, lacking("VulkanBackend"), other]
+    made = bumped(*((PASS, failure) for failure in failures))
+    causes = {cause.culprit: cause.cells for cause in made.causes}
+    assert causes == {"CoreMLBackend": 3, "VulkanBackend": 2, None: 1}
+    assert cause_key(PASS, vulkan) == (signature, "VulkanBackend")
+
+    entry = KnownFailure(case="s::c", signature=signature, reason="no GPU")
+    assert assess(record(vulkan, known_failures=[entry])).exit_code == 0
+    before, after = ({"torch": torch, "executorch": "1.6.0"} for torch in ("2.15.0", "2.16.0"))
+    move = {"before": before, "after": after, "cells": [WaivedCell(case="s::0", flow="portable")]}
+    for culprit in (None, "aten.mul.Tensor", "VulkanBackend"):
+        waiver = Waiver(signature=signature, culprit=culprit, reason="no GPU", **move)
+        assert bumped((PASS, vulkan), (PASS, PASS), waivers=[waiver]).exit_code == 0
