@@ -4,13 +4,16 @@ GitHub finds @names, #numbers and addresses after it has read the Markdown, so a
 stop it. Only code is left alone, and so whatever is not a plain word is set as code.
 """
 
-import itertools
+import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from harness.report.text import clipped, printable
 
-_PLAIN_WORD = re.compile(r"\(?([A-Za-z]+|\d{1,6}([,.]\d{1,3})*%?)\)?[,.:;]?")
+# A word such as "today's", or a number, a version, a date or a time.
+_PLAIN_WORD = re.compile(r"[^\W\d_]+([-'\u2019/][^\W\d_]+)*|e\.g|[-+]?\d{1,6}([-,.:/]\d{1,4})*%?")
+# Our own messages put a command between backticks, and it counts as one word.
+_WORD = re.compile(r"`[^`]+`[,.:;]?(?!\S)|\S+")
 # GitHub's parser knows no code span with over 80 backticks round it, and no fence of over 255.
 _TOO_MANY_BACKTICKS = re.compile("(`{60})`+")
 
@@ -23,11 +26,20 @@ def code(text: str, width: int = 300) -> str:
     return f"{fence}{pad}{line}{pad}{fence}"
 
 
-def prose(text: str, width: int = 500) -> str:
-    """For a sentence of ours that holds names of the user's. Do not begin a line with it."""
-    words = clipped(" ".join(printable(text).split()), width).split()
-    runs = itertools.groupby(words, key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
-    return " ".join(" ".join(run) if plain else code(" ".join(run), width) for plain, run in runs)
+def prose(text: str, width: int = 500, as_code: Callable[[str], str] = code) -> str:
+    """Write a sentence that may hold a user's names. Only what is no plain word becomes code."""
+
+    def written(found: re.Match[str]) -> str:
+        word = found[0]
+        name = word.rstrip(",.:;!?").strip("\"'")
+        name = name if "(" in name[1:] else name.strip("()").rstrip(",.:;")
+        if not name or _PLAIN_WORD.fullmatch(name):
+            return word if name else as_code(word)
+        before, _, after = word.partition(name)
+        quoted = re.fullmatch("`([^`]+)`", name)
+        return before + as_code(quoted[1] if quoted else name) + after
+
+    return _WORD.sub(written, clipped(" ".join(printable(text).split()), width))
 
 
 def block(text: str, language: str = "text") -> str:
@@ -45,7 +57,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def folded(title: str, parts: Iterable[str]) -> str:
-    """`title` is read as HTML, so it must be all our own words."""
+    """Fold these parts away under a title, which GitHub reads as HTML and not as Markdown."""
+    title = prose(title, 200, lambda name: f"<code>{html.escape(name)}</code>")
     return "\n\n".join([f"<details><summary>{title}</summary>", *parts, "</details>"])
 
 

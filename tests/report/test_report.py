@@ -20,7 +20,7 @@ from support import ROOT, Project, record, result
 
 from harness.history.store import Store, encode, load
 from harness.history.trends import build_history
-from harness.report import compatibility, junit, markdown, terminal, trace
+from harness.report import compatibility, gfm, junit, markdown, terminal, trace
 from harness.report import html as page
 from harness.report.commands import commands_for
 from harness.report.schema import schema
@@ -294,3 +294,20 @@ def test_reports_stay_short_with_many_causes_and_shared_failures():
     screen.print(terminal.summary(made))
     assert len(screen.file.getvalue().splitlines()) < 50
     assert junit.render(made).count(b"<system-err>") == 200
+
+
+@pytest.mark.parametrize(
+    ("sentence", "written"),
+    [
+        ("as of 2026-11-11, not today's (well-known) 2.16.0.", None),
+        ('it fell by -3.5 dB at 12:30, e.g. in "naïve" mode!', None),
+        (
+            "stopped at --maxfail, in s::f(x) (my_pin).",
+            "stopped at `--maxfail`, in `s::f(x)` (`my_pin`).",
+        ),
+        ("run `harness merge a`, then stop", None),
+        ("ask @octocat's team, see GH-12 or #12", "ask `@octocat's` team, see `GH-12` or `#12`"),
+    ],
+)
+def test_markdown_sets_only_names_as_code(sentence, written):
+    assert gfm.prose(sentence) == (written or sentence)
