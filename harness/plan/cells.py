@@ -67,15 +67,17 @@ def plan(
             else:
                 cases = everywhere[suite]
             chosen = [case for case in dict.fromkeys(cases) if selected(case)]
-            # Nobody can say whether -k would match a case of a suite that nobody can list.
+            its_flows = suite.flows_among(flows)
+            # A suite that no pin can list is one cell, whatever -k and the flows are.
             if suite in pin.unlisted and not cases:
                 chosen = [pin.unlisted[suite].case]
+                its_flows = [flow for flow in its_flows if flow != SHIPPED][:1]
             elif not exact:
                 hidden = _in_hiding(pin, suite, cases, select)
                 chosen = list(dict.fromkeys([*chosen, *hidden]))
             if suite.packed:  # No suite lists its packs.
                 chosen += [t for t in terms_of(select) if t.startswith(f"{suite.name}::{PACK}[")]
-            wanted.append((pin, suite, chosen, suite.flows_among(flows)))
+            wanted.append((pin, suite, chosen, its_flows))
 
     # A case is in `shipped` only where it is in no other flow.
     count = sum(

@@ -148,8 +148,8 @@ def _results(pins: list[_Pin], shard: Shard, select: str | None) -> Iterator[Res
                     elif cell[0] not in pin.cases(suite):  # Or else it belongs in other flows.
                         yield pin.lacking(*cell)
             elif any(other.cases(suite) for other in pins):
-                for case, flow in listed(suite, pins):
-                    yield replace(pin.result(f"{suite}::{WHOLE_SUITE}", flow), case=case)
+                whole = pin.result(*pin.planned(suite)[0])
+                yield from (replace(whole, case=c, flow=flow) for c, flow in listed(suite, pins))
             else:
                 yield from (pin.result(*cell) for cell in pin.planned(suite))
 
