@@ -124,7 +124,7 @@ def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
     """Each entry is `builtin:NAME`, or a file or folder relative to `folder`."""
     found: dict[str, Suite] = {}
     for entry in entries or ["builtin:core"]:
-        for path, root in [] if entry.startswith(TESTS) else _expand(entry, folder):
+        for path, root in [] if entry.startswith(TESTS) else expand(entry, folder):
             earlier = found.get(path.stem)
             if earlier and earlier.path != path:
                 raise InputError(
@@ -168,7 +168,8 @@ def files_below(top: Path, leave_out: Sequence[Path] = ()) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def _expand(entry: str, folder: Path) -> list[tuple[Path, Path]]:
+def expand(entry: str, folder: Path) -> list[tuple[Path, Path]]:
+    """List the suite files that an entry names, each with its root folder."""
     if entry.startswith("builtin:"):
         name, names = entry.removeprefix("builtin:").strip(), [*GROUPS, *builtin_names()]
         if name not in names:

@@ -408,6 +408,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     budgets: dict[str, float | Annotated[str, Meta(pattern=PERCENTAGE)]] = {}
     other_suites: list[str] = []  # These exist, but their cases were not listed.
     suite_hashes: dict[str, str] = {}  # Of each suite's own file, by the suite's name.
+    namesakes: list[str] = []  # Given by --suite, with the name of a project's or built-in suite.
 
 
 class Shard(Struct, frozen=True, kw_only=True):
