@@ -28,7 +28,7 @@ class Cell:
     """`settled` is the result of a cell that there is no way to run.
 
     A cell may `keep` its file in a folder, or else run a kept `file`. Cells that are `together`
-    under one name make a pack of their own.
+    under one name make a pack of their own. A cell that is to `examine` its case runs only eager.
     """
 
     id: CellId
@@ -38,6 +38,7 @@ class Cell:
     keep: Path | None = None
     file: Path | None = None
     together: str | None = None
+    examine: bool = False
 
 
 def plan(
