@@ -83,5 +83,5 @@ def _key(session: Session, cell: Cell) -> str | None:
     suite = tests.key if tests else session.suite_keys.get(cell.suite)
     flow = session.flow_specs[cell.id.flow]
     settings = (flow.key, options.seed, options.memory, options.isolation)
-    file = (cell.file and cell.file.name, cell.together)
+    file = (cell.file and cell.file.name, cell.together, cell.examine)
     return suite and files.key(suite, cell.id.case, cell.id.flow, settings, file)

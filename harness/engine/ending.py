@@ -118,6 +118,8 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                 fields |= {"kept": name, "message": problem}
             case protocol.Measured(name, value):
                 fields["metrics"][name] = value
+            case protocol.Answered(values, luck):
+                fields["answers"] = {"values": values, "luck": luck}
             case protocol.OutputsCompared(error, digest):
                 fields["error"] = error
                 fields["digests"] |= {"outputs": digest} if digest else {}

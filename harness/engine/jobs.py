@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from harness.engine.servers import Server
 from harness.probe.authoring.shipped import SHIPPED
-from harness.probe.protocol import ReplayFile, Request, RunCase, RunShipped, Search
+from harness.probe.protocol import ExamineCase, ReplayFile, Request, RunCase, RunShipped, Search
 from harness.results.record import CellId, Result
 from harness.results.replays import lowering_flow
 
@@ -59,6 +59,8 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
         request = fresh = RunCase(*where, options.seed, case, name, search, keep=keep)
         if cell.file:
             request = ReplayFile((fresh,), str(cell.file), packed=bool(cell.together))
+        elif cell.examine:
+            request = ExamineCase(fresh)
         elif flow.name == SHIPPED:
             request = RunShipped(fresh)
         steps = (*flow.steps, *suite.steps)

@@ -79,6 +79,14 @@ class TimeCase(Request):
 
 
 @dataclass(frozen=True)
+class ExamineCase(Request):
+    """Run a case in eager only, and measure its rounding and the random generators' part in it."""
+
+    function = "examine:examine"
+    case: RunCase
+
+
+@dataclass(frozen=True)
 class ReplayFile(Request):
     """Run a kept `file`. If it is `packed`, then `cases` are those of its members to answer for."""
 
@@ -232,6 +240,14 @@ class FileKept(Reply):
 class Measured(Reply):
     name: str
     value: float
+
+
+@dataclass(frozen=True)
+class Answered(Reply):
+    """These are fields of the record's `Answers`."""
+
+    values: list[dict[str, Any]]
+    luck: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from harness.probe import sketch
 from harness.probe.measures import PERCENTAGE
 from harness.probe.packs.names import PACK as PACK
 from harness.probe.stages import STAGES as STAGES
@@ -76,6 +77,66 @@ class NumericError(Struct, frozen=True):
     relative: float = 0.0  # The largest error in any of them, over that value's largest element.
 
 
+class Answer(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A summary of one value that eager left behind: an output, or a written input or buffer.
+
+    `type` is a tensor's dtype, or else a Python type. `numbers` are a sketch of the elements, and
+    values that must be exact have a `digest`. Within `atol` and `rtol`, one element can move a sum
+    of the sketch by `one_error`, and all of them by `all_errors`.
+    """
+
+    name: str
+    type: str
+    shape: list[int] | None = None
+    numbers: Annotated[str, Meta(pattern=sketch.PATTERN)] = ""
+    digest: str = ""
+    non_finite: int = 0
+    atol: float = 0.0
+    rtol: float = 0.0
+    one_error: float = 0.0
+    all_errors: float = 0.0
+
+
+class Drawn(Struct, frozen=True):
+    """Where the random generators ended, a `figure` of their numbers, and what those `made`."""
+
+    state: str
+    figure: float
+    made: str
+
+
+class Luck(Struct, frozen=True, kw_only=True):
+    """The random generators' part in a case's `build` and in its `calls`, where they have one.
+
+    `model` is a hash of what they have no part in, and `sample` of the shapes of drawn inputs.
+    """
+
+    build: Drawn | None = None
+    calls: Drawn | None = None
+    model: str = ""
+    sample: str = ""
+
+
+class Answers(Struct, frozen=True, omit_defaults=True):
+    """What eager gave. Where pins differ, the case is `examined` for rounding and `luck`."""
+
+    values: list[Answer]
+    luck: Luck | None = None
+    examined: bool = False
+    unsteady: list[str] = []  # The values that differ from one attempt to the next.
+
+
+class Drift(Struct, frozen=True):
+    """How eager's value `name` differs from the baseline's. `non_finite` counts only new ones."""
+
+    kind: str
+    name: str
+    message: str
+    error: float = 0.0
+    non_finite: int = 0
+    gross: bool = False  # The error is about as large as the values.
+
+
 class Passes(Struct, frozen=True, kw_only=True):
     """What `count` passes did when a failed cell was lowered again.
 
@@ -137,6 +198,9 @@ class Result(Struct, frozen=True, kw_only=True):
     waived: str | None = None  # The reason given by the waiver that lets this regression through.
     regression: str | None = None  # Why it regressed, where its outcome alone does not say.
     over_budget: list[str] = []  # The measures that moved too far, in a cell that passed.
+    answers: Answers | None = None
+    drift: list[Drift] = []  # One for each kind of drift that is a regression.
+    only_drift: bool = False  # But for its drift, the cell has not regressed.
     cached: bool = False
     packed: bool = False  # The pass came from a pack.
     kept: str | None = None  # The name of its file in the result cache, for a replay.
