@@ -1,4 +1,4 @@
-"""Hold a case's declared outputs, a graph's inferred ones and the real ones against each other."""
+"""Compare the dtypes, shapes and layouts that a case declares, a graph infers and a call gives."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Declared = Sequence[Output | None]
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _Metadata:
     """A tensor's metadata. A size or stride is None where a graph leaves it to the data."""
 
     dtype: Any
@@ -26,12 +26,12 @@ class _Seen:
 
 
 def check_calls(declared: Declared, calls: list[Call], who: str, layouts: bool = True) -> None:
-    """Hold real outputs against the declaration."""
+    """Raise `Mismatch` if the outputs of these calls are not as the case declares."""
     for number, call in enumerate(calls):
         if call.method != "forward":
             continue
         seen = [
-            _Seen(leaf.dtype, leaf.shape, call.strides.get(index))
+            _Metadata(leaf.dtype, leaf.shape, call.strides.get(index))
             if isinstance(leaf, torch.Tensor)
             else leaf
             for index, leaf in enumerate(call.outputs)
@@ -46,16 +46,16 @@ def check_program(example: Example, program: Any, eager: list[Call]) -> None:
         _check_graph(example.outputs, program, eager)
     if eager:
         structure.check_program(program, eager[0])
-        writes.check_program(program, eager)
+        writes.check_program(program, example.module, eager)
 
 
 def _check_graph(declared: Declared, program: Any, eager: list[Call]) -> None:
-    """Hold what a graph has inferred against the declaration, and then against eager's outputs."""
+    """Compare a graph's inferred outputs with the declared ones, and then with eager's."""
     values = _inferred(program)
-    traced = [_see(value, hints=True) for value in values]
+    traced = [_metadata_of(value, hints=True) for value in values]
     _check(declared, "the case declares", traced, "the graph")
     # A symbol's example value is true of the first call only. A fixed size is true of them all.
-    fixed = [_see(value, hints=False) for value in values]
+    fixed = [_metadata_of(value, hints=False) for value in values]
     for number, call in enumerate(eager):
         real = [
             Output(leaf.dtype, tuple(leaf.shape)) if isinstance(leaf, torch.Tensor) else None
@@ -77,7 +77,7 @@ def _check(wanted: Declared, says: str, seen: list[Any], source: str, layouts: b
 
 
 def _difference(output: Output, seen: Any, layouts: bool) -> tuple[str, object, object] | None:
-    if not isinstance(seen, _Seen):
+    if not isinstance(seen, _Metadata):
         return "type", type(seen).__name__, "Tensor"
     if output.dtype not in (None, seen.dtype):
         return "dtype", seen.dtype, output.dtype
@@ -94,7 +94,7 @@ def _difference(output: Output, seen: Any, layouts: bool) -> tuple[str, object, 
     return None
 
 
-def _may_have(seen: _Seen, layout: Any) -> bool:
+def _may_have(seen: _Metadata, layout: Any) -> bool:
     if seen.strides is None:  # A sparse tensor.
         return False
     shape: Any = seen.shape
@@ -110,7 +110,7 @@ def _inferred(program: Any) -> list[Any]:
     return [value.meta.get("val") if isinstance(value, torch.fx.Node) else value for value in own]
 
 
-def _see(value: Any, hints: bool) -> Any:
+def _metadata_of(value: Any, hints: bool) -> Any:
     def number(size: Any) -> int | None:
         if isinstance(size, int):
             return size
@@ -122,4 +122,4 @@ def _see(value: Any, hints: bool) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     strides = tuple(map(number, value.stride())) if value.layout is torch.strided else None
-    return _Seen(value.dtype, tuple(map(number, value.shape)), strides)
+    return _Metadata(value.dtype, tuple(map(number, value.shape)), strides)
