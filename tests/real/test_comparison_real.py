@@ -1,4 +1,4 @@
-"""The comparison, held against a real runtime whose answers a flow then corrupts."""
+"""The comparison, on a real runtime whose answers a flow or a pass then corrupts."""
 
 import pytest
 from support import Project
@@ -99,13 +99,15 @@ CORRUPTED = [
 # A backend that is whatever the case says: another module, another graph, or a function.
 OTHER_FLOW = """
 import torch
-from harness import Flow, Outputs
+from harness import Flow, Outputs, Reference
 
 def lower(trial):
     module, args, _ = trial.fresh()
     other = module.other
     if module.exports:
         trial.observe("export", torch.export.export(other, args))
+    if module.reference:
+        trial.reference = Reference("mine", trial.call(lambda args, kwargs: other(*args)))
     def run(args, kwargs):
         values = other(*args)
         return Outputs(values, {}, dict(other.named_buffers()) if module.shows_buffers else {})
@@ -127,9 +129,10 @@ class F(torch.nn.Module):
         stateful = self.function.__code__.co_argcount == 2
         return self.function(x, self.state) if stateful else self.function(x)
 
-def pair(eager, other, x=None, exports=False, shows_buffers=False, **options):
+def pair(eager, other, x=None, exports=False, shows_buffers=False, reference=False, **options):
     module = F(eager)
     vars(module).update(other=F(other), exports=exports, shows_buffers=shows_buffers)
+    module.reference = reference
     return Example(module, (torch.randn(3) if x is None else x,), **options)
 
 def one_by_one(x):
@@ -151,6 +154,29 @@ def doubles(x):
 def only_float32(x):
     return (x @ torch.eye(64)).sub(x.mean()).sum()
 
+def halves(write_both):
+    eager, other = Both(), Both() if write_both else OnlyKeys()
+    vars(eager).update(other=other, exports=True, shows_buffers=False, reference=False)
+    return Example(eager, (torch.randn(3),))
+
+class OnlyKeys(torch.nn.Module):
+    # Two buffers in one storage are not two names of one buffer.
+    def __init__(self):
+        super().__init__()
+        cache = torch.zeros(2, 3)
+        self.register_buffer("keys", cache[0])
+        self.register_buffer("values", cache[1])
+    def forward(self, x):
+        self.keys.add_(x)
+        return x + 1
+
+class Both(OnlyKeys):
+    def forward(self, x):
+        self.values.add_(x)
+        return super().forward(x)
+
+zeros = lambda x: x * 0
+residual = lambda x: (x / 3).sum(0) - x.sum(0) / 3
 tiny = lambda x: x * 1e-9
 same = lambda x: x
 NAN = float("nan")
@@ -158,9 +184,37 @@ NAN = float("nan")
 @case(make={
     "tiny_zeros": lambda: pair(tiny, lambda x: x * 0),
     "tiny_float": lambda: pair(lambda x: tiny(x)[0].item(), lambda x: 0.0),
-    "own_atol": lambda: pair(tiny, lambda x: x * 0, atol=1e-6),
+    "own_atol": lambda: pair(same, lambda x: x + 0.01, atol=0.02),
+    "wide_atol": lambda: pair(same, lambda x: x + 0.01, atol=50),
+    "wide_atol_zeros": lambda: pair(tiny, zeros, atol=1e-6),
+    "wide_atol_half": lambda: pair(same, lambda x: x / 2, atol=50),
+    "wide_atol_float": lambda: pair(lambda x: x[0].item(), lambda x: 0.0, atol=50),
+    "wide_rtol_zeros": lambda: pair(same, zeros, rtol=1),
+    "atol_over_rounding": lambda: pair(residual, lambda x: x[0] * 0, torch.randn(9, 9), atol=1e-4),
+    "atol_over_one_call": lambda: pair(
+        same, lambda x: x * (x.abs() > 1e-6), more_args=[(torch.full((3,), 1e-9),)], atol=1e-6),
+    "widened_zeros": lambda: pair(
+        lambda x: torch.nn.functional.silu(x), zeros, (torch.randn(64) / 500).bfloat16()),
+    "flows_zeros": lambda: pair(same, zeros, torch.rand(3).double()),
+    "above_own_floor": lambda: pair(same, lambda x: x * 1.01, rtol=0.02, min_snr_db=39),
+    "under_own_floor": lambda: pair(same, lambda x: x * 1.01, rtol=0.02, min_snr_db=41),
+    "floor_beside_limits": lambda: pair(same, lambda x: x * 1.01, min_snr_db=20),
+    "near_reference": lambda: pair(same, lambda x: x * 1.1, reference=True),
+    "zero_reference": lambda: pair(same, zeros, reference=True),
+    "nan_reference": lambda: pair(same, lambda x: x * NAN, reference=True),
+    "zero_in_eager": lambda: pair(
+        lambda x: (x, x * 0), lambda x: (x * 1.1, x * 1e-3), reference=True),
+    "noise_in_eager": lambda: pair(
+        residual, lambda x: x[0] * 1e-3, torch.randn(9, 9), reference=True),
+    "one_small_call": lambda: pair(
+        same, lambda x: x + 0.01, torch.ones(1), more_args=[(torch.tensor([1e-3]),)],
+        reference=True),
+    "reference_dtype": lambda: pair(lambda x: x.int(), lambda x: x.int().float(), reference=True),
+    "reference_shape": lambda: pair(same, lambda x: x[None], reference=True),
+    "reference_count": lambda: pair(same, lambda x: (x, x), reference=True),
+    "reference_type": lambda: pair(lambda x: x[0], lambda x: x[0].item(), reference=True),
     "own_tight_atol": lambda: pair(same, lambda x: x + 1e-6, atol=0, rtol=0),
-    "flows_tolerance": lambda: pair(tiny, lambda x: x * 0 + 0.4, torch.randn(3).double()),
+    "flows_tolerance": lambda: pair(same, lambda x: x + 0.4, torch.rand(3).double() + 2),
     "beside_a_mask": lambda: pair(same, lambda x: x + 0.01, torch.tensor([-1e9, 0.5, 1])),
     "fused_cancellation": lambda: pair(
         lambda x: x * x - x * x, lambda x: (x.double() * x - x * x).float()),
@@ -181,6 +235,8 @@ NAN = float("nan")
     "buffer_lost": lambda: pair(write, same, shows_buffers=True),
     "buffer_stray": lambda: pair(same, write, shows_buffers=True),
     "graph_lost_write": lambda: pair(write, lambda x: x + 0, exports=True),
+    "both_halves": lambda: halves(write_both=True),
+    "one_half_lost": lambda: halves(write_both=False),
     "no_outputs": lambda: pair(same, lambda x: ()),
     "empty_dtype": lambda: pair(lambda x: x[:0], lambda x: x[:0].int()),
     "nothing": lambda: pair(lambda x: (), lambda x: ()),
@@ -198,7 +254,7 @@ def cells_of(folder, flow, cases):
     project.write("flows/mine.py", flow)
     project.write("suites/cases.py", cases)
     project.pins('suites = ["suites"]\nflows = ["flows/mine.py"]', stable=STABLE)
-    done = project.harness("run", "--retries", 0, "--no-cache", code=1)
+    done = project.harness("run", "--retries", 0, "-n", 1, "--no-cache", code=1)
     return lambda name: done.cell(f"c[{name}]")
 
 
@@ -226,6 +282,28 @@ def test_a_real_answer_passes_and_each_corruption_of_it_fails(corrupted, label):
         "tiny_zeros": "compare: values",
         "tiny_float": "compare: values",
         "own_atol": None,
+        "wide_atol": None,
+        "wide_atol_zeros": "compare: values",
+        "wide_atol_half": "compare: values",
+        "wide_atol_float": "compare: values",
+        "wide_rtol_zeros": "compare: values",
+        "atol_over_rounding": None,
+        "atol_over_one_call": None,
+        "widened_zeros": "compare: values",
+        "flows_zeros": "compare: values",
+        "above_own_floor": None,
+        "under_own_floor": "compare: quantization",
+        "floor_beside_limits": "compare: values",
+        "near_reference": None,
+        "zero_reference": "compare: quantization",
+        "nan_reference": "compare: quantization",
+        "zero_in_eager": None,
+        "noise_in_eager": None,
+        "one_small_call": None,
+        "reference_dtype": "compare: dtype",
+        "reference_shape": "compare: shape",
+        "reference_count": "compare: output count",
+        "reference_type": "compare: type",
         "own_tight_atol": "compare: values",
         "flows_tolerance": None,
         "beside_a_mask": "compare: values",
@@ -242,6 +320,8 @@ def test_a_real_answer_passes_and_each_corruption_of_it_fails(corrupted, label):
         "buffer_lost": "compare: buffer values",
         "buffer_stray": "compare: buffer values",
         "graph_lost_write": "lower: lost write",
+        "both_halves": None,
+        "one_half_lost": "lower: lost write",
         "no_outputs": "compare: output count",
         "empty_dtype": "compare: dtype",
         "only_an_input": None,
@@ -264,6 +344,20 @@ def test_the_error_covers_every_output_and_has_the_limits_of_the_one_that_failed
     error = other("later_outputs")["error"]
     assert (error["max_abs"], error["max_rel"], error["non_finite"]) == (5, 5, 3)
     assert (error["atol"], error["rtol"]) == pytest.approx((1e-7, 1e-4))
+
+
+@pytest.mark.parametrize(
+    ("name", "snr_db"),
+    {
+        "under_own_floor": 40,
+        "zero_in_eager": 20,
+        "zero_reference": 0,
+        "reference_shape": 0,
+        "nan_reference": -200,
+    }.items(),
+)
+def test_the_ratio_is_recorded_whether_the_cell_passes_or_fails(other, name, snr_db):
+    assert other(name)["metrics"]["snr_db"] == pytest.approx(snr_db, abs=0.01)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Call a module or a program with a case's inputs, and keep what it did."""
+"""Call a module or a program with a case's inputs, and record its outputs and side effects."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ For a method other than `forward`, it is given the method's name as a third argu
 
 @dataclass(frozen=True)
 class Outputs:
-    """What a runner returns where it can show more than the outputs.
+    """A runner's outputs, together with the inputs and buffers that the call changed.
 
     `mutated` has the inputs that the runtime changed, by flat input position. `buffers` has the
     program's buffers after the call, by their names in the case's module.
@@ -33,7 +33,7 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Place:
-    """Where one member of a pack stands: among the flat outputs and inputs, and in the module.
+    """The position of one member of a pack among its flat outputs, flat inputs and submodules.
 
     The member has the pack's first `calls` calls, and the names of its buffers start with `prefix`.
     """
@@ -79,7 +79,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Reference:
-    """What a program must equal. `slack` widens atol, by the position of an output.
+    """The calls that a program's values are compared with, in place of eager's.
+
+    Types, dtypes and shapes are still compared with eager's. `slack` widens atol, by the position
+    of an output.
 
     A quantised reference has `stepped`: its calls again, a few times over, with every quantised
     activation moved by a step. The comparison works out the slack from those, and from the
@@ -93,13 +96,27 @@ class Reference:
     unrounded: list[Call] | None = None
 
     def part(self, place: Place) -> Reference | None:
-        """Give what one member of a pack must equal, or None for eager."""
-        if self.unrounded:  # The other members are not quantised, and one that is can run alone.
+        """Give the reference of one member of a pack, or None if that is plain eager."""
+
+        def own(run: list[Call]) -> list[Call]:
+            return [call.part(place) for call in run[: place.calls]]
+
+        calls, stepped = own(self.calls), [own(run) for run in self.stepped]
+        # A member that no step moves is a float module, packed beside a quantised one.
+        if self.unrounded and all(_same_outputs(stepped[0], run) for run in stepped[1:]):
             return None
-        calls, *stepped = (
-            [call.part(place) for call in run[: place.calls]] for run in (self.calls, *self.stepped)
-        )
-        return Reference(self.name, calls, _within(self.slack, place.outputs), stepped)
+        slack = _within(self.slack, place.outputs)
+        return Reference(self.name, calls, slack, stepped, self.unrounded and own(self.unrounded))
+
+
+def _same_outputs(one: list[Call], other: list[Call]) -> bool:
+    import torch
+
+    return all(
+        identical(a, b) if isinstance(a, torch.Tensor) else a == b
+        for first, second in zip(one, other, strict=True)
+        for a, b in zip(first.outputs, second.outputs, strict=True)
+    )
 
 
 def _within(by_position: Mapping[int, Any], positions: range) -> dict[int, Any]:
@@ -140,7 +157,7 @@ def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
 
 
 def snapshot(tree: Any) -> list[Any]:
-    """Flatten and copy, since an output may share memory with state that the next call changes."""
+    """Copy the leaves of a tree. An output may share memory that the next call changes."""
     import torch
     from torch.utils._pytree import tree_leaves
 
@@ -181,7 +198,7 @@ def plain(tensor: Any) -> Any:
 
 
 def buffers_of(module: Any) -> dict[str, Any]:
-    """Give a module's buffers by name, less tensor subclasses, which may lack any operator."""
+    """Give a module's buffers by name. Tensor subclasses are left out: they may lack operators."""
     import torch
 
     # A compiled program can be called like a module, but has no buffers to show.

@@ -1,4 +1,4 @@
-"""What a suite is written with."""
+"""The names that a suite is written with, and the registry of its cases."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from harness.probe.authoring.shipped import Shipped
 from harness.probe.stages import LOWERING
 
 MOST_CASES = 500_000
+QUANTIZED_SNR_DB = 12.0
+"""The lowest signal-to-noise ratio at which a quantised cell passes, unless its case sets one."""
 OPTIONS = ("compile_config", "backend_config", "passes", "partitioners", "quantizer", "calls")
 """The fields of an `Example` that ask something of a flow, which either honours them or skips."""
 _LAYOUTS = ("torch.contiguous_format", "torch.channels_last", "torch.channels_last_3d")
@@ -62,6 +64,10 @@ class Example:
     declares the flattened outputs: an `Output` for each, or None for one that may be anything.
     `alone=True` keeps a case that is about the whole program out of its suite's packs.
 
+    `atol` and `rtol` replace the default tolerances, but are narrowed where zeros would pass them.
+    `min_snr_db` is the lowest signal-to-noise ratio, against float eager, that an output may have
+    in any flow. It applies as well as the tolerances, and replaces a quantised cell's 12 dB.
+
     `compile_config`, `backend_config`, `passes`, `partitioners` and `quantizer` are the pin's own
     objects, and are passed on as they are. `calls` are further methods with their arguments, run
     in order after the calls of `forward`. With `flows`, the case has cells in those flows only.
@@ -76,6 +82,7 @@ class Example:
     strict: bool | None = None
     atol: float | None = None
     rtol: float | None = None
+    min_snr_db: float | None = None
     checks: Mapping[str, Callable[[Any], None]] = field(default_factory=dict)
     check_values: bool = True
     outputs: Sequence[Output | None] | None = None
@@ -90,7 +97,7 @@ class Example:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those of `OPTIONS` that the case gives."""
+        """The lowering options that the case sets, by name."""
         given = {name: getattr(self, name) for name in OPTIONS if name != "calls" or self.calls}
         return {name: value for name, value in given.items() if value is not None}
 
@@ -120,7 +127,22 @@ class Example:
         for stage in self.checks:
             if stage not in LOWERING:
                 raise ValueError(f"checks: no stage {stage!r}; use {', '.join(LOWERING)}")
+        self._check_limits()
         self._check_options()
+
+    def _check_limits(self) -> None:
+        for name, limit in (("atol", self.atol), ("rtol", self.rtol)):
+            if limit is not None and not _number(name, limit, "1e-3") >= 0:
+                raise ValueError(f"{name} is {limit!r}; give 0 or more, such as 1e-3")
+        if self.min_snr_db is None:
+            return
+        if not 0 < _number("min_snr_db", self.min_snr_db, "20") < math.inf:
+            raise ValueError(
+                f"min_snr_db is {self.min_snr_db!r}; give a finite number above 0, such as 20 "
+                "(an output of zeros has 0 dB)"
+            )
+        if not self.check_values:
+            raise ValueError("min_snr_db needs the values that check_values=False leaves out")
 
     def _check_options(self) -> None:
         if not isinstance(self.partitioners, (list, tuple, Mapping, type(None))):
@@ -142,7 +164,7 @@ class Case:
 
 
 class Skip(BaseException):
-    """Raised by `skip`. Not an `Exception`, so that no library between can swallow it."""
+    """The signal that `skip` raises. It is not an `Exception`, so no library can swallow it."""
 
     flows: Sequence[str] | None = None
 
@@ -152,7 +174,7 @@ class Skip(BaseException):
 
 
 class Unsuited(Skip):
-    """The case's options or its own `flows` rule this flow out, whatever the pin."""
+    """A skip on every pin, because the case's options or its own `flows` rule this flow out."""
 
 
 @dataclass(frozen=True)
@@ -202,7 +224,7 @@ def all_cases() -> list[Case]:
 
 
 def find_case(name: str) -> Case | None:
-    """Give one of those cases. A suite's only `cases_from` is trusted to know any other name."""
+    """Find a case of the loaded suite. If it has one `cases_from`, that builds any unknown name."""
     products = (source.find(name) for source in registered if isinstance(source, _Product))
     if found := next(filter(None, products), None):
         return found
@@ -275,6 +297,12 @@ def needs(
     caller = sys._getframe(1)
     if (file := os.path.basename(caller.f_code.co_filename)).startswith("_"):
         raise RuntimeError(f"{file}:{caller.f_lineno}: needs() is read only from the suite's file")
+
+
+def _number(name: str, value: Any, example: str) -> float:
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} is {value!r}; give a number, such as {example}")
+    return float(value)
 
 
 def _check_flows(flows: object) -> None:

@@ -1,1 +1,1 @@
-"""What is measured of a graph or an output, and what it is held against."""
+"""The checks of a cell's graphs and outputs."""

@@ -1,9 +1,8 @@
-"""Hold what a program did against what eager did."""
+"""Compare a program's calls with eager's, and give the result as a cell records it."""
 
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,10 +14,16 @@ from harness.probe.authoring.cases import Example, skip
 from harness.probe.checks.comparison import Comparison, kind_of
 from harness.probe.failure import Mismatch
 
+# JSON has no infinity, so this stands for exact outputs, and its negative for NaN or infinite ones.
+_EXTREME_DB = 200.0
+
 
 @dataclass(frozen=True)
 class Compared:
-    """`error` has the fields of the record's `NumericError`. A `mismatch` fails the cell."""
+    """The result of a comparison. A `mismatch` fails the cell.
+
+    `error` has the fields of the record's `NumericError`.
+    """
 
     mismatch: Mismatch | None
     error: dict[str, float] | None
@@ -35,18 +40,21 @@ def compare(
     actual: list[Call],
     other_runs: list[list[Call]] | None = None,
 ) -> Compared:
-    """Hold the program's calls against the flow's own `reference`, or else against eager's.
+    """Compare the program's calls with the flow's own `reference`, or else with eager's.
 
     Raise `Skip` if they agree only because the case gives nothing to compare. An example that
     has no module to run comes with the `other_runs` that show its rounding.
     """
     comparison = Comparison(example, seed, tolerances, eager, reference, other_runs)
-    mismatch = comparison.check(actual)
+    comparison.check(actual)
+    snr_db, mismatch = comparison.check_snr(actual)
     if not mismatch:
         _require_evidence(example, eager, actual)
     if not example.check_values:
         return Compared(mismatch, None, None, {})
-    metrics = {"snr_db": signal_to_noise(reference.unrounded or eager, actual)} if reference else {}
+    metrics = {}
+    if snr_db is not None:
+        metrics["snr_db"] = round(min(max(snr_db, -_EXTREME_DB), _EXTREME_DB), 2)
     return Compared(mismatch, comparison.error, digest(actual), metrics)
 
 
@@ -77,17 +85,3 @@ def digest(calls: list[Call]) -> str:
         elif isinstance(leaf, (int, float, str)):
             sha.update(repr(leaf).encode())
     return sha.hexdigest()[:16]
-
-
-def signal_to_noise(signal: list[Call], noisy: list[Call]) -> float:
-    """Give the ratio of the worst float output, in decibels. It is infinite where none differs."""
-    worst = math.inf
-    for clean, call in zip(signal, noisy, strict=True):
-        for want, got in zip(clean.outputs, call.outputs, strict=False):
-            both = kind_of(want) == kind_of(got) == "Tensor"
-            if both and not got.is_meta and want.is_floating_point() and want.shape == got.shape:
-                want, got = plain(want).double(), plain(got).double()
-                power, noise = want.norm().item(), (got - want).norm().item()
-                if 0 < power < math.inf and 0 < noise < math.inf:
-                    worst = min(worst, 20 * math.log10(power / noise))
-    return round(worst, 2)

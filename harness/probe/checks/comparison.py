@@ -1,20 +1,20 @@
-"""Go through every output, input and buffer of a program's calls, and find the first mismatch."""
+"""Compare every output, input and buffer of a program's calls, and find the first mismatch."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import torch
 
 from harness.probe.authoring.calls import Call, Reference, buffers_of, plain
-from harness.probe.authoring.cases import Example
-from harness.probe.checks import quantized, structure, tolerances
+from harness.probe.authoring.cases import QUANTIZED_SNR_DB, Example
+from harness.probe.checks import quantized, snr, structure, tolerances
 from harness.probe.checks.extent import Extent
-from harness.probe.checks.tolerances import Limits, largest
+from harness.probe.checks.tolerances import FEW, Limits, has_values, largest, wide
 from harness.probe.failure import Mismatch
 
 _EXACT = Limits(0.0, 0.0)
@@ -38,7 +38,7 @@ class _Slot:
 
 
 class Comparison:
-    """Compares calls, and keeps the largest error seen, whether or not it was tolerated."""
+    """One comparison of a program's calls. It keeps the largest error, tolerated or not."""
 
     def __init__(
         self,
@@ -54,6 +54,9 @@ class Comparison:
         self._example, self._seed, self._flow_tolerances = example, seed, flow_tolerances
         self._eager, self._reference = eager, reference or Reference("eager", eager)
         self._name, self._first_buffers = self._reference.name, buffers_of(example.module)
+        self._floats = self._reference.unrounded or eager
+        self._floor = QUANTIZED_SNR_DB if example.min_snr_db is None else float(example.min_snr_db)
+        self._peaks: dict[_Slot, float] = {}
         self._mismatch: Mismatch | None = None
         self._limits = _EXACT
         self._max_abs, self._max_rel, self._non_finite = 0.0, 0.0, 0
@@ -61,7 +64,7 @@ class Comparison:
 
     @property
     def error(self) -> dict[str, float]:
-        """The errors cover every value. The limits are the failing value's, or else the widest."""
+        """The largest errors of any value, with the failing value's limits or else the widest."""
         errors = {"max_abs": self._max_abs, "max_rel": self._max_rel}
         limits = {name: x if math.isfinite(x) else 0.0 for name, x in asdict(self._limits).items()}
         return {**errors, **limits, **asdict(self._extent), "non_finite": self._non_finite}
@@ -70,7 +73,9 @@ class Comparison:
         """Give the first difference from the reference."""
         for number, (expected, actual) in enumerate(zip(self._reference.calls, calls, strict=True)):
             try:
-                self._check_outline(_of_call(number), expected, actual)
+                if expected is not self._eager[number]:
+                    _check_outline(_of_call(number), self._eager[number], actual, "eager")
+                _check_outline(_of_call(number), expected, actual, self._name)
             except Mismatch as found:
                 self._mismatch = self._mismatch or found
                 self._extent.add(expected.outputs, actual.outputs)
@@ -81,11 +86,27 @@ class Comparison:
                     self._extent.add(self._at(slot, self._eager), self._at(slot, calls))
         return self._mismatch
 
-    def _check_outline(self, which: str, expected: Call, actual: Call) -> None:
-        got, wanted = len(actual.outputs), len(expected.outputs)
-        if got != wanted:
-            raise Mismatch("output count", f"{got} outputs{which}, where {self._name} has {wanted}")
-        structure.check_call(expected, actual, which, self._name)
+    def check_snr(self, calls: list[Call]) -> tuple[float | None, Mismatch | None]:
+        """Give the worst signal-to-noise ratio and, after `check`, the cell's first mismatch.
+
+        Only a cell that is quantised, has a flow's reference or sets `min_snr_db` has a ratio.
+        """
+        by_case = self._example.min_snr_db is not None
+        if not self._example.check_values or (
+            self._reference.calls is self._floats and not by_case
+        ):
+            return None, self._mismatch
+
+        def is_noise(call: int, index: int) -> bool:
+            return self._is_rounding_error(_Slot(call, "output", index))
+
+        worst = snr.worst(self._floats, calls, self._floor, is_noise)
+        if worst and worst.db < self._floor and not self._mismatch:
+            # The program may equal its reference, and then only these say how wrong it is.
+            for absolute, relative in snr.errors(worst, self._floats, calls):
+                self._note(absolute, relative, _EXACT, passed=True)
+            self._mismatch = worst.mismatch(self._floor, by_case)
+        return worst.db if worst else None, self._mismatch
 
     def _at(self, slot: _Slot, calls: list[Call]) -> Any:
         """Give the value in a slot, or None if these calls do not have it."""
@@ -98,22 +119,20 @@ class Comparison:
         return values[slot.key] if slot.key < len(values) else None
 
     def _leaf(self, slot: _Slot, actual: Any) -> Mismatch | None:
-        def differ(kind: str, got: object, wanted: object) -> Mismatch:
-            return slot.mismatch(kind, f"has {kind} {got}, where {self._name} has {wanted}")
-
         expected = self._at(slot, self._reference.calls)
-        if kind_of(actual) != kind_of(expected):
-            return differ("type", kind_of(actual), kind_of(expected))
+        # A flow's reference may have the same fault as the program, so eager comes first.
+        own = slot.group != "buffer" and self._reference.calls is not self._eager
+        if own and (found := _check_form(slot, self._at(slot, self._eager), actual, "eager")):
+            return found
+        if found := _check_form(slot, expected, actual, self._name):
+            return found
+        if not self._example.check_values:
+            return None
         if not isinstance(expected, torch.Tensor):
-            same = not self._example.check_values or self._same_scalar(slot, expected, actual)
-            return None if same else differ("values", repr(actual), repr(expected))
-        if actual.dtype != expected.dtype:
-            return differ("dtype", actual.dtype, expected.dtype)
-        if actual.shape != expected.shape:
-            return differ("shape", list(actual.shape), list(expected.shape))
-        if actual.device != expected.device:
-            return differ("device", actual.device, expected.device)
-        if not (self._example.check_values and expected.numel()) or expected.is_meta:
+            same = self._same_scalar(slot, expected, actual)
+            text = f"has values {actual!r}, where {self._name} has {expected!r}"
+            return None if same else slot.mismatch("values", text)
+        if not expected.numel() or expected.is_meta:
             return None
         return self._tensor(slot, plain(expected), plain(actual))
 
@@ -131,17 +150,23 @@ class Comparison:
         # A Python float usually comes from `.item()` on float32.
         distance = abs(actual - expected)
         limits = self._chosen("float32", tolerances.scaled("float32", abs(expected)))
-        inputs = self._eager[slot.call].inputs
-        if not within(limits) and any(isinstance(leaf, torch.Tensor) for leaf in inputs):
-            limits = self._measured(slot, "float32", _wide(expected)) or limits
+        if self._has_tensors(slot):
+            limits = self._float_limits(slot, "float32", wide(expected), wide(actual))
+        else:
+            limits = tolerances.narrowed(limits, "float32", self._peak(slot))
         self._note(distance, distance / abs(expected) if expected else 0.0, limits, within(limits))
         return within(limits)
 
+    def _has_tensors(self, slot: _Slot) -> bool:
+        """Say whether a slot's call works on tensors. Only then can its rounding be measured."""
+        call = self._eager[slot.call]
+        return any(isinstance(leaf, torch.Tensor) for leaf in call.inputs + call.outputs)
+
     def _tensor(self, slot: _Slot, expected: Any, actual: Any) -> Mismatch | None:
-        want, got = _wide(expected), _wide(actual)
+        want, got = wide(expected), wide(actual)
         floats = expected.is_floating_point() or expected.is_complex()
         if floats:
-            limits = self._float_limits(slot, str(expected.dtype).removeprefix("torch."), want, got)
+            limits = self._float_limits(slot, tolerances.dtype_of(expected), want, got)
             close = _close(got, want, limits)
         else:
             limits, close = _EXACT, actual == expected  # float64 cannot tell large int64 apart.
@@ -161,17 +186,55 @@ class Comparison:
         )
 
     def _float_limits(self, slot: _Slot, dtype: str, want: Any, got: Any) -> Limits:
-        slack = self._reference.slack.get(slot.key, 0.0) if slot.group == "output" else 0.0
+        """Give the limits of one float value. Zeros are within them only where zeros are right."""
+        slack = 0.0
         if runs := self._quantized_runs(slot, want):
-            slack += quantized.slack(runs[0], want, runs[1:], got)
+            slack = quantized.slack(runs[0], want, runs[1:], got, self._peak(slot))
+
+        def fits(limits: Limits) -> bool:
+            return bool(_close(got, want, _plus(limits, slack)).all())
+
+        of_flow = self._reference.slack.get(slot.key, 0.0) if slot.group == "output" else 0.0
         limits = self._chosen(dtype, tolerances.scaled(dtype, tolerances.size_of(want)))
         # Measuring only ever widens the limits, so a value within these needs no further run.
-        if not _close(got, want, Limits(limits.atol + slack, limits.rtol)).all():
+        if not fits(_plus(limits, of_flow)):
             limits = self._measured(slot, dtype, want) or limits
-        return Limits(limits.atol + slack, limits.rtol)
+        limits = _plus(limits, of_flow)
+        if tolerances.passes_zeros(limits, largest(want)):
+            narrow = tolerances.narrowed(limits, dtype, self._peak(slot))
+            zeros = got.numel() > FEW and not got.any()
+            if narrow == limits or fits(narrow) or not self._is_rounding_error(slot, zeros):
+                limits = narrow
+        return _plus(limits, slack)
+
+    def _in_every_call(self, slot: _Slot) -> list[_Slot]:
+        """Give the same slot in each call of the same method."""
+        method = self._eager[slot.call].method
+        return [replace(slot, call=n) for n, c in enumerate(self._eager) if c.method == method]
+
+    def _peak(self, slot: _Slot) -> float:
+        """Give the largest element that the reference has in this slot, in any call."""
+        if slot not in self._peaks:
+            slots = self._in_every_call(slot)
+            values = [self._at(each, self._reference.calls) for each in slots]
+            peak = max((tolerances.peak(v) for v in values if has_values(v)), default=0.0)
+            self._peaks.update(dict.fromkeys(slots, peak))
+        return self._peaks[slot]
+
+    def _is_rounding_error(self, slot: _Slot, surely: bool = False) -> bool:
+        """Say whether eager's value is only what rounding left of a result that cancels to zero.
+
+        The other runs allow for careless kernels. With `surely`, even the nearest has to show it.
+        """
+        if not (has_values(value := self._at(slot, self._eager)) and self._has_tensors(slot)):
+            return False
+        eager = wide(value)
+        moves = [largest(other - eager) for other in self._alike(slot, self._other_runs, eager)]
+        move = (min if surely else max)(filter(None, moves), default=0.0)
+        return move >= tolerances.NARROWED * largest(eager)
 
     def _chosen(self, dtype: str, ours: Limits) -> Limits:
-        """A case's own limits come first, then the flow's, and then ours."""
+        """Give the case's own limits, or else the flow's, or else `ours`."""
         atol, rtol, flows = self._example.atol, self._example.rtol, self._flow_tolerances
         return Limits(
             flows.get(dtype, ours.atol) if atol is None else atol,
@@ -197,14 +260,13 @@ class Comparison:
     def _quantized_runs(self, slot: _Slot, want: Any) -> list[Any]:
         """Give a value in float and then as each stepped run has it, if there are any."""
         stepped = self._alike(slot, list(self._reference.stepped), want)
-        floats = self._reference.unrounded or self._eager
-        exact = self._alike(slot, [floats], want) if stepped else []
+        exact = self._alike(slot, [self._floats], want) if stepped else []
         return exact + stepped if exact else []
 
     def _check_converted(self, slot: _Slot, want: Any, limits: Limits) -> Mismatch | None:
-        """A program that follows the converted graph is still wrong if that graph is."""
+        """Give the mismatch of a converted graph that is itself far from eager."""
         runs = [] if self._reference.unrounded else self._quantized_runs(slot, want)
-        if not (runs and quantized.unexplained(runs[0], want, runs[1:], limits.atol)):
+        if not (runs and quantized.unexplained(runs[0], want, runs[1:], limits.atol, self._floor)):
             return None
         distance = (want - runs[0]).abs()
         self._note(largest(distance), largest(distance / runs[0].abs()), limits, passed=False)
@@ -215,10 +277,12 @@ class Comparison:
         )
 
     def _alike(self, slot: _Slot, runs: list[list[Call]], want: Any) -> list[Any]:
-        """Give a slot's value in each run where it can be held against `want`."""
+        """Give a slot's value in each run where it has the shape of `want`."""
         values = [self._at(slot, run) for run in runs if slot.call < len(run)]
-        wide = [_wide(value) for value in values if isinstance(value, (torch.Tensor, float))]
-        return [value for value in wide if (value.shape, value.dtype) == (want.shape, want.dtype)]
+        widened = [wide(value) for value in values if has_values(value)]
+        return [
+            value for value in widened if (value.shape, value.dtype) == (want.shape, want.dtype)
+        ]
 
     def _note(self, absolute: float, relative: float, limits: Limits, passed: bool) -> None:
         self._max_abs = max(self._max_abs, absolute if math.isfinite(absolute) else 0.0)
@@ -230,6 +294,33 @@ class Comparison:
 
 def kind_of(leaf: Any) -> str:
     return "Tensor" if isinstance(leaf, torch.Tensor) else type(leaf).__name__
+
+
+def _check_outline(which: str, expected: Call, actual: Call, name: str) -> None:
+    got, wanted = len(actual.outputs), len(expected.outputs)
+    if got != wanted:
+        raise Mismatch("output count", f"{got} outputs{which}, where {name} has {wanted}")
+    structure.check_call(expected, actual, which, name)
+
+
+def _check_form(slot: _Slot, expected: Any, actual: Any, name: str) -> Mismatch | None:
+    """Give the first difference in type, dtype, shape or device."""
+
+    def form(leaf: Any) -> dict[str, object]:
+        if not isinstance(leaf, torch.Tensor):
+            return {"type": kind_of(leaf)}
+        shape = list(leaf.shape)
+        return {"type": "Tensor", "dtype": leaf.dtype, "shape": shape, "device": leaf.device}
+
+    got = form(actual)
+    for kind, wanted in form(expected).items():
+        if got[kind] != wanted:
+            return slot.mismatch(kind, f"has {kind} {got[kind]}, where {name} has {wanted}")
+    return None
+
+
+def _plus(limits: Limits, slack: float) -> Limits:
+    return Limits(limits.atol + slack, limits.rtol)
 
 
 def _slots(number: int, expected: Call, actual: Call) -> Iterator[_Slot]:
@@ -245,12 +336,6 @@ def _slots(number: int, expected: Call, actual: Call) -> Iterator[_Slot]:
 
 def _of_call(number: int) -> str:
     return f" of call {number + 1}" if number else ""
-
-
-def _wide(value: Any) -> Any:
-    if isinstance(value, float):
-        return torch.tensor(value, dtype=torch.float64)
-    return plain(value).to(torch.complex128 if value.is_complex() else torch.float64)
 
 
 def _close(got: Any, want: Any, limits: Limits) -> Any:

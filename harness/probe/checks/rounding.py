@@ -1,4 +1,4 @@
-"""Run a case again in other ways that are just as right, to see how far rounding moves it."""
+"""Measure how far rounding moves a case's outputs, by running eager with other roundings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Hold the nesting of a program's outputs, and the keys of its dicts, against eager's."""
+"""Compare the nesting of a program's outputs, and the keys of its dicts, with eager's."""
 
 from __future__ import annotations
 

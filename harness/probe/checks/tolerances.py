@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from harness.probe.authoring.calls import plain
+
 # The default rtol. The default atol is this share of the output's size, and no more than this.
 TOLERANCES = {
     "float64": 1e-7,
@@ -21,10 +23,16 @@ _OTHER_FLOATS = 1.6e-2
 # The least atol: two steps between float16's subnormals. Other dtypes may flush theirs to zero.
 _LEAST = {"float16": 2.0**-23, "float64": 2.0**-1022, "complex128": 2.0**-1022}
 _LEAST_OTHER = 2.0**-126
+_SMALLEST_NORMAL = {**_LEAST, "float16": 2.0**-14}
 # A program may be this many times as far off as the rounding that was measured,
 _MARGIN = 2
 # but measured rounding widens the defaults by no more than this factor.
 _WIDEST = 16
+# Limits that zeros would pass are narrowed to this share of the output's largest element, and of
+# each element. Together the two stay under a half, so half the right values fail too.
+NARROWED = 0.2
+FEW = 4
+"""An output of this many elements or fewer may be near zero, or near its reference, by luck."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +68,53 @@ def widened(dtype: str, eager: Any, others: list[Any]) -> Limits:
     return Limits(min(least.atol + uncovered, widest.atol), rtol)
 
 
+def passes_zeros(limits: Limits, peak: float) -> bool:
+    """Say whether zeros are within `limits` of an output whose largest element is `peak`."""
+    return peak <= limits.atol + limits.rtol * peak
+
+
+def narrowed(limits: Limits, dtype: str, peak: float) -> Limits:
+    """Give limits that zeros fail, for an output whose largest element is `peak`."""
+    if not passes_zeros(limits, peak) or negligible(dtype, peak):
+        return limits
+    return Limits(min(limits.atol, NARROWED * peak), min(limits.rtol, NARROWED))
+
+
+def negligible(dtype: str, peak: float) -> bool:
+    """Say whether an output is all zeros or subnormals, which a kernel may flush to zero."""
+    return peak < _SMALLEST_NORMAL.get(dtype, _LEAST_OTHER)
+
+
+def has_values(leaf: Any) -> bool:
+    """Say whether a leaf is a Python float, or a tensor with data."""
+    return isinstance(leaf, float) or (isinstance(leaf, torch.Tensor) and not leaf.is_meta)
+
+
+def dtype_of(leaf: Any) -> str:
+    return "float32" if isinstance(leaf, float) else str(leaf.dtype).removeprefix("torch.")
+
+
+def wide(leaf: Any) -> Any:
+    """Give a Python float or a tensor of any dtype as float64 or complex128."""
+    if isinstance(leaf, float):
+        return torch.tensor(leaf, dtype=torch.float64)
+    return plain(leaf).to(torch.complex128 if leaf.is_complex() else torch.float64)
+
+
+def peak(leaf: Any) -> float:
+    """Give the largest finite magnitude in a Python float or a tensor of any dtype."""
+    if isinstance(leaf, float):
+        return abs(leaf) if math.isfinite(leaf) else 0.0
+    return largest(wide(leaf))
+
+
 def size_of(tensor: Any) -> float:
     """Give the root mean square of the finite elements."""
     return norm(tensor) / math.sqrt(max(int(tensor.isfinite().sum()), 1))
 
 
 def norm(tensor: Any) -> float:
-    """Give the length of the finite elements, also where their squares would overflow."""
+    """Give the Euclidean norm of the finite elements, also where their squares would overflow."""
     top = largest(tensor)
     return top * float((finite(tensor) / top).norm()) if top else 0.0
 

@@ -30,7 +30,7 @@ class _Trial(Protocol):
 
 
 def stepped(modules: Mapping[str, Any], trial: _Trial) -> list[list[Call]]:
-    """Give the case's calls a few times over, or none where no activation is quantised."""
+    """Run the case's calls a few times with moved activations. A float graph gives no runs."""
     draws = range(_DRAWS if _has_activations(modules.values()) else 0)
     return [_calls({n: _OffByAStep(m, draw) for n, m in modules.items()}, trial) for draw in draws]
 
@@ -80,7 +80,7 @@ def _calls(methods: Mapping[str, Any], trial: _Trial) -> list[Call]:
 
 
 class _OffByAStep(torch.fx.Interpreter):
-    """Moves each element of each quantised activation a step up or down."""
+    """An interpreter that moves each element of each quantised activation a step up or down."""
 
     def __init__(self, module: Any, draw: int) -> None:
         super().__init__(module)
@@ -104,7 +104,7 @@ class _OffByAStep(torch.fx.Interpreter):
 
 
 class _Unrounded(torch.fx.Interpreter):
-    """Leaves activations as they are, which is as near to the float module as can still be had.
+    """An interpreter that leaves activations unrounded, to stand for the lost float module.
 
     It also rounds the scales of grouped weights to bfloat16, as XNNPACK stores them. So the
     distance from eager holds that error too, even where every activation falls on a step.
@@ -133,5 +133,5 @@ def _has_activations(modules: Iterable[Any]) -> bool:
 
 
 def _is_activation(node: Any) -> bool:
-    """Constants are dequantised too, but they were rounded once and for all."""
+    """Say whether a node dequantises an activation, as opposed to a constant."""
     return quantizes(node, "dequantize") and quantizes(node.args[0])

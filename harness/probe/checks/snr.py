@@ -1,0 +1,111 @@
+"""Measure the signal-to-noise ratio of a program's float outputs against float eager."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from harness.probe.authoring.calls import Call
+from harness.probe.checks import tolerances
+from harness.probe.checks.tolerances import largest, norm, wide
+from harness.probe.failure import Mismatch
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The ratio of the output at `index`, over the calls with these numbers."""
+
+    db: float
+    index: int
+    calls: list[int]
+
+    def mismatch(self, floor: float, by_case: bool) -> Mismatch:
+        """Describe this ratio as under `floor`, which is the case's own if `by_case`."""
+        which = f" of call {self.calls[0] + 1}" if self.calls[0] else ""
+        which = f" over {len(self.calls)} calls" if len(self.calls) > 1 else which
+        needed = (
+            f"the case's min_snr_db of {floor:g}"
+            if by_case
+            else f"the {floor:g} dB that a quantised cell needs; "
+            "if that is good enough, set Example(min_snr_db=...)"
+        )
+        return Mismatch(
+            "quantization",
+            f"output {self.index}{which} has a signal-to-noise ratio of {self.db:.2f} dB "
+            f"against float eager, under {needed}",
+        )
+
+
+def worst(
+    floats: list[Call], actual: list[Call], floor: float, is_noise: Callable[[int, int], bool]
+) -> Ratio | None:
+    """Give the ratio of the noisiest output, or None if no output has a signal.
+
+    An output has none if eager's is zero, or if `is_noise` says of its call and index that it is
+    only rounding error. That is expensive, so it is asked only of an output under `floor`.
+    """
+    groups: dict[tuple[int, int | str], list[int]] = {}
+    for number, call in enumerate(floats):
+        for index, leaf in enumerate(call.outputs):
+            if _has_signal(leaf):
+                # A few elements may be near zero by luck, so all their calls are taken together.
+                few = isinstance(leaf, float) or leaf.numel() <= tolerances.FEW
+                groups.setdefault((index, call.method if few else number), []).append(number)
+    ratios = []
+    for (index, _), numbers in groups.items():
+        sizes = [_sizes(floats[n].outputs[index], _output(actual[n], index)) for n in numbers]
+        signal, noise = (math.hypot(*each) for each in zip(*sizes, strict=True))
+        ratios.append(Ratio(decibels(signal, noise), index, numbers))
+    for ratio in sorted(ratios, key=lambda ratio: ratio.db):
+        if ratio.db >= floor or not all(is_noise(n, ratio.index) for n in ratio.calls):
+            return ratio
+    return None
+
+
+def decibels(signal: float, noise: float) -> float:
+    """Give the ratio of two norms in decibels. It is infinite where there is no noise."""
+    if not noise:
+        return math.inf
+    if not (signal and math.isfinite(noise)):
+        return -math.inf
+    return 20 * (math.log10(signal) - math.log10(noise))
+
+
+def errors(ratio: Ratio, floats: list[Call], actual: list[Call]) -> list[tuple[float, float]]:
+    """Give the largest absolute and relative error of the ratio's output in each of its calls."""
+    found = []
+    for number in ratio.calls:
+        want, got = floats[number].outputs[ratio.index], actual[number].outputs[ratio.index]
+        if isinstance(want, float):
+            found.append((abs(got - want), abs(got / want - 1)))
+        else:
+            distance = (wide(got) - wide(want)).abs()
+            found.append((largest(distance), largest(distance / wide(want).abs())))
+    return found
+
+
+def _sizes(want: Any, got: Any) -> tuple[float, float]:
+    """Give the norms of a value's finite elements and of their error.
+
+    An output that is missing, or has another type or shape, counts as zeros.
+    """
+    if isinstance(want, float):
+        return abs(want), abs(want - (got if isinstance(got, float) else 0.0))
+    want = wide(want)
+    if not tolerances.has_values(got) or wide(got).shape != want.shape:
+        return norm(want), norm(want)
+    error = (wide(got) - want)[want.isfinite()]
+    return norm(want), norm(error) if error.isfinite().all() else math.inf
+
+
+def _output(call: Call, index: int) -> Any:
+    return call.outputs[index] if index < len(call.outputs) else None
+
+
+def _has_signal(leaf: Any) -> bool:
+    if not tolerances.has_values(leaf):
+        return False
+    floats = isinstance(leaf, float) or leaf.is_floating_point() or leaf.is_complex()
+    return floats and not tolerances.negligible(tolerances.dtype_of(leaf), tolerances.peak(leaf))
