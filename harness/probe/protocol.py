@@ -386,6 +386,7 @@ class Traits(Reply):
     strict: bool | None = None
     atol: float | None = None
     rtol: float | None = None
+    min_snr_db: float | None = None
     check_values: bool = True
     flat_inputs: bool = True
     outputs: Literal["one", "flat", "tree"] = "tree"

@@ -8,11 +8,25 @@ from dataclasses import dataclass, replace
 from harness.credentials import redact
 from harness.engine.ending import Ending, to_result
 from harness.engine.jobs import Job
+from harness.probe.authoring.cases import QUANTIZED_SNR_DB
 from harness.probe.flows.definition import Line, Recipe, export_line
 from harness.probe.flows.registry import definitions
 from harness.probe.protocol import Source, Traits
 from harness.probe.stages import BUILDING
 from harness.results.record import Result
+
+# These mismatches are against eager, even where values are compared with a converted graph.
+_AGAINST_EAGER = ("quantization", "dtype", "shape", "type", "output count")
+_ASSERT_SNR = """
+def assert_snr(actual, expected, floor):
+    for got, want in zip(tree_leaves(actual), tree_leaves(expected)):
+        got, want = torch.as_tensor(got), torch.as_tensor(want)
+        if want.is_floating_point() and want.any():
+            got, want = got[want.isfinite()].double(), want[want.isfinite()].double()
+            snr = 20 * torch.log10(want.norm() / (got - want).norm())
+            assert snr >= floor, f"the signal-to-noise ratio is {snr:.2f} dB, under {floor}"
+
+"""
 
 
 class Unscriptable(Exception):
@@ -78,6 +92,8 @@ def write_script(header: str, versions: str, opening: Opening) -> Script:
     recipe = definitions()[result.flow].recipe
     if "quantizer" in traits.options:
         recipe = replace(recipe, reference="converted")
+    if result.exception in _AGAINST_EAGER:
+        recipe = replace(recipe, reference="model")
     if traits.data_file and not traits.runtime_loads_data:
         recipe = replace(recipe, call="program.forward")
     lowering = _lowering(recipe, traits, result)
@@ -113,6 +129,9 @@ def _lowering(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
         lines.append(line)
         if line.program and line.stage in traits.checks:
             lines.append(Line(line.stage, f'checks["{line.stage}"]({line.program})'))
+    if result.exception == "quantization":
+        leaves = ("from torch.utils._pytree import tree_leaves",)
+        lines.append(Line(lines[-1].stage, _ASSERT_SNR, leaves))
     if _copies_reference(recipe, traits, result):
         code = f"eager = copy.deepcopy({recipe.reference})  # A program shares its buffers."
         lines.append(Line(lines[-1].stage, code, ("import copy",)))
@@ -145,7 +164,7 @@ def _running(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
         lines.append(Line("run", f"actual = {recipe.call}(tree_leaves({both}))", leaves))
 
     def close(stage: str, actual: str, expected: str) -> Line:
-        code = f"torch.testing.assert_close({actual}, {expected}{_limits(traits, result)})"
+        code = _assertion(actual, expected, traits, result)
         return Line(stage, code, leaves if "tree_leaves" in code else ())
 
     shapes = {"one": "[expected]", "flat": "expected", "tree": "tree_leaves(expected)"}
@@ -174,9 +193,7 @@ def _calls(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
         eager = "graphs.get(name, converted)"
     call = "methods[name].execute(" if traits.runtime_loads_data else "program.run_method(name, "
     # The runtime returns the inputs that it changed, ahead of the outputs.
-    close = (
-        f"torch.testing.assert_close(actual[-len(expected) :], expected{_limits(traits, result)})"
-    )
+    close = _assertion("actual[-len(expected) :]", "expected", traits, result)
     lines = [
         Line(
             "eager",
@@ -191,10 +208,16 @@ def _calls(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
     return [loop, *(line._replace(code=f"    {line.code}") for line in lines)]
 
 
+def _assertion(actual: str, expected: str, traits: Traits, result: Result) -> str:
+    if result.exception == "quantization":
+        return f"assert_snr({actual}, {expected}, floor={traits.min_snr_db or QUANTIZED_SNR_DB:g})"
+    return f"torch.testing.assert_close({actual}, {expected}{_limits(traits, result)})"
+
+
 def _limits(traits: Traits, result: Result) -> str:
     atol, rtol = (result.error.atol, result.error.rtol) if result.error else (0.0, 0.0)
     text = f", atol={atol:g}, rtol={rtol:g}" if atol or rtol or traits.atol is not None else ""
-    if not traits.check_values:
+    if not traits.check_values or (traits.pt2e and result.exception in _AGAINST_EAGER):
         text = ', atol=float("inf"), rtol=0'
     return text + (", equal_nan=True" if traits.nan else "")
 

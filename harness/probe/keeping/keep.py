@@ -56,7 +56,7 @@ def _other_runs(trial: Trial) -> list[list[Call]]:
     """A comparison makes these only once it needs them, but a replay has no module to run."""
     example, leaves = trial.example, [x for call in trial.eager for x in call.outputs + call.inputs]
     has_tensors = any(isinstance(leaf, torch.Tensor) for leaf in leaves)
-    if not (has_tensors and example.check_values and example.atol is None):
+    if not (has_tensors and example.check_values):
         return []
     from harness.probe.checks import rounding
 
@@ -83,6 +83,7 @@ def _without_module(example: Example) -> Example:
         calls=[(name, in_plain_containers(args)) for name, args in example.calls],
         atol=example.atol,
         rtol=example.rtol,
+        min_snr_db=example.min_snr_db,
         check_values=example.check_values,
         outputs=example.outputs,
     )

@@ -19,6 +19,7 @@ _KINDS = {
     "shape": r"attribute 'shape'",
     "output count": r"length of the sequences|values to unpack",
     "type": r"No comparison pair",
+    "quantization": r"signal-to-noise ratio",  # From the script's own `assert_snr`.
 }
 
 

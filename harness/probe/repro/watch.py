@@ -74,7 +74,7 @@ def run_cut(request: RunCut, channel: Channel) -> None:
         optional: dict[str, Any] = {
             name: names[name] for name in ("dynamic_shapes", "more_args") if name in names
         }
-        for name in ("strict", "atol", "rtol", "check_values"):
+        for name in ("strict", "atol", "rtol", "min_snr_db", "check_values"):
             optional[name] = getattr(request.traits, name)
         optional |= {name: names[name] for name in OPTIONS if name in request.traits.options}
         example = Example(names["model"], names["inputs"], **optional)
@@ -161,6 +161,7 @@ class _Watcher:
                 "strict": example.strict,
                 "atol": example.atol,
                 "rtol": example.rtol,
+                "min_snr_db": example.min_snr_db and float(example.min_snr_db),
                 "check_values": example.check_values,
                 "flat_inputs": not kwargs and all(map(_is_leaf, example.args)),
             }
