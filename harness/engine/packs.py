@@ -12,7 +12,7 @@ from harness.engine.ending import Ending, to_attempted, to_result
 from harness.engine.jobs import Attempted, Job
 from harness.probe import protocol
 from harness.probe.packs.names import pack_name
-from harness.probe.protocol import NotPackable, Passed, RunCase, RunPack, Suspected
+from harness.probe.protocol import NotPackable, Passed, RunCase, RunPack, Suspected, Tainted
 from harness.results.attempts import KILLED
 from harness.results.record import Outcome, Result
 
@@ -43,6 +43,8 @@ class Splitter:
 
         unpacked, suspects = having(NotPackable()), having(Suspected())
         members = [job for job in jobs if job not in unpacked]
+        if Tainted() in ending.replies:
+            return self.results(members, guessing) + self._each_alone(unpacked)
         if failure.outcome is Outcome.PASSED:
             found = self._each_alone(suspects)
             unexplained = any(each.result.outcome is Outcome.PASSED for each in found)

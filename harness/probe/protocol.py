@@ -302,6 +302,11 @@ class NotPackable(Reply):
 
 
 @dataclass(frozen=True)
+class Tainted(Reply):
+    """A member has changed the pack's process, so the others must be packed in a new one."""
+
+
+@dataclass(frozen=True)
 class Passed(Reply):
     pass
 
@@ -403,6 +408,10 @@ class Traits(Reply):
     qat: bool = False
     data_file: str = ""
     runtime_loads_data: bool = True
+    shared_memory: bool = False
+    from_bytes: bool = False
+    transform_passes: bool = False
+    guards_optional: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,2 @@
+def get_transform_passes():
+    return []
