@@ -74,7 +74,7 @@ def _write_all(record: Record, paths: dict[str, Path]) -> list[OSError]:
 
 
 def _page(record: Record) -> str:
-    """The page plots the runs that are stored beside the pins file, up to this one."""
+    """Write the HTML page, with the trends of the runs that are stored beside the pins file."""
     from harness.history.trends import read_history
     from harness.report.html import render
 

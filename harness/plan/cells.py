@@ -25,7 +25,7 @@ class NothingSelected(InputError):
 
 @dataclass(frozen=True)
 class Cell:
-    """`settled` is the result of a cell that there is no way to run.
+    """A planned cell, with its suite and pin. `settled` is its result if it cannot be run.
 
     A cell may `keep` its file in a folder, or else run a kept `file`. Cells that are `together`
     under one name make a pack of their own. A cell that is to `examine` its case runs only eager.
@@ -74,7 +74,7 @@ def plan(
                 chosen = [pin.unlisted[suite].case]
                 its_flows = [flow for flow in its_flows if flow != SHIPPED][:1]
             elif not exact:
-                hidden = _in_hiding(pin, suite, cases, select)
+                hidden = _uncollected_matches(pin, suite, cases, select)
                 chosen = list(dict.fromkeys([*chosen, *hidden]))
             if suite.packed:  # No suite lists its packs.
                 chosen += [t for t in terms_of(select) if t.startswith(f"{suite.name}::{PACK}[")]
@@ -159,7 +159,9 @@ def needless_exclusions(pins: Sequence[ListedPin], results: Sequence[Result]) ->
     return [note for pin in pins for note in needless(pin.name, pin.collections.values(), results)]
 
 
-def _in_hiding(pin: ListedPin, suite: Suite, cases: list[str], select: str | None) -> list[str]:
+def _uncollected_matches(
+    pin: ListedPin, suite: Suite, cases: list[str], select: str | None
+) -> list[str]:
     """Give the cases that stand for tests which -k might match, had their file been collected."""
     if select is None or suite not in pin.collections:
         return []

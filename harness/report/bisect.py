@@ -1,49 +1,44 @@
-"""What a search found, for a terminal."""
+"""Lay out for a terminal what a bisect found."""
 
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
-from harness.report.text import first_line, printable
-from harness.results.assess import plural
+from harness.report.terminal import line, paragraphs, some
+from harness.report.text import first_line
 from harness.results.bisection import Bisection, CommitRecord, Step
 from harness.results.budgets import spelt
+from harness.results.wording import plural
 
-_MOST_FILES, _MOST_NATIVE = 20, 20
+_MOST = 20  # Of a commit's files, and of the commits that may hold a change in native code.
 
 
 def summary(found: Bisection, everything: bool = False) -> RenderableType:
-    sections = [
-        list(_cell(found)),
-        list(_steps(found, everything)),
-        list(_candidates(found, everything)),
-        [_line(f"note: {note}", "yellow") for note in found.notes],
-        [_line(found.headline, "bold green" if found.first_changed else "bold yellow")],
-    ]
-    return Group(*(line for section in sections if section for line in (Text(), *section)))
-
-
-def _line(text: str, style: str = "") -> Text:
-    """A commit's subject never passes through markup."""
-    return Text(printable(text), style=style)
+    return paragraphs(
+        _cell(found),
+        _steps(found, everything),
+        _candidates(found, everything),
+        [line(f"note: {note}", "yellow") for note in found.notes],
+        [line(found.headline, "bold green" if found.first_changed else "bold yellow")],
+    )
 
 
 def _cell(found: Bisection) -> Iterator[Text]:
-    yield _line(f"{found.case} ({found.flow}) on pin {found.pin}", "bold")
+    yield line(f"{found.case} ({found.flow}) on pin {found.pin}", "bold")
     if found.measure:
-        yield _line(f"  measure: {found.measure}")
+        yield line(f"  measure: {found.measure}")
     elif found.signature:
-        yield _line(f"  signature: {found.signature}")
+        yield line(f"  signature: {found.signature}")
     if found.releases:
-        yield _line(f"  changes between {found.package} {' and '.join(found.releases)}")
+        yield line(f"  changes between {found.package} {' and '.join(found.releases)}")
     if found.merge_base:
-        yield _line(f"  merge base: {found.merge_base[:10]}")
+        yield line(f"  merge base: {found.merge_base[:10]}")
     sides = (("before", found.before), ("after", found.after))
     for label, step in ((label, step) for label, step in sides if step):
-        yield _line(f"  {label if found.change else 'end'}: {_step(step, found.measure)}")
+        yield line(f"  {label if found.change else 'end'}: {_step(step, found.measure)}")
         if step.message:
-            yield _line(f"    {first_line(step.message)}", "dim")
+            yield line(f"    {first_line(step.message)}", "dim")
 
 
 def _steps(found: Bisection, everything: bool) -> Iterator[Text]:
@@ -52,15 +47,15 @@ def _steps(found: Bisection, everything: bool) -> Iterator[Text]:
     counts = {"skipped": len(skipped), "from an interrupted search": resumed}
     counts["with a pass from the cache"] = sum(step.cached > 0 for step in found.steps)
     extras = "".join(f", {number} {what}" for what, number in counts.items() if number)
-    yield _line(f"{plural(len(found.steps), 'step')} in {found.seconds:.0f} s{extras}")
+    yield line(f"{plural(len(found.steps), 'step')} in {found.seconds:.0f} s{extras}")
     for step in found.steps if everything else skipped:
-        yield _line(f"  {step.side:7} {_step(step, found.measure)}")
+        yield line(f"  {step.side:7} {_step(step, found.measure)}")
         if step.reason:
             detail = f": {first_line(step.message)}" if step.outcome == "error" else ""
-            yield _line(f"          {step.reason}{detail}", "dim")
+            yield line(f"          {step.reason}{detail}", "dim")
             if step.binaries == "build" and step.outcome == "error":
                 for error in (step.message or "").splitlines()[1:2]:
-                    yield _line(f"          {error}", "dim")
+                    yield line(f"          {error}", "dim")
 
 
 def _step(step: Step, measure: str | None) -> str:
@@ -82,31 +77,19 @@ def _candidates(found: Bisection, everything: bool) -> Iterator[Text]:
     if found.first_changed and found.commits:
         yield from _commit(found.commits[0], everything)
     elif found.candidates and not found.first_changed:
-        yield _line("candidates:")
-        most = None if everything or not found.native else _MOST_NATIVE
-        for commit in found.commits[:most]:
-            yield _line(f"  {commit.hash[:10]} {first_line(commit.subject, 100)}")
-            if commit.reason:
-                yield _line(f"             {first_line(commit.reason, 300)}", "dim")
-        yield from _more(len(found.commits), most)
-        if not found.commits:
-            yield from _some(found.candidates, most)
+        yield line("candidates:")
+        lines = [
+            line(f"  {commit.hash[:10]} {first_line(commit.subject, 100)}")
+            + line(f"\n{'':13}{first_line(commit.reason, 300)}" if commit.reason else "", "dim")
+            for commit in found.commits
+        ] or [line(f"  {candidate}") for candidate in found.candidates]
+        yield from some(lines, len(lines) if everything or not found.native else _MOST)
 
 
 def _commit(commit: CommitRecord, everything: bool) -> Iterator[Text]:
-    yield _line(f"commit {commit.hash}", "bold")
-    yield _line(f"  {commit.subject}")
+    yield line(f"commit {commit.hash}", "bold")
+    yield line(f"  {commit.subject}")
     if commit.pull_request:
-        yield _line(f"  pull request #{commit.pull_request}")
-    paths = [first_line(path, 500) for path in commit.files]
-    yield from _some(paths, None if everything else _MOST_FILES)
-
-
-def _some(lines: list[str], most: int | None) -> Iterator[Text]:
-    yield from (_line(f"  {line}") for line in lines[:most])
-    yield from _more(len(lines), most)
-
-
-def _more(count: int, most: int | None) -> Iterator[Text]:
-    if most and count > most:
-        yield _line(f"  and {count - most:,} more (--verbose shows all)", "dim")
+        yield line(f"  pull request #{commit.pull_request}")
+    paths = [line(f"  {first_line(path, 500)}") for path in commit.files]
+    yield from some(paths, len(paths) if everything else _MOST)

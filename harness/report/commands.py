@@ -1,4 +1,4 @@
-"""What to type next about a cause. Every report prints these under it."""
+"""The `repro` and `bisect` commands that every report prints under a cause."""
 
 import os
 import shlex
@@ -53,7 +53,7 @@ def options_of(settings: Settings) -> list[str]:
 
 
 def _end(pin: PinRecord, package: str) -> str | None:
-    """A version or a commit to search from. A work tree has neither."""
+    """Give the version or commit of a package, as an end for bisect. A work tree has neither."""
     if package in pin.overlays:
         return pin.overlays[package].commit
     return pin.loaded.get(package, pin.packages.get(package, "")).partition("+")[0] or None

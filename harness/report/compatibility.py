@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from harness.report.gfm import code, prose, table
-from harness.results.assess import plural
 from harness.results.record import Outcome, PinRecord, Record, Result
+from harness.results.wording import counted, plural
 
 _MOST_SIGNATURES = 3
 
 
 def render(record: Record) -> str:
-    """A known failure counts as any other: a list does not make a pair work."""
+    """Write the table. A known failure counts as a failure, since the pair still does not work."""
     flows = list(dict.fromkeys(result.flow for result in record.results))
     cells: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in record.results:
@@ -33,7 +33,7 @@ def render(record: Record) -> str:
 
 
 def _source(pin: PinRecord, package: str) -> str:
-    """A pin that could not be set up loaded nothing, so say what was asked for."""
+    """Say what ran of a package, or what was asked for if the pin could not be set up."""
     return code(pin.describe(package) if pin.loaded else str(pin.definition.get(package, "?")))
 
 
@@ -44,8 +44,8 @@ def _count(results: Sequence[Result]) -> str:
     if not run:
         return "skipped" if skipped else "-"
     mark = "✅" if passed == run else "❌" if not passed and not lost else "⚠️"
-    extras = {"skipped": skipped, "without a result": lost}
-    return f"{mark} {passed}/{run}" + "".join(f", {n} {what}" for what, n in extras.items() if n)
+    extras = counted({"skipped": skipped, "without a result": lost})
+    return ", ".join(filter(None, [f"{mark} {passed}/{run}", extras]))
 
 
 def _failures(results: Sequence[Result]) -> str:

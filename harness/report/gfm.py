@@ -49,7 +49,7 @@ def block(text: str, language: str = "text") -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are Markdown already. A bar would end one even inside code."""
+    """Make a table of cells that are Markdown already. A bar is escaped, even inside code."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(
         "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines
@@ -58,7 +58,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def folded(title: str, parts: Iterable[str]) -> str:
     """Fold these parts away under a title, which GitHub reads as HTML and not as Markdown."""
-    title = prose(title, 200, lambda name: f"<code>{html.escape(name)}</code>")
+    title = prose(title, 200, lambda name: f"<code>{html.escape(_quotable(name))}</code>")
     return "\n\n".join([f"<details><summary>{title}</summary>", *parts, "</details>"])
 
 

@@ -1,17 +1,16 @@
-"""One page that holds its own styles, script and data, and may load nothing."""
+"""Lay the summary and every cell out as one HTML page, which loads nothing from elsewhere."""
 
 import base64
 import hashlib
-from collections import Counter
 from importlib import resources
 
 import jinja2
 from markupsafe import Markup
 
 from harness.history.trends import History
-from harness.report import budgets, html_causes, overview, plots, text, trends
-from harness.report.html_cells import cell_index, ranked
-from harness.report.html_details import cell_details
+from harness.report import plots, text, trends
+from harness.report.html_cells import cell_data, unaltered
+from harness.report.summary import EXPECTED, Summary, totals
 from harness.results.coverage import core_operators
 from harness.results.record import Record
 from harness.results.wording import plural
@@ -24,7 +23,7 @@ _SCRIPTS = ("elements", "cells", "address", "detail", "list", "grid", "filters",
 
 
 def render(record: Record, history: History) -> str:
-    """`history` ends with this run."""
+    """Write the page of a run. `history` holds the stored runs up to this one."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("harness.report", "page"),
         autoescape=True,
@@ -34,26 +33,27 @@ def render(record: Record, history: History) -> str:
         lstrip_blocks=True,
     )
     script = '"use strict";\n' + _joined("script", _SCRIPTS, "js")
-    cards, cells = html_causes.cards(record), ranked(record)
+    summary = Summary(record)
+    index, details = cell_data(summary)
     return environment.get_template("page.html").render(
         record=record,
-        cause_groups=html_causes.groups(record, cards),
-        core_operators=core_operators(record),
-        not_run=Counter(cell.pin for cell in record.not_run),
+        summary=summary,
         history=history,
+        core_operators=core_operators(record),
         first_seen={cause.signature: cause.first for cause in history.causes},
+        expected=EXPECTED,
         most=_MOST_ROWS,
-        budgets=budgets,
-        overview=overview,
         plots=plots,
         text=text,
         trends=trends,
         plural=plural,
+        totals=totals,
+        unaltered=unaltered,
         style=Markup(_joined("style", _STYLES, "css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        index=Markup(cell_index(record, cells, cards)),
-        details=Markup(cell_details(record, cells, cards)),
+        index=Markup(index),
+        details=Markup(details),
     )
 
 

@@ -1,51 +1,94 @@
-"""What the HTML page needs to search, filter, sort and list its cells."""
+"""The data of the HTML page's cells: an index to search and sort, and what an open cell shows."""
+
+import base64
+import functools
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
-from harness.report import overview
-from harness.report.html_causes import Card
-from harness.report.html_texts import Texts
-from harness.report.text import printable
+from harness.expectations.snapshots import graph_diff
+from harness.report.commands import commands_for
+from harness.report.summary import Card, Summary, level
+from harness.report.text import LEVELS, printable, raised_at
+from harness.results import passes
 from harness.results.causes import status
+from harness.results.coverage import operators_of
 from harness.results.culprits import cause_signature
-from harness.results.record import CellId, Outcome, Record, Result, Status
+from harness.results.record import Cause, CellId, Outcome, Record, Result, Status, Verdict
+from harness.results.wording import plural
 
+Titled = Iterable[tuple[str, str | None]]
+_LONGEST_TEXT = 40_000
 _STATUSES = [*Status, None]
-_WORDS = (
-    *("level", "pin", "suite", "case", "flow", "outcome", "verdict", "status"),
-    *("signature", "culprit", "message", "operators"),
-)
 
 
-def ranked(record: Record) -> list[Result]:
-    """Put the most pressing cells first. The page adds those that were not run at the end."""
+class _Texts(dict[str, int]):
+    """A table of texts. Cells share most of their words, so they hold only each text's number."""
 
-    def rank(result: Result) -> tuple[int, int]:
-        level = overview.LEVELS.index(overview.level(record, result))
-        return level, _STATUSES.index(status(record, result))
+    def number(self, text: str | None) -> int:
+        return self.setdefault(text or "", len(self))
 
-    return sorted(record.results, key=rank)
+    def pairs(self, titled: Titled) -> list[int]:
+        return [self.number(part) for pair in titled if pair[1] for part in pair]
+
+    def json(self, **others: object) -> bytes:
+        return msgspec.json.encode({**others, "texts": list(map(_bounded, self))})
 
 
-def cell_index(record: Record, cells: list[Result], cards: list[Card]) -> str:
-    """Give JSON that is safe inside a script element, with a list of values for each field."""
-    texts = Texts()
-    rows = [*(_words(record, result) for result in cells), *map(_not_run, record.not_run)]
-    blanks = [None] * len(record.not_run)
-    causes = {result.id: card.name for card in cards for result in card.members}
-    words = {name: [row.get(name) for row in rows] for name in _WORDS}
-    words["cause"] = [*(causes.get(result.id) for result in cells), *blanks]
-    index = {
-        "pins": [printable(name) for name in record.pins],
-        "levels": overview.LEVELS,
-        "words": {name: list(map(texts.number, values)) for name, values in words.items()},
-        "figures": {
-            "error": [*map(_error, cells), *blanks],
-            "time": [*map(_seconds, cells), *blanks],
-        },
-        "texts": texts.in_order(),
-    }
-    return msgspec.json.encode(index).decode().replace("<", "\\u003c")
+def cell_data(summary: Summary) -> tuple[str, str]:
+    """Give the index and the details of all cells, the most pressing first.
+
+    The index is JSON that is safe inside a script element, with a list of values for each field.
+    The details are compressed JSON in base64, which the script unpacks when it first opens a cell.
+    There each cell has its commands, its facts and its blocks, the last two with their titles.
+    """
+    record, words, details = summary.record, _Texts(), _Texts()
+    results = sorted(
+        record.results,
+        key=lambda r: (LEVELS.index(level(record, r)), _STATUSES.index(status(record, r))),
+    )
+    baseline = {(r.case, r.flow): r for r in results if r.pin == record.baseline}
+    crossed = defaultdict(list)
+    for result in record.bump.crossed_results if record.bump else []:
+        crossed[result.case, result.flow].append(result)
+    rows, insides = [], []
+    for result in results:
+        card = summary.card_of.get(result.id)
+        key = ("", "") if result.pin == record.baseline else (result.case, result.flow)
+        commands = list(map(details.number, unaltered(_commands(record, result, card))))
+        facts, blocks = _facts(result, crossed[key]), _blocks(result, baseline.get(key))
+        rows.append(_words(record, result, card))
+        insides.append([commands, details.pairs(facts), details.pairs(blocks)])
+    for cell in record.not_run:
+        rows.append({**_place(cell), "level": "doubt", "outcome": "not run"})
+        insides.append([[], details.pairs([("Not run", "The bump stopped at --maxfail.")]), []])
+    _diff.cache_clear()
+    fields = dict.fromkeys(["case", *(name for row in rows[:1] for name in row)])
+    index = words.json(
+        pins=[printable(name) for name in record.pins],
+        levels=LEVELS,
+        words={name: [words.number(row.get(name)) for row in rows] for name in fields},
+        figures={"error": list(map(_error, results)), "time": list(map(_seconds, results))},
+    )
+    packed = base64.b64encode(zlib.compress(details.json(cells=insides)))
+    return index.decode().replace("<", "\\u003c"), packed.decode()
+
+
+def unaltered(commands: Iterable[str]) -> list[str]:
+    """Leave out the commands that the page would have to change, as they would not work."""
+    return [command for command in commands if _bounded(command) == command]
+
+
+def _bounded(text: str) -> str:
+    """Cut the middle out of a long text, since a traceback tells most at its end."""
+    text, half = printable(text), _LONGEST_TEXT // 2
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    gap = f"[{len(text) - _LONGEST_TEXT:,} characters left out; the JSON record has them]"
+    return f"{text[:half]}\n{gap}\n{text[-half:]}"
 
 
 def _place(cell: CellId) -> dict[str, str | None]:
@@ -53,29 +96,25 @@ def _place(cell: CellId) -> dict[str, str | None]:
     return {"pin": cell.pin, "suite": suite, "case": cell.case, "flow": cell.flow}
 
 
-def _not_run(cell: CellId) -> dict[str, str | None]:
-    return {**_place(cell), "level": "doubt", "outcome": "not run"}
-
-
-def _words(record: Record, result: Result) -> dict[str, str | None]:
-    """A column and its filter show the same field, so they cannot use different words."""
+def _words(record: Record, result: Result, card: Card | None) -> dict[str, str | None]:
+    """Give a cell's searchable fields. A column and its filter read the same one."""
     meaning = status(record, result)
-    operators = {name for counts in result.operators.values() for name in counts}
     return {
         **_place(result.id),
-        "level": overview.level(record, result),
+        "level": level(record, result),
         "outcome": result.outcome,
         "verdict": result.verdict,
         "status": meaning or ("changed snapshot" if result.snapshot_diff else None),
         "signature": cause_signature(result) if meaning else result.signature,
+        "cause": card.key if card else None,
         "culprit": result.culprit,
         "message": result.message or result.regression,
-        "operators": " ".join(sorted(operators)),
+        "operators": " ".join(sorted(operators_of(result))),
     }
 
 
 def _error(result: Result) -> float | str | None:
-    """JSON has no infinity, so that is a word, which the script's `Number` reads."""
+    """Give a cell's largest error. JSON has no infinity, so that is a word for the script."""
     if not (error := result.error):
         return None
     if error.non_finite:
@@ -86,6 +125,80 @@ def _error(result: Result) -> float | str | None:
 
 
 def _seconds(result: Result) -> float | None:
-    """Take the longest attempt, so that a retry does not make a cell look slow."""
+    """Give the time of the longest attempt, so that a retry does not make a cell look slow."""
     longest = max((attempt.seconds for attempt in result.attempts), default=0.0)
     return round(longest or sum(result.times.values()), 3) or None
+
+
+def _commands(record: Record, result: Result, card: Card | None) -> list[str]:
+    """Give the commands that the cell's cause would have if this cell were its example."""
+    alone = Cause(signature="", cells=1, status=Status.FAILING, pins=[], example=result.id)
+    own = {"example": result.id, "regressed": int(result.verdict is Verdict.REGRESSED)}
+    return commands_for(record, replace(card.cause if card else alone, **own))
+
+
+def _facts(result: Result, crossed: list[Result]) -> Titled:
+    yield "Signature", result.signature
+    yield "Raised by", raised_at(result.origin) if result.origin else None
+    yield "First wrong at", result.culprit
+    yield "Passes", passes.sentence(result)
+    yield "Regression", result.regression
+    yield "Over budget", ", ".join(result.over_budget)
+    yield "Waived", result.waived
+    yield "Known", result.known
+    if lowered_on := result.flow.partition("@")[2]:
+        yield "Replayed", f"The file was made on {lowered_on}, and run on {result.pin}."
+    yield "Packed", "It passed in one program with other cases." if result.packed else None
+    yield "Excluded upstream", result.excluded
+    for other in crossed:
+        yield f"On {other.pin}", other.signature or other.outcome
+    yield "Numeric error", ", ".join(_numeric_error(result))
+    yield "Measured", _listed(result.metrics, "{:.4g}")
+    cached = " (from the cache)" if result.cached else ""
+    yield "Attempts", ", ".join(attempt.outcome for attempt in result.attempts) + cached
+    yield "Varies in", ", ".join(result.varies)
+    yield "Seconds", _listed(result.times, "{:.2f}")
+    yield "Operator counts", _listed(result.ops, "{:,}")
+    for stage in list(result.operators)[-1:]:
+        yield f"Operators after {stage}", ", ".join(result.operators[stage])
+    yield "Metadata asserts", _listed(result.asserts, "{:,}")
+    yield "Nodes delegated", None if result.delegated is None else f"{result.delegated:,}"
+    yield "Program", f"{result.program_size:,} bytes" if result.program_size else None
+
+
+def _numeric_error(result: Result) -> Iterator[str]:
+    """Describe a cell's error. The record's 0 for an error with no size is not shown as a match."""
+    if not (error := result.error):
+        return
+    if error.non_finite:
+        yield f"NaN or infinity in {plural(error.non_finite, 'element')}"
+    if error.max_abs or result.outcome is Outcome.PASSED:
+        yield f"{error.max_abs:.3g} absolute (atol {error.atol:g})"
+    if error.max_rel:
+        yield f"{error.max_rel:.3g} relative where eager is not 0 (rtol {error.rtol:g})"
+
+
+def _blocks(result: Result, baseline: Result | None) -> Titled:
+    """Give a cell's long texts. The script colours one whose title holds the word "diff"."""
+    yield "Message", result.message
+    yield "Traceback", result.traceback
+    yield "Graph diff of that pass", "\n".join(passes.changed_lines(result))
+    yield "Snapshot diff", result.snapshot_diff
+    for stage, graph in result.graphs.items():
+        if baseline and stage in baseline.graphs:
+            diff = _diff(baseline.graphs[stage], graph, baseline.pin, result.pin)
+            yield f"Graph diff after {stage}", diff or "The same as on the baseline."
+    if result.outcome is not Outcome.PASSED:
+        yield from ((f"Graph after {stage}", graph) for stage, graph in result.graphs.items())
+    yield "Standard output", result.stdout
+    yield "Standard error", result.stderr
+    yield "Warnings", "\n".join(result.warnings)
+
+
+@functools.cache  # A case exports the same graph in every flow.
+def _diff(old: str, new: str, old_pin: str, new_pin: str) -> str:
+    return "" if old == new else graph_diff(old, new, old_pin, new_pin)
+
+
+def _listed(figures: dict[str, float] | dict[str, int], shape: str) -> str:
+    return ", ".join(f"{name} {shape.format(figure)}" for name, figure in figures.items())

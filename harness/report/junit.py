@@ -3,13 +3,12 @@
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from harness.report import overview
-from harness.report.commands import commands_for
+from harness.report.summary import Card, Summary
 from harness.report.terminal import plain_summary
 from harness.report.text import attempts, clipped, first_line, printable
-from harness.results.causes import cause_by_cell, status
+from harness.results.causes import blocks, status
 from harness.results.culprits import cause_signature
-from harness.results.record import Cause, Outcome, Record, Result, Status
+from harness.results.record import Outcome, Record, Result, Status
 
 # libxml2 refuses a text node of 10 MB.
 _LONGEST_TEXT = 2**20
@@ -19,16 +18,15 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render(record: Record) -> bytes:
     root = Element("testsuites", name=f"harness {record.command}", time=f"{record.seconds:.3f}")
     _conclusion(_suite(root, record, "harness", {"run": record.id}), record)
-    causes = cause_by_cell(record)
+    summary = Summary(record)
+    versions = {pin.name: pin.versions for pin in summary.pins}
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in record.results:
         groups[result.pin, result.suite].append(result)
     for (name, suite_name), results in groups.items():
-        pin = record.pins[name]
-        versions = {package: pin.describe(package) for package in pin.loaded}
-        suite = _suite(root, record, f"{name}.{suite_name}", {"pin": name, **versions})
+        suite = _suite(root, record, f"{name}.{suite_name}", {"pin": name, **versions[name]})
         for result in results:
-            _cell(suite, record, result, causes.get(result.id))
+            _cell(suite, record, result, summary.card_of.get(result.id))
     for suite in root:
         suite.set("time", f"{sum(float(case.get('time', 0)) for case in suite):.3f}")
     for element in (root, *root):
@@ -58,7 +56,7 @@ def _suite(root: Element, record: Record, name: str, properties: dict[str, str])
 
 
 def _conclusion(suite: Element, record: Record) -> None:
-    """A run can fail with every cell green: by a stale entry, or a pin that tested nothing."""
+    """Add the verdict as a test, since a stale entry can fail a run whose cells are green."""
     case = _add(suite, "testcase", classname="harness", name="verdict", time="0.000")
     if record.exit_code == 0:
         _add(case, "system-out", plain_summary(record))
@@ -67,7 +65,7 @@ def _conclusion(suite: Element, record: Record) -> None:
         _add(case, tag, plain_summary(record), message=record.headline, type="verdict")
 
 
-def _cell(suite: Element, record: Record, result: Result, cause: Cause | None) -> None:
+def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> None:
     case = _add(
         suite,
         "testcase",
@@ -79,10 +77,10 @@ def _cell(suite: Element, record: Record, result: Result, cause: Cause | None) -
     signature = cause_signature(result)
     told = first_line(result.message or result.regression)
     message = f"{meaning or result.outcome}: {signature}: {told}"
-    red = meaning is Status.ERROR or overview.blocks(record, meaning)
+    red = meaning is Status.ERROR or blocks(record, meaning)
     # Thousands of cells may share a failure that is no news, so only its example is given in full.
-    brief = result.failing and not red and not (cause and cause.example == result.id)
-    details = [] if brief else _details(record, result, cause)
+    brief = result.failing and not red and not (card and card.example is result)
+    details = [] if brief else _details(result, card)
     text = "\n".join(filter(None, [*details, result.snapshot_diff]))
     if red:
         tag = "error" if meaning is Status.ERROR else "failure"
@@ -98,10 +96,10 @@ def _cell(suite: Element, record: Record, result: Result, cause: Cause | None) -
             _add(case, tag, output)
 
 
-def _details(record: Record, result: Result, cause: Cause | None) -> list[str | None]:
+def _details(result: Result, card: Card | None) -> list[str | None]:
     culprit = result.culprit and f"first wrong at {result.culprit}"
     details = [result.traceback or result.message, result.regression, culprit, attempts(result)]
-    if cause:
-        details.append(cause.blame and f"blame: {cause.blame}")
-        details += [f"$ {command}" for command in commands_for(record, cause)]
+    if card:
+        details.append(card.cause.blame and f"blame: {card.cause.blame}")
+        details += [f"$ {command}" for command in card.commands]
     return details

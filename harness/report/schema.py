@@ -9,7 +9,7 @@ from harness.results.record import SCHEMA, Record
 
 
 def schema() -> dict[str, Any]:
-    """It allows further fields, since a later harness may add some to the same version."""
+    """Give the schema. It allows unknown fields, since a later harness may add some."""
     generated = msgspec.json.schema(Record)
     record = generated["$defs"]["Record"]
     record["properties"]["schema"] = {"const": SCHEMA}

@@ -1,200 +1,151 @@
-"""The summary that ends a run. It fits a screen, and counts what it leaves out."""
+"""Lay the summary out for a terminal. It fits a screen, and counts what it leaves out."""
 
 import io
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.report import budgets, headers, overview
-from harness.report.commands import commands_for
-from harness.report.text import first_line, landing_order, percent, printable
-from harness.results.record import Cause, Record, Status
-from harness.results.wording import plural
+from harness.report.sections import Section
+from harness.report.summary import EXPECTED, Card, Summary, totals
+from harness.report.text import first_line, printable
+from harness.results.record import Record, Status
 
-T = TypeVar("T")
-_LEVELS = {"bad": "red", "doubt": "yellow", "quiet": "yellow", "good": "green"}
-_COLOURS = {Status.REGRESSED: "red", Status.FAILING: "red", Status.FLAKY: "yellow"}
-_DIFF_LINES = 14
+_STYLES = {"bad": "red", "doubt": "yellow", "quiet": "", "good": "green"}
 _MOST_IN_A_FILE = 50
 
 
 def summary(record: Record, everything: bool = False) -> RenderableType:
-    return _summary(_View(record, sys.maxsize if everything else 0))
-
-
-def _summary(view: "_View") -> RenderableType:
-    sections: list[list[RenderableType]] = [
-        [view.suites()],
-        list(view.pins()),
-        list(view.causes()),
-        list(view.upkeep()),
-        list(view.movement()),
-        list(view.headers()),
-        list(view.conclusion()),
-    ]
-    return Group(*(part for section in sections if section for part in (Text(), *section)))
+    return _Screen(Summary(record), sys.maxsize if everything else 0).whole()
 
 
 def plain_summary(record: Record) -> str:
-    """A longer summary as text, for the formats that have no place of their own for all of it."""
+    """Give a longer summary as plain text, for JUnit and the trace."""
     text = io.StringIO()
     console = Console(file=text, width=200, color_system=None)
-    console.print(_summary(_View(record, _MOST_IN_A_FILE)), soft_wrap=True)
+    console.print(_Screen(Summary(record), _MOST_IN_A_FILE).whole(), soft_wrap=True)
     return text.getvalue().lstrip("\n")
 
 
-def _line(text: str, style: str = "") -> Text:
-    """Text from a case never passes through markup."""
+def line(text: str, style: str = "") -> Text:
+    """Make a line that rich prints as it is, without reading markup in it."""
     return Text(printable(text), style=style)
 
 
-def _in_brief(cause: Cause) -> str:
-    cells = f"{plural(cause.cells, 'cell')}, e.g. {cause.example.case}"
-    return f"{cause.status}: {overview.cause_name(cause)} ({cells})"
+def some(lines: Sequence[Text], most: int, what: str = "") -> Iterator[Text]:
+    """Yield the first `most` lines, and then one that counts the rest."""
+    yield from lines[:most]
+    if left := len(lines[most:]):
+        yield line(f"  and {left:,} more {what}".rstrip() + " (--verbose shows all)", "dim")
 
 
-class _View:
-    def __init__(self, record: Record, room: int) -> None:
-        """Each list may have `room` items, where that is more than a screen has room for."""
-        self.record, self.room = record, room
-        self.results = {result.id: result for result in record.results}
+def table(header: Iterable[Text], rows: Iterable[Iterable[Text]], gap: int = 1) -> Table:
+    columns = [Column(name, overflow="fold") for name in header]
+    made = Table(*columns, box=None, pad_edge=False, padding=(0, gap))
+    for row in rows:
+        made.add_row(*row)
+    return made
 
-    def some(self, items: Sequence[T], most: int) -> Sequence[T]:
-        return items[: max(most, self.room)]
 
-    def rest(self, items: Sequence[object], most: int, what: str) -> Iterator[Text]:
-        if left := len(items) - len(self.some(items, most)):
-            yield _line(f"  and {left:,} more {what} (--verbose shows all)", "dim")
+def paragraphs(*parts: Iterable[RenderableType]) -> RenderableType:
+    """Put an empty line before each part that has any lines."""
+    return Group(*(each for part in map(list, parts) if part for each in (Text(), *part)))
+
+
+class _Screen:
+    """The summary's lines. Each list may have `room` items, if that is more than it usually has."""
+
+    def __init__(self, summary: Summary, room: int) -> None:
+        self.summary, self.room = summary, room
+
+    def whole(self) -> RenderableType:
+        summary = self.summary
+        return paragraphs(
+            [self.suites()],
+            [*self.pins(), *self.sections(summary.notices)],
+            self.causes(),
+            [*self.sections(summary.findings), *self.snapshots()],
+            [*self.sections(summary.measures), *self.verdict()],
+        )
 
     def suites(self) -> Table:
-        groups = overview.suite_tallies(self.record)
-        pins = list(self.record.pins)
-        tallies = {
-            (suite, pin): _line(str(tally), _LEVELS[tally.level])
-            for suite, by_pin in groups.items()
-            for pin, tally in by_pin.items()
-        }
-        for name, pin in self.record.pins.items():
-            tallies["stability", name] = _line(percent(pin.stability), "bold")
-        rows, columns = [*groups, "stability"], pins
-        if len(pins) > len(rows) + 1:  # A screen has more room downwards.
-            rows, columns = columns, rows
-            tallies = {(column, row): text for (row, column), text in tallies.items()}
-        headers = [Column(_line(name), overflow="fold") for name in ("", *columns)]
-        table = Table(*headers, box=None, pad_edge=False, padding=(0, 2))
-        for row in rows:
-            table.add_row(_line(row), *(tallies[row, column] for column in columns))
-        return table
+        pins = self.summary.pins
+        rows = [[line(""), *(line(pin.name, "bold") for pin in pins)]]
+        for suite, tallies in self.summary.tallies.items():
+            cells = (line(str(t), _STYLES[t.level] or "yellow") for t in tallies.values())
+            rows.append([line(suite), *cells])
+        rows.append([line("stability"), *(line(pin.stability, "bold") for pin in pins)])
+        if len(pins) > len(rows):  # A screen has more room downwards.
+            rows = [list(column) for column in zip(*rows, strict=True)]
+        return table(rows[0], rows[1:], gap=2)
 
     def pins(self) -> Iterator[Text]:
-        record = self.record
-        for name, pin in record.pins.items():
+        for pin in self.summary.pins:
             if pin.error:
-                yield _line(f"{name}: could not be set up: {pin.error}", "red")
+                yield line(f"{pin.name}: could not be set up: {pin.error}", "red")
                 continue
-            role = " (baseline)" if name == record.baseline and len(record.pins) > 1 else ""
-            packages = ", ".join(f"{package} {pin.describe(package)}" for package in pin.loaded)
-            yield _line(f"{name}{role}: {packages}")
-            if repeats := overview.repeats(record, name):
-                yield _line(f"  {repeats}")
-            yield from (_line(f"  warning: {note}", "yellow") for note in pin.notes)
-        replays = overview.replays(record)
-        yield from (_line(f"replayed: {line}") for line in self.some(replays, 4))
-        yield from self.rest(replays, 4, "replays")
-        for note in self.some(record.notes, 8):
-            yield _line(f"note: {first_line(note, 400)}", "yellow")
-        yield from self.rest(record.notes, 8, "notes")
+            yield line(f"{pin.name}{pin.role}: {', '.join(map(' '.join, pin.versions.items()))}")
+            if pin.repeats:
+                yield line(f"  {pin.repeats}")
+
+    def sections(self, sections: list[Section]) -> Iterator[Text]:
+        for section in sections:
+            most, style = max(section.most, self.room), _STYLES[section.level]
+            texts = [t if self.room else first_line(t, section.width) for t in section.lines]
+            if section.label is not None:
+                if not section.label:
+                    yield line(f"{section.title}:", style)
+                lines = [line((section.label or "  ") + text, style) for text in texts]
+                yield from some(lines, most, section.title if section.label else "")
+            elif most:
+                more = f" and {len(texts) - most:,} more" if texts[most:] else ""
+                yield line(f"{section.title}: {', '.join(texts[:most])}{more}", style)
 
     def causes(self) -> Iterator[Text]:
-        causes = overview.shown_causes(self.record)
-        waived = [cause for cause in causes if cause.status is Status.WAIVED]
-        quiet = [cause for cause in causes if cause.status in overview.QUIET]
-        loud = [cause for cause in causes if cause.status not in (Status.WAIVED, *overview.QUIET)]
-        for cause in self.some(loud, 5):
-            yield from self.cause(cause)
-        yield from self.other_causes(loud, 5, "not shown")
-        for cause in self.some(waived, 5):
-            reason = first_line(self.results[cause.example].waived)
-            yield _line(f"{_in_brief(cause)}: {reason}", "yellow")
-        yield from self.other_causes(waived, 5, "also waived")
-        yield from (_line(_in_brief(cause), "dim") for cause in self.some(quiet, 3))
-        yield from self.other_causes(quiet, 3, "also failing as expected")
+        for cards, most, others, show in (
+            (self.summary.news, 5, "not shown", self.in_full),
+            (self.summary.causes(Status.WAIVED), 5, "also waived", self.in_brief),
+            (self.summary.causes(*EXPECTED), 3, "also failing as expected", self.in_brief),
+        ):
+            for card in cards[: max(most, self.room)]:
+                yield from show(card)
+            if left := cards[max(most, self.room) :]:
+                yield line(f"  {others}: {totals(left)} (--verbose shows all)", "dim")
 
-    def other_causes(self, causes: list[Cause], most: int, what: str) -> Iterator[Text]:
-        if left := causes[len(self.some(causes, most)) :]:
-            yield _line(f"  {what}: {overview.totals(left)} (--verbose shows all)", "dim")
-
-    def cause(self, cause: Cause) -> Iterator[Text]:
-        example = self.results[cause.example]
+    def in_full(self, card: Card) -> Iterator[Text]:
+        cause = card.cause
         blame = f", blame: {cause.blame}" if cause.blame else ""
-        colour = _COLOURS.get(cause.status, "")
         yield Text.assemble(
-            _line(f"{cause.status}: {overview.cause_name(cause)}", f"bold {colour}"),
-            _line(f" ({overview.cause_cells(cause)} on {', '.join(cause.pins)}{blame})"),
+            line(f"{cause.status}: {card.name}", f"bold {_STYLES[card.level]}"),
+            line(f" ({card.cells} on {', '.join(cause.pins)}{blame})"),
         )
-        message = printable(cause.message or "") if self.room else first_line(cause.message)
-        for detail in (message, *overview.cause_details(cause, example)):
-            if detail:
-                yield _line(f"  {detail}")
-        yield from (_line(f"  $ {command}", "cyan") for command in commands_for(self.record, cause))
+        message = cause.message if self.room else first_line(cause.message)
+        yield from (line(f"  {detail}") for detail in (message, *card.details) if detail)
+        yield from (line(f"  $ {command}", "cyan") for command in card.commands)
 
-    def upkeep(self) -> Iterator[Text]:
-        for stale in self.some(self.record.stale, 5):
-            yield _line(f"stale: {overview.stale_entry(stale)}", "red")
-        yield from self.rest(self.record.stale, 5, "stale entries")
-        waivers = overview.stale_waivers(self.record)
-        yield from (_line(f"stale: {line}", "yellow") for line in self.some(waivers, 3))
-        yield from self.rest(waivers, 3, "stale waivers")
-        changed = [result for result in self.record.results if result.snapshot_diff]
-        for result in self.some(changed, 1):
-            yield _line(f"changed snapshot: {result.id}", "red")
-            lines = str(result.snapshot_diff).splitlines()
-            for line in self.some(lines, _DIFF_LINES):
-                yield _line(f"  {line}", {"+": "green", "-": "red"}.get(line[:1], ""))
-            yield from self.rest(lines, _DIFF_LINES, "lines")
-        yield from self.rest(changed, 1, "changed snapshots")
-        if self.record.stale or changed:
-            yield _line(overview.ACCEPT)
+    def in_brief(self, card: Card) -> Iterator[Text]:
+        reason = f": {first_line(card.example.waived)}" if card.example.waived else ""
+        text = f"{card.cause.status}: {card.name} ({card.cells}, e.g. {card.example.case}){reason}"
+        yield line(text, _STYLES[card.level] or "dim")
 
-    def headers(self) -> Iterator[Text]:
-        if lines := headers.lines(self.record):
-            yield _line(headers.title(lines), "yellow")
-            yield from (_line(f"  {line}") for line in self.some(lines, 15))
-            yield from self.rest(lines, 15, "headers")
+    def snapshots(self) -> Iterator[Text]:
+        diffs = []
+        for result in self.summary.snapshots:
+            lines = [
+                line(f"  {text}", {"+": "green", "-": "red"}.get(text[:1], ""))
+                for text in str(result.snapshot_diff).splitlines()
+            ]
+            title = line(f"changed snapshot: {result.id}", "red")
+            diffs.append(Text("\n").join([title, *some(lines, max(14, self.room), "lines")]))
+        yield from some(diffs, max(1, self.room), "changed snapshots")
 
-    def movement(self) -> Iterator[Text]:
-        record = self.record
-        for what, results in overview.movement(record).items():
-            shown = self.some(results, 2)
-            more = f" and {len(results) - len(shown):,} more" if shown != results else ""
-            yield _line(f"{what}: {', '.join(str(result.id) for result in shown)}{more}")
-        yield from (_line(first_line(line, 400)) for line in budgets.summaries(record))
-        for change in self.some(record.changes, 4):
-            what = f"{first_line(change.description, 100)} ({plural(change.cells, 'cell')})"
-            yield _line(f"moved on {change.pin}: {what}")
-        yield from self.rest(record.changes, 4, "changes in passing cells")
-        for name, pin in record.pins.items():
-            moves = overview.package_moves(pin)
-            if moves and (self.room or len(record.pins) <= 3):
-                shown_moves = self.some(moves, 3)
-                more = f" and {len(moves) - len(shown_moves)} more" if shown_moves != moves else ""
-                yield _line(f"other packages on {name}: {', '.join(shown_moves)}{more}", "dim")
-
-    def conclusion(self) -> Iterator[Text]:
-        record = self.record
-        for flow, line in overview.coverage(record, max(3, self.room)).items():
-            yield _line(f"{flow}: {line}", "dim")
-        if overview.can_waive(record):
-            yield _line(overview.WAIVE, "dim")
-        if order := landing_order(record):
-            yield _line(order)
-        cost = overview.cost(record)
-        colour = {0: "green", 1: "red"}.get(record.exit_code, "yellow")
-        yield Text.assemble(_line(record.headline, f"bold {colour}"), _line(f" ({cost})"))
-        yield from (_line(f"  {line}") for line in record.verdict_details)
-        if written := overview.written(record):
-            yield _line(written)
+    def verdict(self) -> Iterator[Text]:
+        summary, record = self.summary, self.summary.record
+        advice = filter(None, [summary.how_to_accept, summary.how_to_waive])
+        yield from (line(text, "dim") for text in advice)
+        headline = line(record.headline, f"bold {_STYLES[summary.level]}")
+        yield Text.assemble(headline, line(f" ({summary.cost})"))
+        yield from (line(f"  {detail}") for detail in record.verdict_details)
+        yield from map(line, summary.next_steps)

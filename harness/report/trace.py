@@ -1,4 +1,4 @@
-"""The run as Chrome's trace events, which Perfetto opens: a track a worker, a slice a stage."""
+"""A run as a Chrome trace for Perfetto, with a track for each worker and a slice for each stage."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,10 +7,9 @@ from typing import Any
 import msgspec
 
 from harness.history.store import started_at
-from harness.report.commands import commands_for
+from harness.report.summary import Summary
 from harness.report.terminal import plain_summary
 from harness.report.text import first_line, printable
-from harness.results.causes import cause_by_cell
 from harness.results.record import Attempt, Record, Result
 
 Event = dict[str, Any]
@@ -22,8 +21,7 @@ def render(record: Record) -> bytes:
     made = [(attempt, result) for result in results for attempt in _made_now(result, began)]
     made.sort(key=lambda pair: pair[0].started)
     zero = min([attempt.started for attempt, _ in made[:1]] + ([began] if began else []), default=0)
-    commands = {cause.example: commands_for(record, cause) for cause in record.causes}
-    causes = cause_by_cell(record)
+    cards = Summary(record).card_of
 
     tracks = _Tracks()
     events, last = [], _micro(record.seconds)
@@ -36,8 +34,7 @@ def render(record: Record) -> bytes:
             facts["signature"] = attempt.signature
         if attempt.signature and attempt.signature == result.signature:
             facts["message"] = first_line(result.message)
-            cause = causes.get(result.id)
-            facts["commands"] = commands[cause.example] if cause else []
+            facts["commands"] = cards[result.id].commands if result.id in cards else []
         events.append(_slice(str(result.id), "attempt", track, start, length, facts))
         events += _stages(attempt, track, start, start + length)
         last = max(last, start + length)
@@ -53,14 +50,14 @@ def render(record: Record) -> bytes:
 
 
 def _made_now(result: Result, began: float) -> list[Attempt]:
-    """Leave out what came from the cache, which a cell that was then tried again holds too."""
+    """Give the attempts that this run made. A retried cell also holds those from the cache."""
     timed = [] if result.cached else [attempt for attempt in result.attempts if attempt.started]
     # If all are from before the run, they were timed on a host whose clock is behind.
     return [attempt for attempt in timed if attempt.started >= began] or timed
 
 
 class _Tracks:
-    """Slices on a track may not overlap, and the workers of two shards may share a name."""
+    """The trace's tracks. Workers of two shards may share a name, but slices may not overlap."""
 
     def __init__(self) -> None:
         self.names = ["run"]
@@ -77,7 +74,7 @@ class _Tracks:
 
 
 def _stages(attempt: Attempt, track: int, start: int, end: int) -> Iterator[Event]:
-    """A record holds each stage's length and not its start, so they are laid end to end."""
+    """Lay an attempt's stages end to end, since a record holds their lengths and no starts."""
     lengths = {stage: _micro(seconds) for stage, seconds in attempt.times.items()}
     if attempt.stage:  # A stage that crashed or hung never reported its time.
         lengths.setdefault(attempt.stage, end - start)

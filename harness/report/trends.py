@@ -3,22 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rich.console import Group, RenderableType
-from rich.table import Column, Table
-from rich.text import Text
+from rich.console import RenderableType
 
 from harness.history.trends import History, Move, Point, Sighting
-from harness.report.text import percent, printable
-from harness.results.assess import plural
+from harness.report.terminal import line, paragraphs, table
+from harness.report.text import percent
 from harness.results.budgets import spelt
+from harness.results.wording import plural
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 10
+_FIGURES = ("lowering_time", "program_size", "planned_memory", "latency")
 
 
 @dataclass(frozen=True)
 class Listing:
-    """`empty` is what to say where there are no rows."""
+    """A table with a title. `empty` is what to say if it has no rows."""
 
     title: str
     header: Sequence[str]
@@ -78,10 +78,7 @@ def summary(history: History, everything: bool = False) -> RenderableType:
             str(points[-1].pair),
             "".join(map(_bar, points)),
             f"{percent(points[0].stability)} to {percent(points[-1].stability)}",
-            change(_last(point.lowering_time for point in points)),
-            change(_last(point.program_size for point in points)),
-            change(_last(point.planned_memory for point in points)),
-            change(_last(point.latency for point in points)),
+            *(change(_last(getattr(point, figure) for point in points)) for figure in _FIGURES),
         ]
         for name, points in history.pins.items()
     ]
@@ -91,32 +88,27 @@ def summary(history: History, everything: bool = False) -> RenderableType:
         Listing(f"Pins, last {plural(history.window, 'run')}", header, pins),
         *findings(history),
     ]
-    return Group(*(part for listing in listings for part in _shown(listing, everything)))
+    return paragraphs(*(_shown(listing, everything) for listing in listings))
 
 
 def _shown(listing: Listing, everything: bool) -> Iterator[RenderableType]:
-    yield Text()
-    yield Text.assemble((listing.title, "bold"), "" if listing.rows else f": {listing.empty}")
+    yield line(listing.title, "bold") + line("" if listing.rows else f": {listing.empty}")
     rows = listing.rows if everything else listing.rows[:_MOST_ROWS]
     if rows:
-        columns = [Column(name, overflow="fold") for name in listing.header]
-        table = Table(*columns, box=None, pad_edge=False, header_style="dim")
-        for row in rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
-        yield table
+        yield table((line(name, "dim") for name in listing.header), (map(line, r) for r in rows))
     if more := len(listing.rows) - len(rows):
-        yield Text(f"and {more:,} more (--verbose shows all)", "dim")
+        yield line(f"and {more:,} more (--verbose shows all)", "dim")
 
 
 def _bar(point: Point) -> str:
-    """Only a clean run fills its bar."""
+    """Draw a run's stability as a bar, which only a clean run fills."""
     if point.stability is None:
         return " "
     return _BARS[int(min(max(point.stability, 0), 1) * (len(_BARS) - 1))]
 
 
 def _last(indexes: Iterable[float | None]) -> float | None:
-    """One measurement alone shows no drift, not even none."""
+    """Give the last index that was measured, if there is an earlier one to compare it with."""
     measured = [index for index in indexes if index is not None]
     return measured[-1] if len(measured) > 1 else None
 

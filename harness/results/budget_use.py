@@ -1,52 +1,71 @@
 """What each budget judged in a record, and what it could not."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness.probe.measures import BUILT_IN, SIZES, TIMED
-from harness.results.budgets import Budget, can_be_timed, figure, figures
+from harness.results.budgets import Budget, can_be_timed, figure, figures, spelt_move
 from harness.results.record import BudgetUse, Outcome, Record, Result
 from harness.results.wording import plural
 
 Pair = tuple[Result, Result]
 
 
-@dataclass(frozen=True)
-class Moved:
-    """One cell's figure on the baseline and on another pin. `move` is in its budget's terms."""
+class Moved(NamedTuple):
+    """How far one cell moved from the baseline, in its budget's terms, and whether that is over."""
 
-    result: Result
-    before: float
-    after: float
     move: float
+    label: str
+    over: bool
 
 
-def passing_pairs(record: Record) -> list[Pair]:
+def _passing_pairs(record: Record) -> list[Pair]:
     passed = [result for result in record.results if result.outcome is Outcome.PASSED]
     baseline = {(r.case, r.flow): r for r in passed if r.pin == record.baseline}
     others = (r for r in passed if r.pin != record.baseline)
     return [(baseline[r.case, r.flow], r) for r in others if (r.case, r.flow) in baseline]
 
 
-def moves(budget: Budget, pairs: Sequence[Pair]) -> list[Moved]:
-    """Give the cells that have both figures, from the best move to the worst."""
-    found = [
-        Moved(new, *pair, budget.move(*pair))
-        for old, new in pairs
-        if (pair := figures(old, new, budget.measure))
-    ]
-    return sorted(found, key=lambda moved: moved.move * budget.sign)
+def moves(record: Record) -> dict[Budget, list[Moved]]:
+    """Give each budget's cells that have a figure on both pins, from the best move to the worst."""
+    found, pairs = {}, _passing_pairs(record) if record.budgets else []
+    for name in record.budgets:
+        budget = Budget(name, record.settings.budgets[name])
+        cells = [
+            Moved(
+                budget.move(*pair), f"{new.id} {spelt_move(name, *pair)}", name in new.over_budget
+            )
+            for old, new in pairs
+            if (pair := figures(old, new, name))
+        ]
+        found[budget] = sorted(cells, key=lambda each: each.move * budget.sign)
+    return found
+
+
+def summary(record: Record, budget: Budget, moved: list[Moved]) -> str:
+    """Say what a budget found, given its `moves`."""
+    use = record.budgets[budget.measure]
+    parts = [f"{use.over:,} of {plural(use.judged, 'cell')} over its budget of {budget}"]
+    if moved and moved[-1].move * budget.sign > 0:
+        parts.append(f"worst: {moved[-1].label}")
+    if use.noisy:
+        parts.append(f"{use.noisy:,} too noisy to judge")
+    if use.unmeasured:
+        parts.append(
+            f"{use.unmeasured:,} not measured (--no-pack measures a generated suite whole)"
+        )
+    return f"{budget.measure}: {'; '.join(parts)}"
 
 
 def find_budget_use(record: Record) -> dict[str, BudgetUse]:
-    """A run of one pin compares nothing, and so uses no budget."""
+    """Count the cells that each budget judged. A run of one pin compares nothing, so has none."""
     budgets = record.settings.budgets if len(record.pins) > 1 else {}
-    pairs = passing_pairs(record) if budgets else []
+    pairs = _passing_pairs(record) if budgets else []
     return {name: _use(Budget(name, limit), pairs) for name, limit in budgets.items()}
 
 
 def caveats(record: Record) -> Iterator[str]:
-    """Say where a budget went unjudged. Budgets that share a gap share its words."""
+    """Say where a budget went unjudged. Budgets with the same gap share a line."""
     gaps: dict[str, list[str]] = {}
     for name, use in record.budgets.items():
         if not (use.judged or use.unmeasured or use.noisy):
@@ -59,9 +78,10 @@ def caveats(record: Record) -> Iterator[str]:
 
 
 def doubts(record: Record) -> Iterator[str]:
-    """A bump that a budget had cells to judge in, and judged none, has no evidence.
+    """Name the budgets that judged no cell although they should have.
 
-    A measure that no flow gives, although all of them ran whole, must be misnamed.
+    That is a bump's budget that had cells to judge, or a budget whose measure no flow gave in a
+    whole run, which must be misnamed.
     """
     settings = record.settings
     whole = set(settings.flows) >= set(settings.project_flows)

@@ -128,7 +128,7 @@ def _groups(record: Record) -> Iterator[list[Result]]:
 
 
 def _only_suspect(result: Result, culprits: set[str]) -> str | None:
-    """Place a cell that has no culprit with the one culprit of its signature that it may hold."""
+    """Give the culprit that a cell without one must have, if only one of `culprits` fits it."""
     held = {family(name) for graph in result.operators.values() for name in graph}
     # Graphs rule out only operators, and only in a cell that got as far as a graph.
     suspects = [name for name in culprits if name in held or not (held and "." in name)]
@@ -143,6 +143,8 @@ def _shared_culprit(members: list[Result]) -> str | None:
 
 
 class _Blamer:
+    """Blames a cause's regressions on a package, by what a bump's crossed pairs showed."""
+
     def __init__(self, record: Record) -> None:
         bump = record.bump
         self._given, self._moves = (bump.blame, bump.moves) if bump else ({}, {})
@@ -152,7 +154,7 @@ class _Blamer:
         self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
 
     def blame(self, regressed: list[Result]) -> Blame | None:
-        """Causes that share a signature may be different packages' faults, so ask their cells."""
+        """Name the package at fault. Causes that share a signature may differ, so cells decide."""
         if not regressed:
             return None
         if not (fresh := [result for result in regressed if not is_replayed(result.flow)]):

@@ -61,16 +61,16 @@ def core_shares(record: Record, flows: Sequence[Coverage]) -> str | None:
 
 @dataclass(frozen=True)
 class LostCases:
-    """How many selected cases of a generated suite the baseline has and another pin lacks."""
+    """The selected cases of a generated suite that the baseline has and another pin lacks."""
 
     pin: str
     suite: str
-    lost: int
+    cases: list[str]
     total: int
     blocks: bool
 
     def __str__(self) -> str:
-        share = f"{self.lost:,} of the {plural(self.total, 'case')}"
+        share = f"{len(self.cases):,} of the {plural(self.total, 'case')}"
         return f"{self.pin} no longer generates {share} of suite {self.suite}"
 
 
@@ -98,7 +98,7 @@ def lost_cases(record: Record) -> Iterator[LostCases]:
         for suite, cases in suites.items():
             if lost := {case for case in cases if (name, case) not in planned}:
                 many = any(len(lost & of) > len(of) * _MOST_LOST for of in (cases, cases & passed))
-                yield LostCases(name, suite, len(lost), len(cases), blocks=bump and many)
+                yield LostCases(name, suite, sorted(lost), len(cases), blocks=bump and many)
 
 
 def cases_without_a_flow(record: Record) -> set[str]:

@@ -19,7 +19,7 @@ _CODE = re.compile(r"\b0x:?([0-9a-fA-F]{1,3})\b")
 def signature(
     stage: str, kind: str, message: str = "", stderr: str = "", origin: Origin | None = None
 ) -> str:
-    """`kind` is the root exception's type, a kind of mismatch, a signal's name or "timeout"."""
+    """Name a failure. `kind` is an exception's type, a kind of mismatch, a signal or "timeout"."""
     native = stage in RUNTIME
     operator = _operator(message) or (_native_operator(stderr) if native else None)
     code = _CODE.search(message) if native else None
@@ -36,7 +36,7 @@ def names_operator(signature: str) -> bool:
 
 
 def _operator(message: str) -> str | None:
-    """Take the first line that names any. Several on a line may come from a set, so sort them."""
+    """Find the first operator in a message. Those on one line may come from a set, so sort."""
     for line in message.splitlines():
         found = [f"{space}.{name}" for space, name in _OPERATOR.findall(line)]
         found += [".".join(filter(None, groups)) for groups in _CUSTOM_OPERATOR.findall(line)]
@@ -46,7 +46,7 @@ def _operator(message: str) -> str | None:
 
 
 def _native_operator(stderr: str) -> str | None:
-    """The runtime raises only a code, and prints the reason."""
+    """Find the operator in what the runtime printed, since its exception holds only a code."""
     if found := _NATIVE_OPERATOR.findall(stderr):
         return min(f"{space}.{name}" for space, name in found)
     kernels = _KERNEL.findall(stderr)

@@ -296,14 +296,14 @@ def test_each_cause_leads_to_its_own_cells_and_a_waived_one_stays_in_view(browse
     assert browser.ask("document.querySelectorAll('#causes details').length") == 0
     assert browser.texts(".cause .tag") == ["regressed"] * 3 + ["waived"]
     names = browser.texts(".cause h3 code")
-    cases = {"budget: delegated": "conv", "gelu": "gelu", "tanh": "tanh", "values": "waived"}
+    cases = {"gelu": "gelu", "tanh": "tanh", "budget: delegated": "conv", "values": "waived"}
     for place, (name, (word, case)) in enumerate(zip(names, cases.items(), strict=True), 1):
         assert word in name
         browser.click(f".cause:nth-of-type({place}) .link")
         assert [cell.split()[0] for cell in listed(browser)] == [f"s::{case}"]
     assert "A fix is due." in browser.texts(".cause")[-1]
     assert "harness accept --reason TEXT" not in browser.texts("#causes code")  # It stopped early.
-    (stale,) = browser.texts("#waivers p")
+    (stale,) = browser.texts("#stale-waivers p")
     assert "2 of known-failures.toml" in stale and "no longer applies to 1 cell" in stale
 
 

@@ -82,7 +82,7 @@ def test_a_shrinking_suite_stops_a_bump_in_shards_too_and_only_if_selected(proje
     bump = ("bump", "torch=10.1.0", "-n1")
     said = "candidate no longer generates 11 of the 12 cases of suite cases"
     assert project.harness(*bump, code=3).record["headline"] == f"Could not tell: {said}"
-    assert "of suite cases" not in project.harness(*bump, "-k", "cases::each[0]", code=0).out
+    assert "no longer" not in project.harness(*bump, "-k", "cases::each[0]", code=0).out
     for number in (1, 2):
         assert said in project.harness(*bump, "--shard", f"{number}/2", code=3).record["headline"]
         project.write(f"{number}.json", project.read(".harness/out.json"))

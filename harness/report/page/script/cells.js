@@ -13,7 +13,7 @@ function readCells({ words, figures, texts }) {
     values.forEach((value, n) => (read[n][name] = texts[value]));
   }
   for (const [name, values] of Object.entries(figures)) {
-    values.forEach((value, n) => (read[n][name] = value === null ? "" : Number(value)));
+    read.forEach((cell, n) => (cell[name] = values[n] == null ? "" : Number(values[n])));
   }
   for (const cell of read) cell.id = `${cell.case} (${cell.flow}, ${cell.pin})`;
   return read;

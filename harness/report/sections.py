@@ -1,0 +1,111 @@
+"""The parts of the summary that are lists of lines: notes, stale entries, fixed cells and so on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.report import headers
+from harness.report.text import Level
+from harness.results import budget_use, replays
+from harness.results.coverage import core_shares, lost_cases
+from harness.results.record import Outcome, Record, Verdict
+from harness.results.wording import plural
+
+
+@dataclass(frozen=True)
+class Section:
+    """Lines of one kind under a title. Reports that can fold a section fold the quiet ones.
+
+    A terminal shows `most` lines of `width` characters. It puts `label` before each, or the title
+    above them if the label is empty. Without a label, it joins them into one line after the title.
+    """
+
+    title: str
+    lines: list[str]
+    label: str | None = None
+    most: int = 3
+    level: Level = "quiet"
+    width: int = 400
+
+
+def notices(record: Record) -> list[Section]:
+    """Give the remarks on how the run was made, which stand before the causes."""
+    warnings = [f"{note} (on {name})" for name, pin in record.pins.items() for note in pin.notes]
+    replayed = [replays.summary(record, replay) for replay in record.replays]
+    lost = [f"{x.pin} no longer generates {', '.join(x.cases)}" for x in lost_cases(record)]
+    return _filled(
+        Section("warnings", warnings, "warning: ", 12, "doubt", 2000),
+        Section("replays", replayed, "replayed: ", 4, "good"),
+        Section("notes", list(dict.fromkeys(lost + record.notes)), "note: ", 8, "doubt"),
+    )
+
+
+def findings(record: Record) -> list[Section]:
+    """Give what the run found besides its causes."""
+    entries = [
+        f"entry {stale.number} of known-failures.toml ({stale.entry.case}) {stale.problem}"
+        + (f": {stale.cells[0]}" if stale.cells else "")
+        for stale in record.stale
+    ]
+    waivers = [
+        f"waiver {stale.number} of known-failures.toml ({stale.signature}) {stale.problem}"
+        for stale in record.stale_waivers
+    ]
+    changes = [
+        f"{c.pin}: {c.description} ({plural(c.cells, 'cell')}, e.g. {c.example.case})"
+        for c in record.changes
+    ]
+    copies = headers.lines(record)
+    return _filled(
+        Section("stale entries", entries, "stale: ", 5, "bad"),
+        Section("stale waivers", waivers, "stale: ", 3, "doubt"),
+        *_moved_cells(record),
+        Section("changes in passing cells", changes, "moved on ", 4),
+        *_moved_packages(record),
+        Section(headers.title(copies), copies, "", 15),
+    )
+
+
+def measures(record: Record) -> list[Section]:
+    """Give the budgets and a bump's coverage in words. The HTML page shows them in more detail."""
+    covered = []
+    for flow, coverage in record.coverage.items() if record.command == "bump" else ():
+        if shares := core_shares(record, [coverage]):
+            missed = f" ({', '.join(coverage.unreached)})" if coverage.unreached else ""
+            covered.append(f"{flow}: {shares}{missed}")
+    budgets = [budget_use.summary(record, *each) for each in budget_use.moves(record).items()]
+    return _filled(
+        Section("budgets", budgets, "", 20), Section("coverage", covered, "", 20, width=150)
+    )
+
+
+def _filled(*sections: Section) -> list[Section]:
+    return [section for section in sections if section.lines]
+
+
+def _moved_cells(record: Record) -> Iterator[Section]:
+    """List the cells that differ from the baseline in ways that no cause tells."""
+    results = record.results
+    kinds = {
+        "fixed": [r for r in results if r.verdict is Verdict.FIXED],
+        "new": [r for r in results if r.verdict is Verdict.NEW],
+        "fails in another way": [
+            r for r in results if r.verdict is Verdict.CHANGED and not r.older_runtime
+        ],
+        "no longer run": [
+            r for r in results if r.verdict is Verdict.REGRESSED and r.outcome is Outcome.SKIPPED
+        ],
+        "not deterministic": [r for r in results if set(r.varies) - {"outcome"}],
+    }
+    return (Section(kind, [str(r.id) for r in found], most=2) for kind, found in kinds.items())
+
+
+def _moved_packages(record: Record) -> Iterator[Section]:
+    """List how each pin's other packages differ from the baseline's, likely suspects first."""
+    for name, pin in record.pins.items():
+        moves = [
+            f"{package} {old or 'absent'} to {new or 'absent'}"
+            for package, (old, new) in pin.package_changes.items()
+            if package not in pin.loaded
+        ]
+        # Among many pins, nearly all packages differ, and a screen has no room for that.
+        yield Section(f"other packages on {name}", moves, most=3 if len(record.pins) <= 3 else 0)
