@@ -24,7 +24,7 @@ from harness.machine import describe_machine
 from harness.pins.file import pins_beside
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import Pin, Project
-from harness.plan.cells import Cell, cases_without_a_cell, dropped_cases, needless_exclusions, plan
+from harness.plan.cells import Cell, cases_without_a_cell, needless_exclusions, plan
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
 from harness.plan.measured import measured
@@ -111,8 +111,7 @@ def run_pins(
     stopped = any(cell.id not in ran for cell in cells)
     results, untimed = with_timings(session, [] if stopped else budgeted, results, baseline)
     unlisted = {suite.name for pin in listed for suite in pin.unlisted}
-    notes = [] if share and command == "run" else dropped_cases(listed, baseline)
-    notes += [] if options.flows else cases_without_a_cell(listed, session.flows, options.select)
+    notes = [] if options.flows else cases_without_a_cell(listed, session.flows, options.select)
     notes += [
         f"the folder of {suite.name} is too large to hash, so it is not cached"
         for suite, key in session.suite_keys.items()
