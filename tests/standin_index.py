@@ -1,5 +1,7 @@
 """Releases of the stand-in packages, as wheels in a package index on disk."""
 
+import base64
+import hashlib
 import re
 import zipfile
 from pathlib import Path
@@ -48,8 +50,10 @@ def repository_files(package, **constants):
     }
 
 
-def size_of(content):
-    return len(content if isinstance(content, bytes) else content.encode())
+def record_line(name, content):
+    content = content if isinstance(content, bytes) else content.encode()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return f"{name},sha256={digest},{len(content)}\n"
 
 
 def write_wheel(folder, package, version, contents, requires=(), tag="py3-none-any"):
@@ -62,7 +66,7 @@ def write_wheel(folder, package, version, contents, requires=(), tag="py3-none-a
     }
     contents[f"{info}/RECORD"] = "".join(
         [
-            *(f"{name},,{size_of(content)}\n" for name, content in contents.items()),
+            *(record_line(name, content) for name, content in contents.items()),
             f"{info}/RECORD,,\n",
         ]
     )

@@ -18,27 +18,32 @@ def install(
     wanted: Wanted, resolution: Resolution, cache: Cache, progress: Progress, label: str
 ) -> Path:
     """Give the folder of a virtual environment that holds exactly these packages."""
-    resized: dict[str, int] = {}
+    originals = integrity.Stamps()
 
     def intact(folder: Path) -> bool:
         if integrity.intact(folder):
             return True
-        resized.update(integrity.resized(folder))
+        originals.update(integrity.edited(folder))
         return False
 
     def build(folder: Path) -> None:
         with progress.task(f"{label}: installing {_contents(resolution)}"):
             create_venv(folder, resolution.python)
             _install(folder, resolution.packages, wanted, resolution)
+            stamps = integrity.stamp_files(folder, {})
             # uv hard-links files from its cache, so damage to one environment is in there too.
-            if damaged := list(map(canonicalize_name, integrity.damaged_packages(folder, resized))):
-                names = " ".join(damaged)
-                progress.say(
-                    f"{label}: uv's cached copy of {names} is damaged, so it is fetched again; "
-                    "`uv cache clean` repairs that cache"
-                )
-                _install(folder, damaged, wanted, resolution, "--no-cache", "--reinstall")
-            integrity.write_manifest(folder)
+            if damaged := integrity.damaged_packages(folder, stamps, originals):
+                names = list(map(canonicalize_name, damaged))
+                _install(folder, names, wanted, resolution, "--no-cache", "--reinstall")
+                stamps = integrity.stamp_files(folder, stamps)
+                # What still differs is wrong in the wheel's own RECORD.
+                if repaired := {*damaged} - {*integrity.damaged_packages(folder, stamps, {})}:
+                    # uv stores equal files once, so cleaning one package leaves them there.
+                    progress.say(
+                        f"{label}: uv's cached copy of {', '.join(sorted(repaired))} is damaged, "
+                        "so it was fetched again; `uv cache clean` repairs that cache"
+                    )
+            integrity.write_manifest(folder, stamps)
 
     origins = [*wanted.origins(), *resolution.from_index]
     key = files.key(resolution.python, resolution.packages, origins)

@@ -1,17 +1,28 @@
-"""Notice damage to an environment. A file that is lost or cut short would pass for a regression."""
+"""Detect damage to an environment. A lost or edited file would change a pin's results unseen.
 
+uv hard-links files from its cache, so an edit in any other environment on the machine can reach a
+pin. Each file is hashed once, at installation, and again only if its metadata suggests a write.
+"""
+
+import base64
 import contextlib
 import csv
+import hashlib
 import os
 import subprocess
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from harness import files
 from harness.envs.venv import python_of, site_packages
 
-_MANIFEST, _BYTECODE = "manifest.json", "bytecode.json"
+T = TypeVar("T")
+_MANIFEST, _STAMPS, _BYTECODE = "manifest.json", "stamps.json", "bytecode.json"
+_LARGE = 2**20  # Files above this size hold nearly all of an environment's bytes.
 # Only the Python that wrote bytecode can read it. A 16-byte header comes before the code.
 _DELETE_UNREADABLE = """
 import marshal, os, sys
@@ -26,51 +37,131 @@ for path in sys.stdin.buffer.read().split(b"\\0"):
 """
 
 
-def write_manifest(folder: Path) -> None:
-    """Note the size of each installed file. Bytecode comes later, as modules are imported."""
+class Stamp(NamedTuple):
+    """A file's hash, in the form of a wheel's RECORD, and its metadata when it had that hash."""
+
+    digest: str
+    size: int
+    modified: int
+    changed: int
+    links: int
+
+
+Stamps = dict[str, Stamp]
+"""By path within the environment."""
+
+
+def stamp_files(folder: Path, known: Mapping[str, Stamp]) -> Stamps:
+    """Hash each installed file, unless `known` has it. Bytecode is checked separately."""
     paths = [f"{folder}/pyvenv.cfg"]
     # The links in bin/ lead to the machine's Python, which may be upgraded in place.
     paths += [str(path) for path in (folder / "bin").iterdir() if not path.is_symlink()]
     for parent, folders, names in os.walk(site_packages(folder)):
         folders[:] = [name for name in folders if name != "__pycache__"]
         paths += [f"{parent}/{name}" for name in names]
-    sizes = {path.removeprefix(f"{folder}/"): os.stat(path).st_size for path in paths}
+    return _stamp(folder, [path.removeprefix(f"{folder}/") for path in paths], known)
+
+
+def read_stamps(folder: Path) -> Stamps:
+    return _read(folder / _STAMPS, Stamps) or {}
+
+
+def write_manifest(folder: Path, stamps: Stamps) -> None:
+    """Record these files as the environment's right content."""
+    files.write(folder / _STAMPS, msgspec.json.encode(stamps))
+    sizes = {name: stamp.size for name, stamp in stamps.items()}
     files.write(folder / _MANIFEST, msgspec.json.encode(sizes))
 
 
 def intact(folder: Path) -> bool:
-    """Say whether an environment can be used. Damaged bytecode is deleted, which mends it."""
-    sizes = _read(folder / _MANIFEST)
+    """Say whether an environment can be used. Damaged bytecode is deleted, which repairs it."""
+    sizes = _read(folder / _MANIFEST, dict[str, int])
     if not sizes or not python_of(folder).exists():
         return False
-    if any(_size(f"{folder}/{name}") != size for name, size in sizes.items()):
+    before = read_stamps(folder)
+    now = _stamp(folder, sizes, before)
+    if {name: stamp.size for name, stamp in now.items()} != sizes:
         return False
-    return _mend_bytecode(folder, {name.rpartition("/")[0] for name in sizes if name[-3:] == ".py"})
+    if now != before:
+        # Without earlier hashes, the wheels' own lists of hashes decide.
+        if _differing(before, now) if before else damaged_packages(folder, now, {}):
+            return False
+        with contextlib.suppress(OSError):  # On a full disk they are hashed again next time.
+            files.write(folder / _STAMPS, msgspec.json.encode(now))
+    sources = {name.rpartition("/")[0] for name in sizes if name.endswith(".py")}
+    return _repair_bytecode(folder, sources)
 
 
-def resized(folder: Path) -> dict[str, int]:
-    """Give the files that are still there but have another size, and the sizes that they had."""
-    sizes = _read(folder / _MANIFEST)
-    return {n: size for n, size in sizes.items() if _size(f"{folder}/{n}") not in (size, None)}
+def edited(folder: Path) -> Stamps:
+    """Give the original stamps of the files that now have other content."""
+    before = read_stamps(folder)
+    return {name: before[name] for name in _differing(before, _stamp(folder, before, before))}
 
 
-def damaged_packages(folder: Path, expected: dict[str, int]) -> list[str]:
-    """Name the packages with a file that is shorter than its wheel says, or not as `expected`."""
-    site, stated, owners = site_packages(folder), dict[str, int](), {}
+def damaged_packages(folder: Path, stamps: Stamps, expected: Stamps) -> list[str]:
+    """Name the packages with a file that differs from its wheel's RECORD, or from `expected`."""
+    site, owners, right = site_packages(folder), dict[str, str](), set[str]()
     for record in site.glob("*.dist-info/RECORD"):
         rows = csv.reader(record.read_text("utf-8", "replace").splitlines())
-        for name, _, size in (row for row in rows if len(row) == 3):
-            path = os.path.normpath(f"{site}/{name}")
-            owners[path] = record.parent.name.partition("-")[0]
-            if size.isdigit():  # Two packages may ship one path, and either may have won.
-                stated[path] = min(int(size), stated.get(path, int(size)))
-    short = [p for p, size in stated.items() if (now := _size(p)) is not None and now < size]
-    short += [f"{folder}/{n}" for n, size in expected.items() if _size(f"{folder}/{n}") != size]
-    return sorted({owners[path] for path in short if path in owners})
+        for path, digest, size in (row for row in rows if len(row) == 3):
+            name = os.path.normpath(f"{site}/{path}").removeprefix(f"{folder}/")
+            if stamp := stamps.get(name):
+                owners[name] = record.parent.name.partition("-")[0]
+                if digest.startswith("sha256="):
+                    agrees = digest.rstrip("=") == stamp.digest
+                else:
+                    agrees = not size.isdigit() or int(size) == stamp.size
+                if agrees:  # Two packages may ship one path, and either may have won.
+                    right.add(name)
+    right -= _differing(expected, stamps)
+    return sorted({owner for name, owner in owners.items() if name not in right})
 
 
-def _mend_bytecode(folder: Path, source_folders: set[str]) -> bool:
-    """Python trusts bytecode whose header is right, and raises EOFError where the rest is lost."""
+def _differing(before: Stamps, now: Stamps) -> set[str]:
+    return {name for name in before.keys() & now.keys() if before[name].digest != now[name].digest}
+
+
+def _stamp(folder: Path, names: Collection[str], known: Mapping[str, Stamp]) -> Stamps:
+    """Stamp the files that exist. The hashes in `known` are reused where they still hold."""
+    found, large = Stamps(), []
+
+    def read(name: str, stamp: Stamp) -> None:
+        with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb") as file:
+            small = stamp.size <= _LARGE
+            hashed = hashlib.sha256(file.read()) if small else hashlib.file_digest(file, "sha256")
+            digest = base64.urlsafe_b64encode(hashed.digest()).decode().rstrip("=")
+            found[name] = stamp._replace(digest=f"sha256={digest}")
+
+    for name in names:
+        try:
+            status = os.stat(f"{folder}/{name}")
+        except OSError:
+            continue
+        metadata = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink
+        before = known.get(name)
+        stamp = Stamp(before.digest if before else "", *metadata)
+        if before and (stamp == before or _only_linked(before, stamp)):
+            found[name] = stamp
+        elif stamp.size > _LARGE:
+            large.append((name, stamp))
+        else:
+            read(name, stamp)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda pair: read(*pair), large))
+    return found
+
+
+def _only_linked(before: Stamp, now: Stamp) -> bool:
+    """Say whether a hard link that came or went explains a large file's new change time.
+
+    Each new environment links torch's libraries, and must not make the others hash them again.
+    """
+    unwritten = (before.size, before.modified) == (now.size, now.modified)
+    return now.size > _LARGE and unwritten and before.links != now.links
+
+
+def _repair_bytecode(folder: Path, source_folders: set[str]) -> bool:
+    """Delete bytecode that is cut short, which Python would trust and then fail to import."""
     stamps = {}
     for name in source_folders:
         with contextlib.suppress(FileNotFoundError):
@@ -78,7 +169,7 @@ def _mend_bytecode(folder: Path, source_folders: set[str]) -> bool:
                 if entry.name.endswith(".pyc"):
                     status = entry.stat()
                     stamps[f"{name}/__pycache__/{entry.name}"] = status.st_mtime_ns + status.st_size
-    checked = _read(folder / _BYTECODE)
+    checked = _read(folder / _BYTECODE, dict[str, int]) or {}
     if new := [f"{folder}/{name}" for name, stamp in stamps.items() if checked.get(name) != stamp]:
         command = [str(python_of(folder)), "-I", "-S", "-c", _DELETE_UNREADABLE]
         listed = os.fsencode("\0".join(new))
@@ -89,15 +180,8 @@ def _mend_bytecode(folder: Path, source_folders: set[str]) -> bool:
     return True
 
 
-def _read(path: Path) -> dict[str, int]:
+def _read(path: Path, shape: type[T]) -> T | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, int])
+        return msgspec.json.decode(path.read_bytes(), type=shape)
     except (OSError, ValueError):
-        return {}
-
-
-def _size(path: str) -> int | None:
-    try:
-        return os.stat(path).st_size
-    except OSError:
         return None

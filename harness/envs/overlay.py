@@ -69,7 +69,7 @@ def lay_over(base: Path, overlays: list[Overlay], cache: Cache) -> Path:
                     (target / entry.name).symlink_to(entry)
         for overlay in overlays:
             _lay(overlay, theirs, ours)
-        integrity.write_manifest(folder)
+        integrity.write_manifest(folder, integrity.stamp_files(folder, integrity.read_stamps(base)))
 
     key = files.key(base.name, [overlay.key for overlay in overlays])
     return cache.entry("overlays", key, build, integrity.intact)
