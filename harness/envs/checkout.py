@@ -84,7 +84,7 @@ def _wheel_commit(package: str, loaded: Loaded, clone: Clone, notes: list[str]) 
     tag = f"v{Version(loaded.version).public}"
     built = f"its commit {loaded.commit[:10]}" if loaded.commit else "a recorded commit"
     try:
-        commit = clone.commit(tag)
+        commit = clone.release(Version(loaded.version).public)
     except MachineError as error:
         raise MachineError(
             f"the tests of {package} {loaded.version} need {built} or the tag {tag}: {error}"

@@ -52,11 +52,12 @@ class Clone:
         )
 
     def commit(self, revision: str) -> str:
-        """Give a revision's full hash. A name is fetched first, since even a tag can move."""
+        """Give a revision's full hash. A name must be fetched first, since even a tag can move."""
         if not self._theirs:  # Our clone keeps the remote's branches under their own names.
             revision = revision.removeprefix("origin/")
         base = re.split(r"[~^@]", revision)[0]
-        fixed = re.fullmatch(r"[0-9a-f]{7,40}", base)
+        # A branch may have a name that looks like a hash.
+        fixed = re.fullmatch(r"[0-9a-f]{7,40}", base) and (self.find(base) or "").startswith(base)
         if not (self._theirs or (fixed and self.find(revision))):
             self._update(revision, base)
         found = self.find(revision) or self.find(f"origin/{revision}")
@@ -64,6 +65,10 @@ class Clone:
             remedy = "; fetch it there" if self._theirs else ""
             raise NoSuchCommitError(f"{self.name} has no commit {revision!r}{remedy}")
         return found
+
+    def release(self, version: str) -> str:
+        """Give the commit of a published release. Its tag is fetched only if it is unknown."""
+        return self.find(f"refs/tags/v{version}") or self.commit(f"v{version}")
 
     def find(self, revision: str) -> str | None:
         """Like `commit`, but from what is at hand, and None for an unknown revision."""
@@ -178,10 +183,13 @@ class Clone:
                 elif base.startswith(("pull/", "refs/pull/")):
                     name = "refs/" + base.removeprefix("refs/")
                     self._download("--no-tags", "origin", f"+{name}:{name}")
-        except MachineError:
-            if not self.find(revision):
+        except MachineError as error:
+            if not (last := self.find(revision)):
                 raise
-            self._progress.say(f"{self.name} is unreachable; {revision} is as last fetched")
+            raise MachineError(
+                f"{self.name} could not be fetched, and {revision} may have moved from "
+                f"{last[:10]}; to work offline, name that commit or use a pins.lock\n{error}"
+            ) from None
 
     def _fetch_missing(self, ids: list[str], tree: str) -> None:
         """Ask for all of them at once, as git itself does; cat-file would ask one by one."""
