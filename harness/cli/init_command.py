@@ -12,7 +12,7 @@ from packaging.version import Version
 from harness import files
 from harness.cli.shared import pins_option
 from harness.errors import InputError, MachineError
-from harness.pins.packages import TRACKED
+from harness.pins.packages import TRACKED, executorch_for
 from harness.pins.upstream import pinned_release
 from harness.report.text import printable
 
@@ -62,20 +62,19 @@ def _pins_of(checkout: Path, folder: Path) -> str | None:
     except MachineError as error:
         click.echo(printable(f"{checkout}: {error}, so the pin is a pair of releases"), err=True)
         return None
-    version, wheels = Version(torch.version), TRACKED["executorch"].built_against
-    series = version.major, version.minor
-    nearest = max((each for each in wheels if each <= series), default=min(wheels))
-    if nearest != series:
+    version = Version(torch.version)
+    wheel = executorch_for(version)
+    if (version.major, version.minor) not in TRACKED["executorch"].built_against:
         warnings.append(
             f"no executorch wheel is known to suit torch {torch.version}; "
-            f"if {wheels[nearest]} does not load, change `binaries`"
+            f"if {wheel} does not load, change `binaries`"
         )
     for warning in warnings:
         click.echo(printable(f"warning: {warning}"), err=True)
     return Template((_STARTER / "checkout.toml").read_text("utf-8")).substitute(
         path=json.dumps(os.path.relpath(checkout, folder), ensure_ascii=False),
         torch=torch.version,
-        binaries=wheels[nearest],
+        binaries=wheel,
     )
 
 

@@ -18,7 +18,7 @@ def matches(path: str, patterns: Collection[str]) -> bool:
 
 
 def package_files(package: str, tree: Tree, installed: Collection[str]) -> dict[str, File | None]:
-    """Map each installed path that `tree` supplies to its file, and each submodule to None."""
+    """Map each installed path that `tree` supplies to its file, or to None as `Tree.walk` does."""
     layout = LAYOUTS[package]
 
     def wanted(target: str, name: str) -> bool:

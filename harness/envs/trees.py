@@ -5,6 +5,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -26,7 +27,10 @@ class Tree(Protocol):
     def file(self, path: str) -> File | None: ...
 
     def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
-        """Map each `wanted` path below `folder` to its file, and each submodule to None."""
+        """Map each `wanted` path below `folder` to its file.
+
+        A submodule, and a file that git ignores, map to None: the wheel's copy of those stays.
+        """
 
     def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
         """Give contents by id."""
@@ -60,6 +64,8 @@ def list_entries(clone: Clone, tree: str) -> dict[str, tuple[str, str]]:
 
 
 class GitTree:
+    """A commit or a tree object in a clone."""
+
     def __init__(self, clone: Clone, tree: str) -> None:
         self._clone, self.id = clone, tree
         self._entries = list_entries(clone, tree)
@@ -99,6 +105,8 @@ class GitTree:
 
 
 class FolderTree:
+    """A folder on disk, which may be a git work tree with uncommitted edits."""
+
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
 
@@ -115,7 +123,8 @@ class FolderTree:
             real = (self._root / folder / prefix).resolve()
             if not real.is_relative_to(self._root) or any(p.is_relative_to(real) for p in above):
                 return
-            if (real / ".git").exists() or not any(real.iterdir()):  # Checked out, or not yet.
+            # A submodule, which is an empty folder until it is checked out.
+            if (real / ".git").exists() or not (any(real.iterdir()) or self._ignores(real)):
                 found[prefix.removesuffix("/")] = None
                 return
             for child in real.iterdir():
@@ -123,6 +132,8 @@ class FolderTree:
                 if child.is_dir():
                     if not child.name.startswith((".", "__pycache__")):
                         visit(f"{name}/", (*above, real))
+                elif wanted(name) and self._ignores(child):
+                    found[name] = None
                 elif wanted(name) and (file := self.file(f"{folder}/{name}")):
                     found[name] = file
 
@@ -158,6 +169,17 @@ class FolderTree:
             else:
                 found.pop(name, None)
         return found
+
+    def _ignores(self, path: Path) -> bool:
+        """Say whether git neither tracks this path nor would add it."""
+        known = self._known_to_git
+        return known is not None and path.relative_to(self._root).as_posix() not in known
+
+    @cached_property
+    def _known_to_git(self) -> set[str] | None:
+        if not (self._root / ".git").exists():
+            return None
+        return set(self._listed("--cached", "--others", "--exclude-standard"))
 
     def _listed(self, *options: str) -> list[str]:
         return os.fsdecode(run_git("-C", self._root, "ls-files", "-z", *options)).split("\0")[:-1]

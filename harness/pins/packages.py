@@ -35,6 +35,27 @@ class Package:
     undeclared: Callable[[Version], list[str]] = lambda version: []
 
 
+def executorch_for(torch: Version) -> str:
+    """Give the executorch release that was built against this torch, or the nearest older one."""
+    wheels = TRACKED["executorch"].built_against
+    earlier = (series for series in wheels if series <= (torch.major, torch.minor))
+    return wheels[max(earlier, default=min(wheels))]
+
+
+def wheel_advice(torch: Version, executorch: Version) -> str:
+    """Say which wheel to try in place of an executorch wheel whose runtime does not load."""
+    wheels, paired = TRACKED["executorch"].built_against, executorch_for(torch)
+    if Version(paired).release[:2] != executorch.release[:2]:
+        return f"try the wheel of executorch {paired}, the release for torch {torch.public}"
+    later = [
+        (series, wheel) for series, wheel in wheels.items() if Version(wheel) > Version(paired)
+    ]
+    (major, minor), wheel = min(later, default=max(wheels.items()))
+    if later or (major, minor) != (torch.major, torch.minor):
+        return f"try the wheel of executorch {wheel} on torch {major}.{minor}"
+    return "try a nightly wheel of executorch, or a full build with build = true"
+
+
 def _torch_companions(torch: Version) -> dict[str, str]:
     # torchaudio shares torch's number, and torchvision's is 15 ahead (2.7.0 and 0.22.0). Both
     # stopped following at some point, and their last release then serves every later torch.
@@ -89,9 +110,19 @@ TRACKED = {
             bound=(
                 "executorch/version.py",
                 "executorch/data/bin/*",
+                # These call an extension module, whose signatures change between releases.
+                "executorch/runtime/__init__.py",
                 "executorch/extension/pybindings/portable_lib.py",
+                "executorch/extension/training/pybindings/_training_module.py",
+                "executorch/extension/llm/runner/__init__.py",
+                # These load a library of kernels, and name the operators that it must have.
+                "executorch/kernels/portable/__init__.py",
+                "executorch/kernels/quantized/__init__.py",
+                "executorch/extension/llm/custom_ops/custom_ops.py",
+                "executorch/extension/llm/custom_ops/op_tile_crop_aot.py",
+                "executorch/extension/llm/custom_ops/sdpa_with_kv_cache.py",
             ),
-            generated=("executorch/extension/pybindings/*", "executorch/runtime/__init__.py"),
+            generated=("executorch/extension/pybindings/*",),
             copies={
                 "executorch/exir/_serialize/program.fbs": "schema/program.fbs",
                 "executorch/exir/_serialize/scalar_type.fbs": "schema/scalar_type.fbs",

@@ -170,9 +170,66 @@ def test_contents_are_fetched_as_needed(overlay, tmp_path, through):
     assert (overlay(Commit("main", WHEEL), location) / "exir/a.py").read_text() == "second"
     shutil.rmtree(remote.folder)
     assert (overlay(Commit(first, WHEEL), location) / "exir/a.py").read_text() == "first"
-    assert (overlay(Commit("main", WHEEL), location) / "exir/a.py").read_text() == "second"
     with pytest.raises(MachineError, match="git failed"):
         overlay(Commit("other", WHEEL), location)
+
+
+@pytest.mark.parametrize("name", ["main", "v1", "deadbeef"])
+def test_a_fetch_that_fails_is_exit_3_unless_the_pin_is_locked(project, tmp_path, name):
+    remote = Repository(tmp_path / "remote")
+    remote.git("config", "uploadpack.allowFilter", "true")
+    remote.commit(repository_files("executorch"))
+    remote.git("tag", "v1")
+    remote.git("branch", "deadbeef")
+    top = TOP.replace('"et"', f'"{remote.folder.as_uri()}"')
+    project.pins(top, tip=("10.0.0", f'{{ git = "{name}", binaries = "20.0.0" }}'))
+    project.harness("lock", code=0)
+    project.harness("run", "-k", "add", code=0)
+    shutil.rmtree(remote.folder)
+    project.harness("run", "-k", "add", code=0)
+    (project.folder / "pins.lock").unlink()
+    assert f"{name} may have moved" in project.harness("run", "-k", "add", code=3).out
+
+
+def test_what_git_ignores_is_not_laid_over_the_wheel(build, usual, tmp_path):
+    built = ["torch/include/a.h", "torch/bin/tool", "torchgen/packaged/a.yaml", "torch/made.py"]
+    wheel = dict.fromkeys([*built, "torch/gone/a.py", "torch/emptied/a.py"], "wheel")
+    publish(usual, "torch", "11.0.0", package_files("torch", "11.0.0") | wheel)
+    tree = Repository(tmp_path / "pt")
+    ignored = "include/\nbin/\npackaged/\nmade.py\nstray.py\n__pycache__/\n"
+    tree.commit({**repository_files("torch"), ".gitignore": ignored})
+    for name in [*built, "torch/stray.py", "torch/new.py", "torch/gone/__pycache__/a.pyc"]:
+        (tree.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree.folder / name).write_text("tree")
+    (tree.folder / "torch/emptied").mkdir()
+
+    def laid():
+        return build(WorkTree(tree.folder, Release("11.0.0")), WHEEL)
+
+    site = site_packages(laid().python.parents[1])
+    names = [*wheel, "torch/stray.py", "torch/new.py"]
+    found = {name: (site / name).read_text() for name in names if (site / name).exists()}
+    assert found == {**dict.fromkeys(built, "wheel"), "torch/new.py": "tree"}
+    (tree.folder / "torch/new.py").unlink()
+    assert not laid().overlays["torch"].dirty
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "runtime/__init__.py",
+        "kernels/quantized/__init__.py",
+        "extension/llm/custom_ops/custom_ops.py",
+    ],
+)
+def test_python_that_binds_native_code_is_the_wheels_and_a_change_to_it_is_untested(project, name):
+    tree = Repository(project.folder / "et")
+    tree.commit({**repository_files("executorch"), name: "raise TypeError('a newer binding')"})
+    project.pins(TOP, tree=("10.0.0", '{ path = "et", binaries = "20.0.0" }'))
+    (tree.folder / name).write_text("raise TypeError('another')")
+    done = project.harness("bump", "executorch=./et", "--against=HEAD", "-k", "add", code=3)
+    assert {result["outcome"] for result in done.record["results"]} == {"passed"}
+    assert done.record["bump"]["native_untested"] == 1
 
 
 def test_what_cannot_be_overlaid_is_named(overlay, tmp_path):
