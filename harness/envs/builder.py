@@ -1,15 +1,16 @@
-"""From a pin to an environment that is ready to run."""
+"""Turn a pin into an environment that is ready to run."""
 
 import contextlib
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from harness.envs import contents, install, uv, venv
@@ -18,6 +19,7 @@ from harness.envs.follow import Followed, follow, paired_release
 from harness.envs.resolve import Resolution, Wanted, python_for, resolve
 from harness.envs.wheels import recorded_commit, wheel_facts
 from harness.errors import InputError, MachineError, NoSuchCommitError
+from harness.pins import upstream
 from harness.pins.lock import Frozen
 from harness.pins.model import (
     PACKAGES,
@@ -59,7 +61,7 @@ class Laid:
 
 @dataclass(frozen=True)
 class Environment:
-    """`key` names its whole content. It is None for an interpreter, which can change unseen."""
+    """A built pin. `key` identifies its content, and is None for a user's own interpreter."""
 
     python: Path
     key: str | None = None
@@ -71,7 +73,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Settled:
-    """A pin with nothing left that can move, but for the edits in a work tree."""
+    """A pin whose commits and versions are all chosen. Only a work tree's edits can change it."""
 
     sources: dict[str, Source]
     wanted: Wanted
@@ -118,7 +120,7 @@ class Builder:
     def build(
         self, pin: Pin, packages: Sequence[str] = (), frozen: Frozen | None = None
     ) -> Environment:
-        """`packages` are what the suites need on top of the pin's own requirements."""
+        """Install a pin, with the `packages` that the suites need, and lay its overlays."""
         if pin.interpreter:
             if not (pin.interpreter.is_file() and os.access(pin.interpreter, os.X_OK)):
                 raise MachineError(f"there is no interpreter at {pin.interpreter}")
@@ -194,18 +196,63 @@ class Builder:
         if any(isinstance(binaries_of(source), Build) for source in sources.values()):
             python = python_for(frozen.python if frozen else python)
         wanted = Wanted(
-            self._binaries(sources, commits, python),
+            self._binaries(sources, commits, python, frozen),
             tuple(sorted({*pin.requirements, *packages})),
             python,
             pin.as_of,
             frozen,
             None if frozen else pin.kept,
         )
-        resolution = resolve(wanted, self._cache, self._progress, pin.name, refresh)
-        return Settled(sources, wanted, resolution, commits, (*notes, *resolution.notes))
+
+        def settle(wanted: Wanted, *more: str) -> Settled:
+            resolution = resolve(wanted, self._cache, self._progress, pin.name, refresh)
+            return Settled(sources, wanted, resolution, commits, (*notes, *more, *resolution.notes))
+
+        def adding(requirement: str, index: str | None = None) -> Wanted:
+            lines = (*wanted.requirements, requirement)
+            return replace(wanted, requirements=lines, last_index=index)
+
+        torchao = self._undeclared_torchao(sources["executorch"], commits, wanted)
+        if torchao is None:
+            return settle(wanted)
+        release, asked = torchao, "builds torchao from a submodule"
+        if exact := torchao.partition("==")[2]:
+            version = Version(exact)
+            index = upstream.NIGHTLY_INDEX if version.is_devrelease else None
+            with contextlib.suppress(MachineError):  # A nightly leaves its index after 60 days.
+                if not frozen or frozen.packages.get("torchao", exact) == exact:
+                    return settle(adding(torchao, index))
+            release, asked = f"torchao<={version.base_version}", f"takes torchao {exact}"
+        note = f"executorch's installer {asked}, but the pin has the nearest release of torchao"
+        return settle(adding(release), note)
+
+    def _undeclared_torchao(
+        self, source: Source, commits: dict[str, str], wanted: Wanted
+    ) -> str | None:
+        """Give the torchao that a built executorch needs, unless its wheel or the pin names one.
+
+        Only release branches declare torchao. On main, the repository's installer adds it.
+        """
+        if not isinstance(binaries_of(source), Build):
+            return None
+        from harness.envs.trees import read_text
+
+        wheel = wanted.binaries["executorch"]
+        facts = wheel_facts("executorch", wheel, wanted.python, self._cache, self._progress)
+        lines = map(Requirement, [*facts.requires, *wanted.requirements])
+        if any(
+            line.name.lower() == "torchao" and "extra" not in str(line.marker) for line in lines
+        ):
+            return None
+        tree = self.tree("executorch", source, commits["executorch"])
+        return upstream.installed_torchao(partial(read_text, tree))
 
     def _binaries(
-        self, sources: dict[str, Source], commits: dict[str, str], python: str | None
+        self,
+        sources: dict[str, Source],
+        commits: dict[str, str],
+        python: str | None,
+        frozen: Frozen | None,
     ) -> dict[str, Binaries]:
         found: dict[str, Binaries] = {}
         for package in PACKAGES:  # torch first: executorch is compiled against it.
@@ -216,7 +263,7 @@ class Builder:
 
                 if not isinstance(source, Commit):  # A bump of a built pin to a folder.
                     raise InputError(f"{package}: a folder needs a pin with a wheel to run over")
-                against = Wanted(dict(found), python=python)
+                against = Wanted(dict(found), python=python, frozen=frozen)
                 recipe = Recipe(package, commits[package], source.patches, against, binaries)
                 binaries = build_wheel(recipe, self.clone(package), self._cache, self._progress)
             found[package] = binaries
@@ -230,7 +277,7 @@ class Builder:
         name, python = other(package), frozen.python if frozen else pin.python
         leader, follower, commit = pin.sources[name], pin.sources[package], commits.get(name)
         if isinstance(leader, Release | Wheel):
-            commit = self._commit_of(name, leader, python)
+            commit = self._commit_of(name, leader, python, frozen)
         read = partial(read_text, self.tree(name, leader, commit))
 
         def wheel() -> Binaries:
@@ -245,13 +292,15 @@ class Builder:
 
         return follow(name, read, wheel)
 
-    def _commit_of(self, package: str, binaries: Binaries, python: str | None) -> str:
-        """A release has a tag. Of a nightly or a release candidate, only the wheel can tell."""
+    def _commit_of(
+        self, package: str, binaries: Binaries, python: str | None, frozen: Frozen | None
+    ) -> str:
+        """Find a wheel's commit: a release's tag, or else the commit that the wheel records."""
         clone, version = self.clone(package), Version(binaries.version)
         if not version.is_prerelease:
             with contextlib.suppress(NoSuchCommitError):
-                return clone.commit(f"v{version.public}")
-        commit = wheel_facts(package, binaries, python, self._cache, self._progress).commit
+                return clone.release(version.public)
+        commit = wheel_facts(package, binaries, python, self._cache, self._progress, frozen).commit
         if commit is None:
             raise NoSuchCommitError(
                 f"{clone.name} has no tag v{version.public}, and the wheel records no commit"

@@ -10,7 +10,7 @@ from harness.envs import integrity, uv
 from harness.envs.cache import Cache
 from harness.envs.resolve import Resolution, Wanted
 from harness.envs.venv import create_venv, python_of
-from harness.pins.model import PACKAGES, Release
+from harness.pins.model import PACKAGES
 from harness.progress import Progress
 
 
@@ -30,7 +30,7 @@ def install(
         with progress.task(f"{label}: installing {_contents(resolution)}"):
             create_venv(folder, resolution.python)
             _install(folder, resolution.packages, wanted, resolution)
-            stamps = integrity.stamp_files(folder, {})
+            stamps = integrity.stamp_files(folder, integrity.shared_stamps(folder))
             # uv hard-links files from its cache, so damage to one environment is in there too.
             if damaged := integrity.damaged_packages(folder, stamps, originals):
                 names = list(map(canonicalize_name, damaged))
@@ -45,7 +45,7 @@ def install(
                     )
             integrity.write_manifest(folder, stamps)
 
-    origins = [*wanted.origins(), *resolution.from_index]
+    origins = [*wanted.origins(), *resolution.from_index, *sorted(resolution.hashes.items())]
     key = files.key(resolution.python, resolution.packages, origins)
     return cache.entry("environments", key, build, intact)
 
@@ -59,14 +59,14 @@ def _contents(resolution: Resolution) -> str:
 def _install(
     folder: Path, names: Collection[str], wanted: Wanted, resolution: Resolution, *options: str
 ) -> None:
-    """Packages from a pin's own index get a call of their own, so that it supplies no others."""
+    """Install these packages. A pin's own index gets a separate call, so it supplies no others."""
     by_indexes: dict[tuple[str, ...], list[str]] = {}
     for name in names:
-        exact = name in PACKAGES and not isinstance(wanted.binaries[name], Release)
-        line = wanted.line(name) if exact else f"{name}=={resolution.packages[name]}"
-        indexes = wanted.indexes_for(name) if name in resolution.from_index else ()
-        by_indexes.setdefault(indexes, []).append(line)
+        line, indexes = wanted.exact(name, resolution)
+        hashes = [f"--hash={each}" for each in resolution.hashes.get(name, ())]
+        by_indexes.setdefault(indexes, []).append(" ".join([line, *hashes]))
     listing = folder / "requirements.txt"
+    options = (*options, *uv.refreshing(resolution.hashes))
     options = (*options, "--no-deps", "--python", str(python_of(folder)), "-r", str(listing))
     try:
         for indexes, lines in by_indexes.items():

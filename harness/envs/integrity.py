@@ -66,6 +66,18 @@ def read_stamps(folder: Path) -> Stamps:
     return _read(folder / _STAMPS, Stamps) or {}
 
 
+def shared_stamps(folder: Path) -> Stamps:
+    """Give the stamps that neighbouring environments have of this one's large files."""
+    found = Stamps()
+    for other in folder.parent.glob(f"*/{_STAMPS}"):
+        for name, stamp in read_stamps(other.parent).items():
+            if stamp.size > _LARGE:
+                with contextlib.suppress(OSError):
+                    if os.path.samefile(f"{folder}/{name}", f"{other.parent}/{name}"):
+                        found[name] = stamp
+    return found
+
+
 def write_manifest(folder: Path, stamps: Stamps) -> None:
     """Record these files as the environment's right content."""
     files.write(folder / _STAMPS, msgspec.json.encode(stamps))

@@ -18,11 +18,12 @@ from harness.pins.model import PACKAGES
 
 @dataclass(frozen=True)
 class Located:
-    """The version that uv chose, the address of a wheel of it, and the day that it came out."""
+    """The version that uv chose, a wheel's address, its release day, and its files' hashes."""
 
     version: str
     url: str | None
     day: date | None
+    hashes: list[str]
 
 
 Solver = Callable[[dict[str, Located], tuple[str, ...]], dict[str, Located]]
@@ -38,7 +39,9 @@ def locate(
         times = [wheel.get("upload-time") for wheel in wheels]
         url = _address(wheels[0], folder, indexes) if wheels else None
         day = min(times).date() if times and all(times) else None
-        found[package["name"]] = Located(package["version"], url, day)
+        archives = wheels or [package[key] for key in ("archive", "sdist") if key in package]
+        hashes = [":".join(pair) for each in archives for pair in each.get("hashes", {}).items()]
+        found[package["name"]] = Located(package["version"], url, day, sorted(hashes))
     return found
 
 

@@ -1,15 +1,17 @@
-"""From two wheels and some requirements to the exact version of every package."""
+"""Resolve two wheels and some requirements into the exact version of every package."""
 
 import contextlib
 import platform
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness import files
@@ -21,7 +23,7 @@ from harness.envs.own_index import Located, locate, resolve_around
 from harness.envs.venv import OWN_PYTHON
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
-from harness.pins.model import PACKAGES, Binaries, Kept, Release
+from harness.pins.model import PACKAGES, Binaries, Kept, Release, Wheel
 from harness.pins.packages import TRACKED
 from harness.progress import Progress
 
@@ -31,15 +33,23 @@ _GRACE = timedelta(days=7)
 # This one is left out of cache keys, so that the caches that were made on it stay valid.
 _FIRST_PLATFORM = ("Linux", "x86_64")
 
+Hashes = dict[str, list[str]]
+"""By package, the hashes of its files that suit this machine."""
+
 
 class Resolution(msgspec.Struct, frozen=True):
-    """`from_index` names the packages that come from the pin's own indexes."""
+    """The exact packages of an environment.
+
+    `from_index` names those that come from the pin's own indexes. `hashes` identifies the files of
+    those that could be replaced under the same version.
+    """
 
     python: str
     packages: dict[str, str]
     as_of: str | None
     notes: list[str]
     from_index: list[str] = []
+    hashes: Hashes = {}
 
     def __post_init__(self) -> None:
         """A damaged cache entry must fail to decode."""
@@ -51,7 +61,11 @@ class Resolution(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Wanted:
-    """What an environment must hold. `frozen` is the pin's entry in the lock."""
+    """What an environment must hold. `frozen` is the pin's entry in the lock.
+
+    `last_index` supplies requirements that no other index has. `stale` names the packages whose
+    cached metadata uv must not trust.
+    """
 
     binaries: dict[str, Binaries]
     requirements: tuple[str, ...] = ()
@@ -59,10 +73,13 @@ class Wanted:
     as_of: date | None = None
     frozen: Frozen | None = None
     kept: Kept | None = None
+    last_index: str | None = None
+    stale: tuple[str, ...] = ()
 
     @property
     def indexes(self) -> tuple[str, ...]:
-        return tuple(s.index for s in self.binaries.values() if isinstance(s, Release) and s.index)
+        own = [source.index for source in self.binaries.values() if isinstance(source, Release)]
+        return tuple(index for index in (*own, self.last_index) if index)
 
     def indexes_for(self, package: str) -> tuple[str, ...]:
         """A tracked package has its own index or none. Any other may come from either's."""
@@ -83,6 +100,13 @@ class Wanted:
             return f"{package}=={source.version}"
         location = source.location
         return f"{package} @ {location.as_uri() if isinstance(location, Path) else location}"
+
+    def exact(self, package: str, resolution: Resolution) -> tuple[str, tuple[str, ...]]:
+        """Give the requirement for a resolved package, and the extra indexes that supply it."""
+        indexes = self.indexes_for(package) if package in resolution.from_index else ()
+        if isinstance(self.binaries.get(package), Wheel):
+            return self.line(package), indexes
+        return f"{package}=={resolution.packages[package]}", indexes
 
     def origins(self) -> list[object]:
         """What, besides names and versions, decides the bytes that get installed."""
@@ -106,28 +130,90 @@ class Wanted:
 def resolve(
     wanted: Wanted, cache: Cache, progress: Progress, label: str, refresh: bool = False
 ) -> Resolution:
-    """Resolve once and keep the answer, so that a pin stays as it is and works offline."""
+    """Resolve once and keep the answer, until `refresh` or until a wheel in it is replaced."""
     versions = {name: source.version for name, source in wanted.binaries.items()}
     frozen = msgspec.to_builtins(wanted.frozen)
     python = python_for(wanted.python)
     key = files.key(versions, wanted.origins(), wanted.requirements, python, wanted.as_of, frozen)
     key = files.key(key, wanted.kept) if wanted.kept else key
 
-    def make() -> Resolution:
+    made = []
+
+    def hashes_of(found: Resolution) -> Hashes:
+        names = {*PACKAGES, *(canonicalize_name(Requirement(r).name) for r in wanted.requirements)}
+        names = {*found.from_index, *(names & found.packages.keys())}
+        exact = {name: wanted.exact(name, found) for name in names}
+        return current_hashes(wanted, found.python, cache, exact)
+
+    def make(stale: tuple[str, ...] = ()) -> Resolution:
         doing = " and ".join(f"{name} {version}" for name, version in versions.items())
         with progress.task(f"{label}: resolving {doing}"), tempfile.TemporaryDirectory() as scratch:
-            return _resolve(wanted, Path(scratch))
+            found = _resolve(replace(wanted, stale=stale), Path(scratch))
+            made.append(msgspec.structs.replace(found, hashes=hashes_of(found)))
+        return made[-1]
 
-    return cache.value("resolutions", key, Resolution, make, refresh)
+    found = cache.value("resolutions", key, Resolution, make, refresh)
+    # No hashes at all means that the source has never answered.
+    if made or (hashes := hashes_of(found)) in ({}, found.hashes):
+        return found
+    # The new wheel may have other requirements.
+    return cache.value("resolutions", key, Resolution, partial(make, tuple(hashes)), refresh=True)
+
+
+def current_hashes(
+    wanted: Wanted,
+    python: str,
+    cache: Cache,
+    requirements: Mapping[str, tuple[str, tuple[str, ...]]] | None = None,
+) -> Hashes:
+    """Ask which files these requirements, or else the wanted binaries, stand for today.
+
+    PyPI never replaces a file, so it is not asked. If another source does not answer, its last
+    answer stands, except for an unlocked pin whose own index or URL may have a newer wheel.
+    """
+    if requirements is None:
+        requirements = {n: (wanted.line(n), wanted.indexes_for(n)) for n in wanted.binaries}
+    by_indexes: dict[tuple[str, ...], dict[str, str]] = {}
+    must_answer = []
+    for name, (line, indexes) in sorted(requirements.items()):
+        source = wanted.binaries.get(name)
+        if isinstance(source, Wheel) and isinstance(source.location, Path):
+            continue  # `origins` has its content.
+        own = indexes or isinstance(source, Wheel)
+        if own or uv.has_other_indexes():
+            by_indexes.setdefault(indexes, {})[name] = line
+        if own and source and not Version(source.version).is_devrelease:  # Nightlies expire.
+            must_answer.append(f"{name} {source.version}")
+    if not by_indexes:
+        return {}
+
+    def ask() -> Hashes:
+        found = {}
+        for indexes, lines in by_indexes.items():
+            options = ["--no-deps", f"--python-version={python}", *uv.refreshing(lines)]
+            with tempfile.TemporaryDirectory() as scratch:
+                found |= locate(Path(scratch), list(lines.values()), options, indexes)
+        return {name: wheel.hashes for name, wheel in found.items() if wheel.hashes}
+
+    key = files.key(list(by_indexes.values()), wanted.origins(), python)
+    try:
+        return cache.value("wheel-hashes", key, Hashes, ask, refresh=True)
+    except MachineError as error:
+        if must_answer and not (wanted.frozen or uv.offline()):
+            raise MachineError(
+                f"cannot tell whether the wheel of {' or '.join(must_answer)} was replaced; to run "
+                f"the cached one, set UV_OFFLINE=1 or use a pins.lock\n{error}"
+            ) from None
+        return cache.value("wheel-hashes", key, Hashes, dict)
 
 
 def python_for(wanted: str | None) -> str:
-    """The Python of a pin that is free to take any."""
+    """Give the wanted Python version, or else the harness's own."""
     return wanted or _PYTHONS[0]
 
 
 def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
-    """A pin may name a release of a package, such as torchao, that executorch rules out."""
+    """Resolve a pin. If that fails, let its exact requirements override other packages' ranges."""
     unbound = wanted.kept.unbound if wanted.kept else ()
     try:
         return _resolve_crossing(wanted, scratch, unbound)
@@ -158,7 +244,7 @@ def _resolve_crossing(wanted: Wanted, scratch: Path, unbound: Sequence[str]) -> 
     def attempt(
         as_of: date | None, requirements: tuple[str, ...], prefer: dict[str, str]
     ) -> Resolution:
-        options = [f"--python-version={python}"]
+        options = [f"--python-version={python}", *uv.refreshing(wanted.stale)]
         if wanted.frozen:
             locked = [f"{name}=={version}" for name, version in wanted.frozen.packages.items()]
             options += ["--constraints", uv.listing(scratch / "locked.txt", locked)]
@@ -218,14 +304,14 @@ def _choose_python(wanted: Wanted, scratch: Path) -> tuple[str, dict[str, Locate
 
 
 def _day_of(wanted: Wanted, wheels: dict[str, Located]) -> date | None:
-    """A build newer than any release, such as a nightly, belongs with today's packages."""
+    """Give the day to resolve as of, or None for a nightly, which gets today's packages."""
     days = [wheel.day for wheel in wheels.values() if wheel.day]
     unreleased = any(Version(s.version).is_prerelease for s in wanted.binaries.values())
     return max(days) + _GRACE if days and not unreleased else None
 
 
 def _overrides(wanted: Wanted) -> dict[str, str]:
-    """Cross executorch's own requirement on torch, and take torch's companions along."""
+    """Override executorch's torch requirement, and move torchvision and torchaudio with torch."""
     lines = {package: wanted.line(package) for package in PACKAGES}
     for name, highest in wanted.companions.items():
         # An override replaces every other requirement, so the user's own has to go into it.

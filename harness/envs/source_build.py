@@ -20,26 +20,22 @@ from harness.credentials import redact
 from harness.envs import uv, venv
 from harness.envs.build_log import first_error, is_compile_error
 from harness.envs.build_process import run_build
+from harness.envs.build_variables import asks_for_qualcomm, steering, without_qualcomm
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
-from harness.envs.resolve import Wanted, python_for
+from harness.envs.resolve import Wanted, current_hashes, python_for
 from harness.envs.whole_checkout import OpenClone, WholeCheckout
 from harness.errors import MachineError
 from harness.pins.model import Build, Wheel
 from harness.progress import Progress
 
-# Variables that change what a build makes. MAX_JOBS and its like change only how fast.
-_STEERING = ("BUILD_", "CMAKE_", "EXECUTORCH_", "PYTORCH_BUILD_", "TORCH_CUDA_", "USE_")
-_COMPILER = ("CC", "CFLAGS", "CPPFLAGS", "CXX", "CXXFLAGS", "DEBUG", "LDFLAGS", "REL_WITH_DEB_INFO")
-# CI services set some of these to a new value for each job.
-_NOT_STEERING = ("BUILD_ID", "BUILD_NUMBER", "BUILD_TAG", "BUILD_URL", "CMAKE_BUILD_PARALLEL_LEVEL")
 _CMAKE_FILES = ("CMakeLists.txt", ".cmake", "CMakePresets.json", "setup.py", "pyproject.toml")
 _LEFT_OUT = "left-out.txt"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`against` gives the Python, and for executorch the torch, to compile against."""
+    """What to build. `against` has the Python, and for executorch the torch, to compile against."""
 
     package: str
     commit: str
@@ -49,13 +45,15 @@ class Recipe:
 
 
 def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) -> Wheel:
-    """The log is an entry of its own, so that it outlives a build that fails."""
+    """Build a commit's wheel, unless it is cached. The log is kept even if the build fails."""
     tree = clone.patched(recipe.commit, recipe.patches) if recipe.patches else recipe.commit
     against = recipe.against
+    settings = steering(clone, tree, str(recipe.build.command or ""))
     setup = files.key(
         (recipe.package, python_for(against.python), platform.system(), platform.machine()),
         ({name: wheel.version for name, wheel in against.binaries.items()}, against.origins()),
-        (_settings(), recipe.build.env, recipe.build.submodules, recipe.build.command),
+        current_hashes(against, python_for(against.python), cache),
+        (settings, recipe.build.env, recipe.build.submodules, recipe.build.command),
     )
     key, what = files.key(recipe.commit, tree, setup), f"{recipe.package} {recipe.commit[:10]}"
 
@@ -63,13 +61,15 @@ def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) 
         path = cache.entry("build-logs", key) / "build.log"
         kept = cache.entry("build-trees", files.key(clone.folder, setup))
         progress.say(f"{what}: the build's log is {path}")
+        if recipe.package == "executorch" and not (recipe.build.command or shutil.which("ccache")):
+            progress.say(f"{what}: each commit is compiled in full; install ccache to avoid that")
         open_clone = partial(Clone, cache=cache, progress=progress)
         with (
             progress.task(f"{what}: building"),
             cache.lock(kept),
             path.open("w", 1, "utf-8") as log,
         ):
-            error = _KeptTree(recipe, kept, output, log).build(clone, tree, open_clone)
+            error = _KeptTree(recipe, settings, kept, output, log).build(clone, tree, open_clone)
         if error:
             raise MachineError(f"{what} did not build; the log is {path}\n{error}")
 
@@ -81,36 +81,31 @@ def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) 
     return Wheel(wheel, str(parse_wheel_filename(wheel.name)[1]))
 
 
-def _settings() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if (name.startswith(_STEERING) or name in _COMPILER) and name not in _NOT_STEERING
-    }
-
-
 class _KeptTree:
-    """The sources and the tools stay at one path, which build folders and ccache depend on."""
+    """A checkout and its build tools, at one fixed path, which ccache and CMake depend on."""
 
-    def __init__(self, recipe: Recipe, folder: Path, output: Path, log: TextIO) -> None:
-        self._recipe, self._output, self._log = recipe, output, log
+    def __init__(
+        self, recipe: Recipe, settings: dict[str, str], folder: Path, output: Path, log: TextIO
+    ) -> None:
+        self._recipe, self._settings, self._output, self._log = recipe, settings, output, log
         # executorch builds only in a folder of its own name.
         self._source, self._tools = folder / recipe.package, folder / "tools"
 
     def build(self, clone: Clone, tree: str, open_clone: OpenClone) -> str | None:
-        """Give the first error, if the build fails."""
+        """Check out `tree` and build it. Give the first error, if the build fails."""
         reused = self._source.exists()
         checkout = WholeCheckout(self._source, self._recipe.build.submodules, open_clone)
         self._say(f"Checking out {self._recipe.commit} of {clone.name} in {self._source}")
         try:
             checkout.move_to(clone, self._recipe.commit, tree)
+            self._refuse_unasked_download()
             self._install_tools()
         except MachineError as problem:
             self._say(str(problem))
             return str(problem)
         self._forget_stale(checkout.changed)
         left_out = [f"The tree is without {line}" for line in checkout.left_out]
-        self._say("\n".join([*left_out, f"Building with {_settings()}"]))
+        self._say("\n".join([*left_out, f"Building with {self._settings}"]))
         start = self._log.tell()
         if (ending := self._compile()) is None:
             files.write(self._output / _LEFT_OUT, "\n".join(checkout.left_out))
@@ -142,8 +137,19 @@ class _KeptTree:
                 if path.with_name("CMakeFiles").is_dir():
                     path.unlink()
 
+    def _refuse_unasked_download(self) -> None:
+        """Stop a setup.py, such as that of executorch 1.0, that has no switch for its download."""
+        setup = self._source / "setup.py"
+        if self._recipe.build.command or asks_for_qualcomm(self._variables()) or not setup.exists():
+            return
+        if b"_download_qnn_sdk(" in setup.read_bytes():
+            raise MachineError(
+                "this commit's setup.py always downloads Qualcomm's SDK; to allow that, set "
+                'build = { env = { CMAKE_ARGS = "-DEXECUTORCH_BUILD_QNN=ON" } }'
+            )
+
     def _install_tools(self) -> None:
-        """executorch's build imports torch without asking for it, so uv's isolation will not do."""
+        """Install the build's requirements, and torch, which executorch's build needs too."""
         against, tools = self._recipe.against, self._tools
         pinned = [against.line(package) for package in against.binaries]
         lines = self._requirements() + pinned
@@ -173,7 +179,7 @@ class _KeptTree:
         return lines
 
     def _compile(self) -> str | None:
-        """Say what went wrong, if anything did."""
+        """Run the build's command, and say what went wrong, if anything did."""
         for earlier in self._output.glob("*.whl"):
             earlier.unlink()
         if status := run_build(self._command(), self._source, self._variables(), self._say):
@@ -200,6 +206,8 @@ class _KeptTree:
             **found,
             **dict(self._recipe.build.env),
         }
+        if self._recipe.package == "executorch" and not asks_for_qualcomm(found):
+            found = without_qualcomm(found)
         return found | {
             "PATH": f"{self._tools / 'bin'}{os.pathsep}{found.get('PATH', os.defpath)}",
             "VIRTUAL_ENV": str(self._tools),

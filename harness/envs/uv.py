@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,29 @@ def index_settings() -> dict[str, str]:
     return {name: redact(os.environ[name]) for name in _INDEX_SETTINGS if os.environ.get(name)}
 
 
+def has_other_indexes() -> bool:
+    """Say whether the user's variables add an index or a folder of wheels, or replace the index."""
+    return not index_settings().keys() <= {
+        "UV_EXCLUDE_NEWER",
+        "UV_INDEX_STRATEGY",
+        "UV_TORCH_BACKEND",
+    }
+
+
+def offline() -> bool:
+    return os.environ.get("UV_OFFLINE", "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+
+def refreshing(packages: Iterable[str]) -> list[str]:
+    """Give the options that make uv revalidate its cached copies of these packages."""
+    return [] if offline() else [f"--refresh-package={name}" for name in packages]
+
+
 def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> str:
     """Give uv's output. It looks for project settings in `folder`, not where the user stands."""
     environment = {name: value for name, value in os.environ.items() if name not in _IGNORED}
+    # Two pins that share a wheel wait for one download. By default uv waits only 300 s.
+    environment["UV_LOCK_TIMEOUT"] = str(LONGEST_SECONDS)
     if indexes:
         # Through the environment, because a URL may hold a password. A nightly index also has
         # stray versions of other packages, so the next index must be tried where none fits.

@@ -63,6 +63,16 @@ def uses_candidate_index(leader: str, read: Reader) -> bool:
     return any("/whl/test" in _code(read(name)) for name in TRACKED[leader].release_pins or ())
 
 
+def installed_torchao(read: Reader) -> str | None:
+    """Give the requirement for the torchao that executorch's installer adds, if it adds one."""
+    installer = _code(read("install_requirements.py"))
+    if literal := re.search(r"""["']torchao==([^"']+)["']""", installer):
+        stated = re.sub(r"\{(\w+)\}", lambda name: _assigned(name[1], installer) or "?", literal[1])
+        if version := as_version(stated):
+            return f"torchao=={Version(version).public}"
+    return "torchao" if literal or "third-party/ao" in installer else None
+
+
 def pinned_commit(leader: str, read: Reader) -> str:
     """Give the revision of the other package that `leader` asks for."""
     path = TRACKED[leader].commit_pin

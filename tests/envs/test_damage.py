@@ -112,9 +112,9 @@ def test_new_links_and_times_cause_no_rebuild_and_no_large_file_is_hashed_for_a_
 ):
     folder = build(large_torch, EXECUTORCH).python.parents[1]
     (folder / "mark").touch()
+    monkeypatch.delattr(hashlib, "file_digest")
     build(large_torch, Release("20.1.0"))
     next(folder.rglob("export.py")).touch()
-    monkeypatch.delattr(hashlib, "file_digest")
     build(large_torch, EXECUTORCH)
     assert (folder / "mark").exists()
 

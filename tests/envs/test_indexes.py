@@ -1,9 +1,15 @@
 """A pin's own index, and `pinned_by` for wheels that are not releases."""
 
 import base64
+import contextlib
 import functools
+import hashlib
 import http.server
+import shutil
+import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -12,12 +18,13 @@ from standin_index import package_files, publish, repository_files
 from support import Repository
 
 from harness.diagnose.bisect.points import commit_of
+from harness.envs import uv
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
 from harness.envs.follow import paired_release
 from harness.errors import MachineError
 from harness.pins import upstream
-from harness.pins.model import Commit, PinnedBy, Release
+from harness.pins.model import Commit, PinnedBy, Release, Wheel
 from harness.pins.packages import TRACKED
 from harness.progress import Progress
 from harness.results.record import PinRecord
@@ -94,6 +101,87 @@ def test_a_pins_index_may_ask_for_a_password(build, tmp_path):
         server.shutdown()
     kept = [path for path in Cache().root.rglob("*") if path.is_file() and not path.is_symlink()]
     assert [path for path in kept if b"hunter2" in path.read_bytes()] == []
+
+
+@contextlib.contextmanager
+def serving(folder, before_wheel=lambda: None):
+    """Serve an index as a CDN does, with leave to cache everything."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            del self.headers["If-Modified-Since"]  # Its whole seconds are too coarse for a test.
+            if self.path.endswith(".whl"):
+                before_wheel()
+            super().do_GET()
+
+        def end_headers(self):
+            self.send_header("Cache-Control", "max-age=86400")
+            super().end_headers()
+
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("source", ["index", "index with hashes", "url", "usual index", "locked"])
+def test_a_wheel_that_was_replaced_under_its_version_runs_as_the_new_one(
+    build, usual, tmp_path, source
+):
+    index = usual if source == "usual index" else tmp_path / "own"
+
+    def release(mark, requires=()):
+        contents = package_files("torch", "11.0.0") | {"torch/mark.txt": mark}
+        wheel = publish(index, "torch", "11.0.0", contents, requires)
+        if source == "index with hashes":
+            link = f"{wheel.name}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
+            wheel.with_name("index.html").write_text(f'<a href="{link}">{wheel.name}</a>')
+        return wheel.name
+
+    with serving(index) as url:
+        wheel = Wheel(f"{url}torch/{release('first')}", "11.0.0")
+        torch = {"url": wheel, "usual index": Release("11.0.0")}.get(source, Release("11.0.0", url))
+        frozen = build(torch, EXECUTORCH).frozen if source == "locked" else None
+        first = build(torch, EXECUTORCH, frozen=frozen)
+        assert build(torch, EXECUTORCH, frozen=frozen).key == first.key
+        release("later", ["extra"])
+        second = build(torch, EXECUTORCH, frozen=frozen)
+    assert second.key != first.key  # Results are cached by this key.
+    assert next(second.python.parents[1].rglob("mark.txt")).read_text() == "later"
+    assert "extra" in installed(second)
+
+
+def test_an_index_that_does_not_answer_stops_only_an_unlocked_candidate(
+    build, usual, tmp_path, monkeypatch
+):
+    candidate, nightly = own_torch(tmp_path, "11.0.0"), own_torch(tmp_path)
+    first = build(candidate, EXECUTORCH)
+    build(candidate, EXECUTORCH, frozen=first.frozen)
+    dated = build(nightly, EXECUTORCH)
+    shutil.rmtree(tmp_path / "own/torch")
+    shutil.rmtree(usual / "executorch")
+    with pytest.raises(MachineError, match=r"whether the wheel of torch 11\.0\.0 was replaced"):
+        build(candidate, EXECUTORCH)
+    assert build(candidate, EXECUTORCH, frozen=first.frozen).key == first.key
+    assert build(nightly, EXECUTORCH).key == dated.key
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    assert build(candidate, EXECUTORCH).key == first.key
+
+
+def test_a_download_outlasts_uvs_wait_for_its_lock(usual, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_LOCK_TIMEOUT", "1")  # In place of its default of 300 s.
+
+    def install(name):
+        options = [f"--target={tmp_path / name}", f"--python={sys.executable}", "--no-deps"]
+        uv.run("pip", "install", "helper==1.0", *options, folder=tmp_path)
+        return (tmp_path / name / "helper.py").exists()
+
+    with serving(usual, lambda: time.sleep(3)) as url, ThreadPoolExecutor() as pool:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", url)
+        assert list(pool.map(install, ["one", "other"])) == [True, True]
 
 
 def test_pinned_by_takes_a_release_candidate_until_the_release_is_out(
