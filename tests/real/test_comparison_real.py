@@ -346,6 +346,11 @@ def test_the_error_covers_every_output_and_has_the_limits_of_the_one_that_failed
     assert (error["atol"], error["rtol"]) == pytest.approx((1e-7, 1e-4))
 
 
+def test_a_cell_under_its_floor_records_its_error_against_eager(other):
+    error = other("zero_reference")["error"]
+    assert (error["max_rel"], error["wrong_values"], error["lost"]) == (1, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("name", "snr_db"),
     {

@@ -84,6 +84,17 @@ def tally(inner):
     return Example(Tally(inner()), (torch.randn(3),), more_args=[(torch.randn(3),)])
 """
 
+PACKED = """
+import torch
+from harness import Example, case, needs
+
+needs(packed=True)
+
+@case(floor=[60, 61, 199])
+def linear(floor):
+    return Example(torch.nn.Linear(256, 8), (torch.randn(4, 256),), min_snr_db=floor)
+"""
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
@@ -126,6 +137,7 @@ def test_a_cell_under_the_default_floor_says_how_to_accept_it(done):
     result = done.cell("coarse")
     assert "under the 12 dB" in result["message"] and "min_snr_db" in result["message"]
     assert result["error"]["max_abs"] > 0.1  # Against float: the program equals its graph.
+    assert result["error"]["wrong_values"] == 1
 
 
 @pytest.mark.slow
@@ -137,6 +149,18 @@ def test_a_script_reproduces_a_cell_under_its_floor(project, case, flow, floor):
     done = project.harness("repro", f"cases::{case}", "--flow", flow, "--script", "repro.py")
     assert "fails in the same way (compare: quantization)" in done.out, done
     assert f"floor={floor})" in project.read("repro.py")
+
+
+@pytest.mark.slow
+def test_each_member_of_a_pack_keeps_its_own_floor(real_project):
+    real_project.write("suites/cases.py", PACKED)
+    real_project.pins('suites = ["suites"]\nflows = ["xnnpack"]', stable=STABLE)
+    done = real_project.harness("run", "--retries", 0, "-n", 1, code=1)
+    assert (done.cell("linear[60]")["outcome"], done.cell("linear[60]")["packed"]) == (
+        "passed",
+        True,
+    )
+    assert done.cell("linear[199]")["signature"] == "compare: quantization"
 
 
 def test_a_write_through_a_buffers_other_name_is_not_lost(real_project):

@@ -92,21 +92,23 @@ class Comparison:
         Only a cell that is quantised, has a flow's reference or sets `min_snr_db` has a ratio.
         """
         by_case = self._example.min_snr_db is not None
-        if not self._example.check_values or (
-            self._reference.calls is self._floats and not by_case
-        ):
+        has_floor = by_case or self._reference.calls is not self._floats
+        if not (has_floor and self._example.check_values):
             return None, self._mismatch
 
         def is_noise(call: int, index: int) -> bool:
             return self._is_rounding_error(_Slot(call, "output", index))
 
-        worst = snr.worst(self._floats, calls, self._floor, is_noise)
-        if worst and worst.db < self._floor and not self._mismatch:
+        ratios = snr.ratios(self._floats, calls, self._floor, is_noise)
+        under = [ratio for ratio in ratios if ratio.db < self._floor]
+        if under and not self._mismatch:
+            self._mismatch = under[0].mismatch(self._floor, by_case)
             # The program may equal its reference, and then only these say how wrong it is.
-            for absolute, relative in snr.errors(worst, self._floats, calls):
-                self._note(absolute, relative, _EXACT, passed=True)
-            self._mismatch = worst.mismatch(self._floor, by_case)
-        return worst.db if worst else None, self._mismatch
+            for slot in (_Slot(n, "output", ratio.index) for ratio in under for n in ratio.calls):
+                want, got = self._at(slot, self._floats), self._at(slot, calls)
+                self._note(*snr.errors(want, got), _EXACT, passed=False)
+                self._extent.add(want, got)
+        return ratios[0].db if ratios else None, self._mismatch
 
     def _at(self, slot: _Slot, calls: list[Call]) -> Any:
         """Give the value in a slot, or None if these calls do not have it."""

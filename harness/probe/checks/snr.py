@@ -38,10 +38,10 @@ class Ratio:
         )
 
 
-def worst(
+def ratios(
     floats: list[Call], actual: list[Call], floor: float, is_noise: Callable[[int, int], bool]
-) -> Ratio | None:
-    """Give the ratio of the noisiest output, or None if no output has a signal.
+) -> list[Ratio]:
+    """Give the ratio of each output that has a signal, the noisiest first.
 
     An output has none if eager's is zero, or if `is_noise` says of its call and index that it is
     only rounding error. That is expensive, so it is asked only of an output under `floor`.
@@ -53,15 +53,14 @@ def worst(
                 # A few elements may be near zero by luck, so all their calls are taken together.
                 few = isinstance(leaf, float) or leaf.numel() <= tolerances.FEW
                 groups.setdefault((index, call.method if few else number), []).append(number)
-    ratios = []
+    found = []
     for (index, _), numbers in groups.items():
         sizes = [_sizes(floats[n].outputs[index], _output(actual[n], index)) for n in numbers]
         signal, noise = (math.hypot(*each) for each in zip(*sizes, strict=True))
-        ratios.append(Ratio(decibels(signal, noise), index, numbers))
-    for ratio in sorted(ratios, key=lambda ratio: ratio.db):
-        if ratio.db >= floor or not all(is_noise(n, ratio.index) for n in ratio.calls):
-            return ratio
-    return None
+        db = decibels(signal, noise)
+        if db >= floor or not all(is_noise(number, index) for number in numbers):
+            found.append(Ratio(db, index, numbers))
+    return sorted(found, key=lambda ratio: ratio.db)
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -73,17 +72,12 @@ def decibels(signal: float, noise: float) -> float:
     return 20 * (math.log10(signal) - math.log10(noise))
 
 
-def errors(ratio: Ratio, floats: list[Call], actual: list[Call]) -> list[tuple[float, float]]:
-    """Give the largest absolute and relative error of the ratio's output in each of its calls."""
-    found = []
-    for number in ratio.calls:
-        want, got = floats[number].outputs[ratio.index], actual[number].outputs[ratio.index]
-        if isinstance(want, float):
-            found.append((abs(got - want), abs(got / want - 1)))
-        else:
-            distance = (wide(got) - wide(want)).abs()
-            found.append((largest(distance), largest(distance / wide(want).abs())))
-    return found
+def errors(want: Any, got: Any) -> tuple[float, float]:
+    """Give the largest absolute and relative error of a float output."""
+    if isinstance(want, float):
+        return abs(got - want), abs(got / want - 1)
+    distance = (wide(got) - wide(want)).abs()
+    return largest(distance), largest(distance / wide(want).abs())
 
 
 def _sizes(want: Any, got: Any) -> tuple[float, float]:
