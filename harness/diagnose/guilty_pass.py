@@ -99,7 +99,7 @@ def _runs_that_pass(result: Result, seen: Result) -> bool:
 
 def may_be_a_pass(result: Result) -> bool:
     """Say whether a cell gave a wrong answer or raised in lowering, in a flow with passes."""
-    if result.outcome is not Outcome.FAILED or not result.operators:
+    if result.outcome is not Outcome.FAILED or not result.operators or result.only_drift:
         return False
     if result.stage in (*BUILDING, "export", *RUNTIME) or is_replayed(result.flow):
         return False

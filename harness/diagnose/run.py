@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 import harness
+from harness.diagnose.drift import with_examined_answers
 from harness.diagnose.guilty_pass import with_guilty_passes
 from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
@@ -107,6 +108,7 @@ def run_pins(
         results = [with_snapshot_diff(session.project.folder, result) for result in results]
     else:
         results = run_cells(session, cells, _policy_of_bump(record, options.maxfail, alone))
+    results = with_examined_answers(session, cells, results, [pin.name for pin in pins])
     ran = {result.id for result in results}
     stopped = any(cell.id not in ran for cell in cells)
     results, untimed = with_timings(session, [] if stopped else budgeted, results, baseline)

@@ -13,14 +13,14 @@ from harness.probe.authoring.calls import Call, runner_of, seed_everything
 from harness.probe.authoring.cases import Example, Unsuited, find_case, skip
 from harness.probe.authoring.shipped import Shipped
 from harness.probe.channel import Channel
-from harness.probe.checks import deprecations, metadata
+from harness.probe.checks import answers, deprecations, metadata
 from harness.probe.checks.compare import compare
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
 from harness.probe.flows.trial import Flow, Trial, stage
 from harness.probe.keeping.keep import keeping
 from harness.probe.packs import members
-from harness.probe.protocol import OutputsCompared, RunCase, Warned
+from harness.probe.protocol import Answered, OutputsCompared, RunCase, Warned
 
 
 def run_case(request: RunCase, channel: Channel) -> None:
@@ -98,6 +98,7 @@ def run_eager(trial: Trial, flow: Flow) -> None:
     with meta.device_of(flow), trial.stage("eager"):
         with meta.skip_for_data(flow):
             trial.eager = trial.call(runner_of(trial.fresh()[0]))
+        trial.channel.send(Answered(answers.summarise(trial.example, trial.eager)))
         if trial.example.outputs is not None:
             metadata.check_calls(trial.example.outputs, trial.eager, "eager")
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from harness.results import budgets
+from harness.results import budgets, drift
 from harness.results.record import WHOLE_SUITE, Cause, PinRecord, Record, Settings, Status
 from harness.results.replays import is_replayed
 
@@ -20,8 +20,9 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
         return []
     shared = ["--flow", cell.flow, *options_of(settings)]
     repro = ["harness", "repro", cell.case, "--pin", cell.pin, *shared]
-    # A candidate exists only in the record, and so does the hash seed under which a flake failed.
-    if record.command == "bump" or settings.repeat > 1:
+    # A candidate exists only in the record, and so does the hash seed under which a flake failed,
+    # and the answers from which a cell has drifted.
+    if record.command == "bump" or settings.repeat > 1 or cause.signature.startswith(drift.PREFIX):
         runs = os.path.join(os.path.dirname(settings.pins_file), ".harness", "runs")
         repro += ["--from", os.path.join(runs, f"{record.id}.json")]
     if cell.case.startswith("-"):

@@ -9,6 +9,7 @@ from harness.results.causes import find_causes
 from harness.results.changes import find_changes, package_changes, suspect_packages
 from harness.results.conclusion import conclude
 from harness.results.coverage import find_coverage
+from harness.results.drift import drifted
 from harness.results.known import KnownFailures, find_stale
 from harness.results.record import Outcome, Record, Result, Verdict
 from harness.results.replays import find_replays, is_replayed, judged_replay
@@ -30,6 +31,7 @@ def assess(record: Record) -> Record:
     by_pin: dict[str, list[Result]] = {name: [] for name in record.pins}
     for measured in record.results:
         result = replace(measured, verdict=None, waived=None, regression=None, over_budget=[])
+        result = replace(result, drift=[], only_drift=False)
         key, before = (result.case, result.flow), None
         if is_replayed(result.flow) and result.pin != record.baseline:
             result = judged_replay(result, record.baseline, record.pins)
@@ -77,10 +79,18 @@ def judged(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUD
     """Give the candidate's result with its verdict, and with the reason for a regression."""
     if baseline is None:
         return replace(candidate, verdict=judge(None, candidate))
-    rule = rule_for(baseline, candidate, budgets)
-    over = over_budget(baseline, candidate, budgets)
-    why = "; ".join(over.values()) or rule.why
-    return replace(candidate, verdict=rule.verdict, regression=why, over_budget=list(over))
+    rule = rule_for(baseline, replace(candidate, answers=None), budgets)  # Drift apart.
+    over, drift = over_budget(baseline, candidate, budgets), drifted(baseline, candidate)
+    only_drift = bool(drift) and rule.verdict is not Verdict.REGRESSED
+    why = [] if only_drift else [*over.values()] or [rule.why]
+    return replace(
+        candidate,
+        verdict=Verdict.REGRESSED if drift else rule.verdict,
+        regression="; ".join(filter(None, [*why, *(each.message for each in drift)])) or None,
+        over_budget=list(over),
+        drift=drift,
+        only_drift=only_drift,
+    )
 
 
 def _upgraded(record: Record) -> Record:

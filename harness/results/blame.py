@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from harness.probe.measures import TIMED
+from harness.results import drift
 from harness.results.budgets import Budgets, figures, over_budget
 from harness.results.culprits import cause_signature, culprit_key
 from harness.results.culprits import native_code_fails as native_code_fails
@@ -90,6 +93,7 @@ class Crossing:
         crossed = self.pairs[package].get((regressed.case, regressed.flow))
         return bool(
             baseline
+            and not regressed.only_drift
             and baseline.outcome is Outcome.PASSED
             and crossed
             and crossed.failing
@@ -117,6 +121,9 @@ def _shows(
     """Say whether a crossed pair shows this regression, or None where it never got the chance."""
     if crossed is None or crossed.outcome is Outcome.ERROR:
         return None
+    if regressed.only_drift:
+        return _drifts_alike(regressed, crossed, baseline)
+    crossed = replace(crossed, answers=None)  # Its drift says nothing of another regression.
     if native_code_fails(crossed):
         return False if stops_earlier(regressed, crossed) else None
     if baseline and judge(baseline, crossed, budgets) is Verdict.SAME:
@@ -145,3 +152,13 @@ def _shows(
     if crossed.outcome is Outcome.PASSED or stops_earlier(regressed, crossed):
         return False
     return None
+
+
+def _drifts_alike(regressed: Result, crossed: Result, baseline: Result | None) -> bool | None:
+    """Eager needs no runtime, so even a pair that fails later can tell."""
+    if not (baseline and crossed.answers):
+        return None
+    kinds = {each.kind for each in drift.drifted(baseline, crossed)}
+    if regressed.drift[0].kind in kinds:
+        return True
+    return None if drift.excuses(baseline, crossed) else False

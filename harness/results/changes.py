@@ -1,4 +1,4 @@
-"""What moved against the baseline although it still passes."""
+"""What moved against the baseline without being a regression."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
+from harness.results import drift
 from harness.results.record import CellId, Change, Outcome, Result, Verdict
 
 # Smaller moves are noise: alignment padding, and the order of a sum.
@@ -20,6 +21,8 @@ def find_changes(pairs: Iterable[tuple[Result, Result]]) -> list[Change]:
     """Group equal changes, from pairs of the baseline's result and another pin's."""
     groups: dict[tuple[str, str, str], list[tuple[CellId, str]]] = defaultdict(list)
     for old, new in pairs:
+        for what in drift.excuses(old, new):
+            groups[new.pin, "drift", what].append((new.id, ""))
         if old.outcome is new.outcome is Outcome.PASSED:
             for kind, what, figures in _moves(old, new):
                 groups[new.pin, kind, what].append((new.id, figures))

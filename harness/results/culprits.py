@@ -2,6 +2,9 @@
 
 import re
 
+from msgspec.structs import replace
+
+from harness.results import drift
 from harness.results.budgets import NO_BUDGETS, PREFIX, Budgets, over_budget
 from harness.results.record import Outcome, Result, Verdict
 from harness.results.signature import names_operator
@@ -24,14 +27,33 @@ def cause_key(
     return cause_signature(candidate), missing_backend(candidate) or culprit_key(candidate)
 
 
+def as_regressed(result: Result) -> Result:
+    """Give a cell as its cause shows it. Where only drift is new, an old failure is left out."""
+    if not result.only_drift:
+        return result
+    details = dict.fromkeys(["message", "exception", "origin", "traceback", "culprit"])
+    return replace(result, stage="eager", stderr="", **details)
+
+
 def cause_signature(result: Result) -> str:
+    if result.only_drift:
+        return drift.signatures(result.drift)[0]
     if result.over_budget:
         return PREFIX + result.over_budget[0]
     return result.signature or result.outcome.value
 
 
 def signatures(result: Result) -> set[str]:
-    """Name each way in which a cell went wrong. An excuse has to cover them all."""
+    """Name each way in which a cell went wrong. A known failure has to cover them all."""
+    return {*_besides_drift(result), *drift.signatures(result.drift)}
+
+
+def regressions(result: Result) -> set[str]:
+    """Name each way in which a cell regressed. A waiver has to cover them all."""
+    return set(drift.signatures(result.drift)) if result.only_drift else signatures(result)
+
+
+def _besides_drift(result: Result) -> set[str]:
     if result.older_runtime:
         return set()
     if result.outcome is Outcome.PASSED:

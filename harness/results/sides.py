@@ -18,7 +18,7 @@ class Exchange(NamedTuple):
 
 
 def shows_late(result: Result) -> bool:
-    return result.failing and result.stage in _WITH_A_FILE
+    return result.failing and result.stage in _WITH_A_FILE and not result.only_drift
 
 
 def runs_the_same_file(result: Result) -> bool:

@@ -73,11 +73,13 @@ class Attempts:
             for name, s in settled.sources.items()
         }
         self.pin = pin.moved(pin.name, exact)
+        self.examining = False  # Attempts run only eager, as `diagnose/drift.py` has them do.
+        self.reading: Callable[[Result], Result] = lambda attempt: attempt
         self.tested: dict[Point, None] = {}
         self._prepared: dict[Point, ListedPin] = {}
         self._ends: list[ListedPin] = []
         self._suites: dict[str, Suite] = {}
-        self._engine = SingleAttempts()
+        self._engines = {False: SingleAttempts(), True: SingleAttempts()}  # By `examining`.
         self._attempts: dict[Point, dict[str, list[Result]]] = {}
         self._saved: dict[str, dict[str, list[Result]]] = {}
         self._journal, self._key = ResultCache(session.cache, None), ""
@@ -127,7 +129,8 @@ class Attempts:
             self._attempts[point] = self._saved.get(files.key(point), {})
         if attempts := self._attempts[point]:
             self.tested.setdefault(point)
-        return [a for repeat in repeats for a in attempts.get(f"{target}{repeat}", [])]
+        keys = [self._key_of(target, repeat) for repeat in repeats]
+        return [self.reading(attempt) for key in keys for attempt in attempts.get(key, [])]
 
     def attempt(self, point: Point, target: Target, repeat: int) -> None:
         """`repeat` chooses the server, and so the hash seed."""
@@ -136,7 +139,7 @@ class Attempts:
         result = replace(result, graphs={}, stdout="", stderr=result.stderr[-_KEPT_STDERR:])
         with self._writing:
             attempts = self._saved[files.key(point)] = self._attempts[point]
-            attempts.setdefault(f"{target}{repeat}", []).append(result)
+            attempts.setdefault(self._key_of(target, repeat), []).append(result)
             self._journal.put(self._key, self._saved)
 
     def each(self, points: Sequence[Point], work: Callable[[Point], object]) -> None:
@@ -172,6 +175,9 @@ class Attempts:
         """Only an interrupted search is kept: a failure may have been the machine's."""
         self.keep_warm([])
         self._journal.drop(self._key)
+
+    def _key_of(self, target: Target, repeat: int) -> str:
+        return f"{target}{repeat}{' examined' * self.examining}"
 
     def _resume(self, old: Point, new: Point) -> None:
         session = self._session
@@ -226,4 +232,5 @@ class Attempts:
             (cell,) = cells_for([listed], [self._suites[case]], [target])
         if self.measure in TIMED and not cell.settled:
             return timed_attempt(session, cell, [self.measure])
-        return self._engine.attempt(session, cell, repeat)
+        cell = replace_field(cell, examine=self.examining)
+        return self._engines[self.examining].attempt(session, cell, repeat)

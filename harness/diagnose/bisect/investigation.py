@@ -138,8 +138,9 @@ class _Investigation:
 
     @property
     def _has_trivial_cases(self) -> bool:
-        """They say nothing of a measure, and have no file for the flow of shipped ones."""
-        return not self._attempts.measure and self._found.flow != SHIPPED
+        """Trivial cases say nothing of a measure or of drift, and have no shipped file."""
+        made = self._attempts
+        return not (made.measure or made.examining) and self._found.flow != SHIPPED
 
     def _set(self, **fields: Any) -> None:
         self._found = replace(self._found, **fields)
@@ -319,6 +320,8 @@ class _Investigation:
         verb = "Broken" if breaks else "Fixed"
         if search.step(before if breaks else after).signature or not search.question.plain:
             verb = "Changed"
+        if self._attempts.examining:
+            verb = "Eager's answers were changed"
         was, now = search.step(before).measured, search.step(after).measured
         if (measure := self._attempts.measure) and was is not None and now is not None:
             budget = Budget(measure, self._session.project.budgets.get(measure, 0))

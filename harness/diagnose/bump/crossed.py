@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from harness.diagnose.bump.candidate import moved_pin
+from harness.diagnose.drift import with_examined_answers
 from harness.engine.execute import run_cells
 from harness.engine.policy import Policy
 from harness.engine.prepare import prepare
@@ -150,6 +151,9 @@ class _Crosser:
             alone={cell.id for cell in cells},
         )
         results = run_cells(session, cells, policy)
+        before = list(filter(None, map(self._before, regressed)))
+        results = with_examined_answers(session, cells, [*before, *results], [old.name])
+        results = results[len(before) :]
         if slow := [(r.case, r.flow) for r in regressed if set(r.over_budget) & set(TIMED)]:
             listed_old = prepare(session, [old], {old.name: self._frozen})
             timed = cells_for([*listed_old, *listed], session.suites, slow)

@@ -27,8 +27,8 @@ from harness.plan.suites import RepoSuite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.registry import definitions
 from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
-from harness.results import passes
-from harness.results.record import CellId, Outcome, Result
+from harness.results import drift, passes
+from harness.results.record import CellId, Drift, Outcome, Result
 from harness.results.replays import is_replayed
 
 DEFAULT_BUDGET = 300.0
@@ -75,14 +75,17 @@ def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, s
     if (settled := cells[0].settled) and isinstance(cells[0].suite, RepoSuite):
         show("summary", f"{settled.outcome}: {settled.signature}\n{settled.message}")
         return _exit_code(settled)  # pytest did not get as far as the test, so there is no job.
-    tried = []
+    tried, drifts = [], list[Drift]()
     for cell in cells:
         job, folder = _job(session, target, cell), _folder(session, cell.id)
         show("stdout", f"{cell.id}\n")
         seen = _attempt(session, job, folder, wishes.pdb, show)
         show("summary", "\n".join(_summary(seen.result, target.as_recorded(cell.id), folder)))
         tried.append((cell, job, folder, seen))
-        if seen.result.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
+        if baseline := target.drifted_from(cell.id):
+            drifts = drift.drifted(baseline, seen.result)
+            show("summary", "\n".join(_drift_summary(drifts, baseline, seen.result)))
+        if drifts or seen.result.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
             break
     # One flow may skip a case that is meant for another.
     ran = [each for each in tried if each[-1].result.outcome is not Outcome.SKIPPED]
@@ -92,7 +95,7 @@ def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, s
         path = wishes.script or _near(folder / "repro.py")
         lines = Scripter(session, target, cell, job, seen).write(path, wishes.budget)
         show("summary", "\n".join(lines))
-    return _exit_code(result)
+    return 1 if drifts else _exit_code(result)
 
 
 def _exit_code(result: Result) -> int:
@@ -161,6 +164,17 @@ def _summary(result: Result, before: Result | None, folder: Path) -> list[str]:
     kept = sorted(path.name for path in folder.iterdir() if path.is_file())
     kept += ["passes/"] * (folder / "passes").is_dir()
     return [*lines, f"kept in {_near(folder)}", f"  {' '.join(kept)}"]
+
+
+def _drift_summary(drifts: list[Drift], baseline: Result, result: Result) -> list[str]:
+    if not drifts:
+        now = "are the baseline's again" if result.answers else "were not reached"
+        return [f"the record has drift, but here eager's answers {now}"]
+    return [
+        *(f"{drift.PREFIX}{each.kind}\n  {each.message}" for each in drifts),
+        "  the case itself has changed with the pin, before any export",
+        f"  to keep the baseline's outputs too, run this again with --pin {baseline.pin}",
+    ]
 
 
 def _near(path: Path) -> Path:

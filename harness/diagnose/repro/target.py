@@ -40,6 +40,13 @@ class Target:
         results = recorded.results_of(self.record) if self.record else []
         return next((result for result in results if result.id == cell), None)
 
+    def drifted_from(self, cell: CellId) -> Result | None:
+        """Give the baseline's result, where the record has that eager's answers drifted from it."""
+        was = self.as_recorded(cell)
+        if not (self.record and was and was.drift):
+            return None
+        return self.as_recorded(CellId(self.record.baseline, cell.case, cell.flow))
+
 
 def aim(
     case: str,
@@ -106,7 +113,11 @@ def find_cells(session: Session, target: Target) -> list[Cell]:
         raise InputError(f"{target.case!r} matches {len(cases)} cases; name one:\n  {listed}")
     if cells[0].settled and "::" in target.case and cells[0].suite.name != suite:
         raise InputError(f"{target.case!r} matches no case; see `harness list`")
-    return sorted(cells, key=lambda cell: not ((r := target.as_recorded(cell.id)) and r.failing))
+    return sorted(cells, key=lambda cell: not _went_wrong(target.as_recorded(cell.id)))
+
+
+def _went_wrong(result: Result | None) -> bool:
+    return bool(result and (result.failing or result.drift))
 
 
 def _is_unlisted_builtin(name: str, project: Project) -> bool:
@@ -117,7 +128,7 @@ def _is_unlisted_builtin(name: str, project: Project) -> bool:
 
 def _failing_pin(record: Record, case: str) -> str:
     selected = selector(case)
-    failing = [result.pin for result in record.results if result.failing and selected(result.case)]
+    failing = [r.pin for r in record.results if _went_wrong(r) and selected(r.case)]
     names = list(dict.fromkeys(failing or record.pins))
     if len(names) != 1:
         raise InputError(f"say which pin with --pin; choose from {', '.join(names)}")

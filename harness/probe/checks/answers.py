@@ -1,0 +1,153 @@
+"""Summarise what eager gave, so that the controller can compare it between pins."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from harness.probe import sketch
+from harness.probe.authoring.calls import Call, identical, plain
+from harness.probe.authoring.cases import Example
+from harness.probe.checks import tolerances
+from harness.probe.checks.tolerances import Limits
+
+_LONGEST_STRUCTURE = 200
+_WIDEST_LIMIT = 1e300  # JSON cannot hold infinity.
+
+
+def summarise(
+    example: Example, calls: list[Call], other_runs: Sequence[list[Call]] = ()
+) -> list[dict[str, Any]]:
+    """Give the fields of an `Answer` for each value that the calls left behind.
+
+    `other_runs` show the case's rounding, which then widens the default limits.
+    """
+    others = [dict(_values(example, run)) for run in other_runs]
+    answers = []
+    for name, value in _values(example, calls):
+        answer = {"name": name, "type": type(value).__name__}
+        # A nested tensor has no shape, and some dtypes and subclasses give no values.
+        with contextlib.suppress(Exception):
+            if isinstance(value, torch.Tensor):
+                answer["type"] = str(value.dtype).removeprefix("torch.")
+                answer["shape"] = list(map(int, value.shape))
+            if example.check_values:
+                answer |= _content(example, value, [run[name] for run in others if name in run])
+        answers.append(answer)
+    for number, call in enumerate(calls):
+        if call.structure and "{" in call.structure:  # Callers take the outputs by their keys.
+            keys = call.structure[:_LONGEST_STRUCTURE]
+            answers.append({"name": f"structure{_of_call(number)}", "type": keys})
+    return answers
+
+
+def inputs_of(example: Example) -> list[list[Any]]:
+    """Give the flat inputs of each call, as they are before it."""
+    kwargs = dict(example.kwargs or {})
+    forward = [(args, kwargs) for args in (example.args, *example.more_args) if args is not None]
+    return [tree_leaves(given) for given in (*forward, *(args for _, args in example.calls))]
+
+
+def digest_of(value: Any) -> str:
+    """Hash the exact elements of a tensor, or else the text of a value."""
+    if isinstance(value, torch.Tensor):
+        value = plain(value.detach())
+        if value.is_floating_point() or value.is_complex():
+            value = _wide(value) + 0.0  # The sign of a zero says nothing,
+            value = value.masked_fill(value.isnan(), math.nan)  # nor do the bits of a NaN.
+        return hashlib.sha256(value.contiguous().numpy().tobytes()).hexdigest()[:12]
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+
+
+def _values(example: Example, calls: list[Call]) -> Iterator[tuple[str, Any]]:
+    """Name each output, and each input and buffer that a call has written to."""
+    for number, (call, inputs) in enumerate(zip(calls, inputs_of(example), strict=False)):
+        which = _of_call(number)
+        yield from ((f"output {n}{which}", value) for n, value in enumerate(call.outputs))
+        if example.check_values:
+            for n, (before, after) in enumerate(zip(inputs, call.inputs, strict=False)):
+                if _was_written(before, after):
+                    yield f"input {n}{which}", after
+            yield from ((f"buffer {name}{which}", call.buffers[name]) for name in call.written)
+
+
+def _was_written(before: Any, after: Any) -> bool:
+    with contextlib.suppress(Exception):  # A subclass may lack any operator.
+        return isinstance(before, torch.Tensor) and not identical(before, after)
+    return False
+
+
+def _content(example: Example, value: Any, others: list[Any]) -> dict[str, Any]:
+    if isinstance(value, torch.Tensor):
+        return {} if value.is_meta or not value.numel() else _tensor(example, plain(value), others)
+    if isinstance(value, str):
+        return {"digest": digest_of(value)}
+    if isinstance(value, int):
+        return {"numbers": sketch.encode([value], wide=True), "digest": digest_of(value)}
+    if not isinstance(value, float):
+        return {}
+    # A Python float usually comes from `.item()` on float32.
+    finite = math.isfinite(value)
+    limits = _limits(example, "float32", value, abs(value) if finite else 0.0, others)
+    numbers = sketch.encode([value], wide=True)
+    return {"numbers": numbers, "non_finite": int(not finite), **_short(**vars(limits))}
+
+
+def _tensor(example: Example, tensor: Any, others: list[Any]) -> dict[str, Any]:
+    dtype, wide = str(tensor.dtype).removeprefix("torch."), _wide(tensor)
+    limits = Limits(0.0, 0.0)
+    if tensor.is_floating_point() or tensor.is_complex():
+        limits = _limits(example, dtype, wide, tolerances.size_of(wide), others)
+    if tensor.is_complex():  # Each part may be off by a share of the whole number.
+        limits = Limits(limits.atol + limits.rtol * tolerances.largest(wide), limits.rtol)
+        wide = torch.view_as_real(wide)
+    elements = wide.reshape(-1).numpy()
+    numbers, figures = elements[sketch.positions(len(elements))].tolist(), dict(vars(limits))
+    is_wide = dtype in ("float64", "complex128") or (
+        "int" in dtype and max(map(abs, numbers)) > 1e7
+    )
+    if len(numbers) < len(elements):
+        sums, figures["one_error"], figures["all_errors"] = sketch.sums_of(elements, **figures)
+        numbers += sums
+    return {
+        "numbers": sketch.encode(numbers, is_wide),
+        "digest": "" if limits.atol or limits.rtol else digest_of(tensor),
+        "non_finite": int((~wide.isfinite()).sum()),
+        **_short(**figures),
+    }
+
+
+def _limits(example: Example, dtype: str, value: Any, size: float, others: list[Any]) -> Limits:
+    """A case's own limits come first. A flow's are for its programs, and not for eager."""
+    ours = tolerances.scaled(dtype, size)
+    if others and example.atol is None:
+        value, runs = (
+            _wide(value),
+            [_wide(o) for o in others if isinstance(o, torch.Tensor | float)],
+        )
+        if alike := [run for run in runs if (run.shape, run.dtype) == (value.shape, value.dtype)]:
+            ours = tolerances.widened(dtype, value, alike)
+    return Limits(
+        ours.atol if example.atol is None else example.atol,
+        ours.rtol if example.rtol is None else example.rtol,
+    )
+
+
+def _short(**figures: float) -> dict[str, float]:
+    return {name: float(f"{min(value, _WIDEST_LIMIT):.3g}") for name, value in figures.items()}
+
+
+def _wide(value: Any) -> Any:
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64)
+    return plain(value).to(torch.complex128 if value.is_complex() else torch.float64)
+
+
+def _of_call(number: int) -> str:
+    return f" of call {number + 1}" if number else ""
