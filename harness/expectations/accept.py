@@ -13,7 +13,7 @@ from harness.expectations.neighbours import neighbours
 from harness.pins.model import PACKAGES, Project
 from harness.results.assess import assess
 from harness.results.causes import cause_by_cell, status
-from harness.results.culprits import signatures
+from harness.results.culprits import regressions, signatures
 from harness.results.known import KnownFailures, applies_to, listed_suites, now_passes
 from harness.results.patterns import as_written, is_wild, literal
 from harness.results.record import (
@@ -150,7 +150,7 @@ def _new_waivers(record: Record, excuse: Excuse) -> Iterator[Waiver]:
         if status(record, result) is not Status.REGRESSED:
             continue
         culprit = causes[result.id].culprit
-        for signature in sorted(signatures(result)):
+        for signature in sorted(regressions(result)):
             size = size_of(result, signature)
             cell = WaivedCell(case=as_written(result.case), flow=result.flow, **size)
             groups[result.pin, signature, culprit].append(cell)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 from harness.credentials import redact
+from harness.results.drift import merged
 from harness.results.harm import answers, gravity
 from harness.results.record import Attempt, CellId, Outcome, Result
 
@@ -37,6 +38,7 @@ def fold(results: Sequence[Result]) -> Result:
         cached=all(result.cached for result in counted),
         deterministic=False if varies else measured or None,
         varies=varies,
+        answers=merged([result.answers for result in counted]),
     )
 
 

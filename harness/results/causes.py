@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from harness.results.blame import Crossing, joint_blame
 from harness.results.culprits import (
+    as_regressed,
     cause_signature,
     culprit_key,
     family,
@@ -114,7 +115,7 @@ def _groups(record: Record) -> Iterator[list[Result]]:
     Waived cells stay apart, so that they neither hide the others nor are hidden by them.
     """
     alike: dict[tuple[str, str | None, bool], list[Result]] = defaultdict(list)
-    for result in record.results:
+    for result in map(as_regressed, record.results):
         if meaning := status(record, result):
             waived = meaning is Status.WAIVED
             alike[cause_signature(result), missing_backend(result), waived].append(result)

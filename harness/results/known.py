@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from harness.probe.measures import TIMED
-from harness.results import budgets
+from harness.results import budgets, drift
 from harness.results.culprits import cause_signature, signatures
 from harness.results.patterns import PatternIndex, as_written
 from harness.results.record import (
@@ -88,6 +88,9 @@ def applies_to(entry: KnownFailure, name: str, pin: PinRecord) -> bool:
 
 def now_passes(entry: KnownFailure, result: Result) -> bool:
     """Say whether a cell that an entry lists shows the entry to be out of date."""
+    if entry.signature.startswith(drift.PREFIX):  # Only the baseline's answers can tell.
+        compared = result.answers is not None and result.verdict is Verdict.SAME
+        return compared and not entry.flaky
     if result.outcome is not Outcome.PASSED or entry.flaky:
         return False
     if is_replayed(result.flow) and entry.flow is None:

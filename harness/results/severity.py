@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.probe.measures import TIMED
-from harness.results import budgets, harm
+from harness.results import budgets, drift, harm
 from harness.results.record import KnownFailure, NumericError, Result, WaivedCell
 from harness.results.verdicts import error_grew as error_grew
 
@@ -14,6 +14,8 @@ _MOVE_FACTOR = 1.25
 
 def size_of(result: Result, signature: str) -> dict[str, Any]:
     """Give the values of `SIZES` that describe a cell's failure of this signature."""
+    if signature.startswith(drift.PREFIX):
+        return drift.size_of(result, signature)
     if signature == f"{budgets.PREFIX}snr_db":
         return {"snr_db": budgets.snr_db(result)}
     if (measure := signature.removeprefix(budgets.PREFIX)) in result.over_budget:
@@ -56,6 +58,8 @@ def within(
 
 def excess(accepted: KnownFailure | WaivedCell, signature: str, result: Result) -> str | None:
     """Say how a wrong answer goes beyond what an entry excuses, if it does."""
+    if signature.startswith(drift.PREFIX):
+        return drift.excess(accepted, signature, result)
     error = _error(result, signature)
     if error is None or accepted.any_error:
         return None

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from harness.results import flakes, harm
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
+from harness.results.drift import drifted
 from harness.results.harm import stops_earlier as stops_earlier
 from harness.results.record import Outcome, Result, Verdict
 
@@ -26,6 +27,8 @@ def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS)
     """Give the verdict with its reason. A cell has regressed if it does more harm than before."""
     if Outcome.ERROR in (baseline.outcome, candidate.outcome):
         return Rule(Verdict.UNKNOWN)
+    if drifted(baseline, candidate):
+        return Rule(Verdict.REGRESSED)
     if baseline.outcome is Outcome.PASSED:
         return _against_a_pass(baseline, candidate, budgets)
     if why := harm.worse_failure(baseline, candidate):

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from harness.results.culprits import cause_signature, culprit_key, family, signatures
+from harness.results.culprits import cause_signature, culprit_key, family, regressions, signatures
 from harness.results.patterns import as_written
 from harness.results.record import (
     PinRecord,
@@ -66,7 +66,7 @@ class Waivers:
     def reason(self, result: Result, baseline: Result | None) -> str | None:
         """Say why an assessed cell's regression is let through."""
         reasons = {w.signature: w.reason for w in self.covering(result, baseline).values()}
-        covered = signatures(result) <= reasons.keys()
+        covered = regressions(result) <= reasons.keys()
         return reasons.get(cause_signature(result)) if covered else None
 
 

@@ -16,6 +16,10 @@ def manual_seed(seed):
     pass
 
 
+def get_rng_state():
+    return 0
+
+
 def ones(*shape):
     return 1.0
 
