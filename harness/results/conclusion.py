@@ -55,6 +55,8 @@ def conclude(record: Record) -> Conclusion:
         exit_code, headline = 0, f"Can land: {none} in {plural(cells.total(), 'cell')}"
     else:
         exit_code, headline = 0, f"Passed: {plural(cells[Outcome.PASSED], 'cell')}"
+    if exit_code == 0 and record.bump and record.bump.overrides:
+        headline += ", but the pair installs only with an override"
     details = [*reasons[1:], *_evidence(record, cells), *_caveats(record, statuses)]
     return Conclusion(exit_code, headline, details)
 
@@ -125,6 +127,10 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
         found.append(
             f"{plural(record.bump.native_untested, 'native file')} changed but went untested"
         )
+    found += [
+        f"{o.package} {o.version} requires {o.requirement}, and the candidate has {o.installed}"
+        for o in (record.bump.overrides if record.bump else ())
+    ]
     found += budget_use.caveats(record)
     return found
 
