@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from harness import files
 from harness.results.culprits import cause_signature, culprit_key, family, regressions, signatures
 from harness.results.patterns import as_written
 from harness.results.record import (
@@ -20,12 +21,16 @@ from harness.results.wording import plural
 
 # One release has a build for each accelerator, and CI often has another one than a laptop.
 _ACCELERATOR = re.compile(r"\+(cpu|xpu|cu\d+|rocm[\d.]+)\b")
+_CONTENT = ", content "
 
 
 def version_of(pin: PinRecord, package: str) -> str:
-    """Say what a pin has of a package, as a waiver's `from` and `to` do."""
-    found = pin.describe(package) if package in pin.loaded else pin.packages.get(package, "absent")
-    return _ACCELERATOR.sub("", found)
+    """Say what a pin has of a package, as a waiver's `from` and `to` do.
+
+    A work tree, a patch or a wheel file can change under its name, so a hash of it follows.
+    """
+    name, content = _name(pin, package), _content(pin, package)
+    return f"{name}{_CONTENT}{content}" if content else name
 
 
 class Waivers:
@@ -71,7 +76,7 @@ class Waivers:
 
 
 def waivers_by_pin(record: Record) -> dict[str, Waivers]:
-    """Only a bump has a move to waive anything in."""
+    """Give the waivers that apply to each pin but the baseline. Outside a bump, none do."""
     waivers = record.waivers if record.command == "bump" else []
     before = record.pins[record.baseline]
     moved = record.bump.moves.keys() if record.bump else ()
@@ -109,19 +114,51 @@ def _unused(record: Record) -> Iterator[StaleWaiver]:
 
 
 def _left_behind(record: Record) -> Iterator[StaleWaiver]:
-    """A run of all the folder's pins can tell that none of them can still make a move."""
+    """Yield the waivers whose move no pin can make. Only a run of all the pins can tell."""
     if record.pins.keys() >= {*record.settings.project_pins, *record.settings.other_pins}:
         for number, waiver in enumerate(record.waivers, 1):
-            if not any(_has(pin, waiver.before) for pin in record.pins.values()):
+            if not any(_could_have(pin, waiver.before) for pin in record.pins.values()):
                 problem = f"is for a move that no pin can make any more: {_move(waiver)}"
                 yield StaleWaiver(number, waiver.signature, problem, spent=True)
 
 
 def _has(pin: PinRecord, versions: Mapping[str, str]) -> bool:
+    return all(_is(pin, package, version) for package, version in versions.items())
+
+
+def _could_have(pin: PinRecord, versions: Mapping[str, str]) -> bool:
+    """Say whether a pin has these versions, or would have them if an edit were undone."""
     return all(
-        version_of(pin, package) == _ACCELERATOR.sub("", version)
+        _is(pin, package, version) or _parts(version)[0] == _name(pin, package)
         for package, version in versions.items()
     )
+
+
+def _is(pin: PinRecord, package: str, version: str) -> bool:
+    """Say whether a waiver's `version` stands for exactly what a pin has of a package."""
+    (name, content), laid = _parts(version), pin.overlays.get(package)
+    if laid and laid.path and content:  # Committing a work tree changes only its name.
+        return content == _content(pin, package)
+    if laid and laid.head and not (laid.dirty or package in pin.wheel_hashes):
+        return name == _name(pin, package)  # The commit of a clean work tree settles its content.
+    return (name, content) == (_name(pin, package), _content(pin, package))
+
+
+def _parts(version: str) -> tuple[str, str]:
+    name, _, content = version.partition(_CONTENT)
+    return _ACCELERATOR.sub("", name), content
+
+
+def _name(pin: PinRecord, package: str) -> str:
+    found = pin.describe(package) if package in pin.loaded else pin.packages.get(package, "absent")
+    return _ACCELERATOR.sub("", found)
+
+
+def _content(pin: PinRecord, package: str) -> str:
+    laid, wheel = pin.overlays.get(package), pin.wheel_hashes.get(package, "")
+    if laid and laid.content:
+        return files.key(laid.content, _ACCELERATOR.sub("", laid.binaries), wheel)[:12]
+    return wheel[:12]
 
 
 def _move(waiver: Waiver) -> str:

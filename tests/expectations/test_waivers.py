@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 from report_records import bumped, wrong
-from support import record, result
+from standin_index import repository_files
+from support import Repository, record, result
 
 from harness.errors import InputError
 from harness.expectations.accept import Excuse, accept_waivers, check_acceptable
@@ -11,7 +12,8 @@ from harness.expectations.known_file import read_known, read_waivers
 from harness.pins.file import load_project
 from harness.results.assess import assess
 from harness.results.attempts import fold
-from harness.results.record import Bump, CellId
+from harness.results.record import Bump, CellId, OverlayRecord, PinRecord, Waiver
+from harness.results.waivers import Waivers, version_of
 
 PASS = result()
 MUL = wrong(0.01, culprit="aten.mul.Tensor in a (B)")
@@ -102,3 +104,51 @@ def test_from_refused_to_waived_to_written(project):
     done = project.harness("bump", "torch=10.2.0", "--write", code=0)
     assert "1 regression waived" in done.out and "Fix is due." in done.out
     assert '"10.2.0"' in project.read("pins.toml")
+
+
+def test_a_waiver_for_a_work_tree_covers_that_content_only(project):
+    tree = Repository(project.folder / "tree")
+    tree.commit(repository_files("executorch"))
+    for name, text in repository_files("executorch", EMITS_MUL=False).items():
+        project.write(f"tree/{name}", text)
+    command = ("bump", "executorch=./tree", "-k", "add or mul", "-n1", "--retries=0")
+    project.harness(*command, code=1)
+    project.harness("accept", "--reason=Fix is due.", code=0)
+    other_edit = project.write("tree/exir/other.py", "")
+    project.harness(*command, code=1)
+    other_edit.unlink()
+    tree.commit({"README.md": "Committing the edit changes nothing that runs."})
+    project.harness(*command, code=0)
+
+
+def pin(wheel=None, **laid):
+    overlays = {"executorch": OverlayRecord("1.6.0+cpu", **laid)} if laid else {}
+    hashes = {"executorch": wheel} if wheel else {}
+    return PinRecord(loaded={"executorch": "1.6.0"}, overlays=overlays, wheel_hashes=hashes)
+
+
+def applies(version, candidate):
+    waiver = Waiver(signature="s", reason="r", before={}, after={"executorch": version}, cells=[])
+    return bool(Waivers([waiver], PinRecord(), candidate).of_this_move)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda content: pin(content),
+        lambda content: pin(content, path="tree", head="abc", content="same"),
+        lambda content: pin(path="tree", content=content),
+        lambda content: pin(path="tree", head="abc", dirty=True, content=content),
+        lambda content: pin(commit="abc", patches=["fix.patch"], content=content),
+    ],
+)
+def test_a_source_that_can_change_under_its_name_is_waived_by_content(make):
+    version = version_of(make("1"), "executorch")
+    assert applies(version, make("1")) and not applies(version, make("2"))
+    assert not applies(make("1").describe("executorch"), make("1"))
+
+
+def test_a_waiver_without_a_hash_still_covers_a_clean_work_tree():
+    clean = pin(path="tree", head="abc", content="1")
+    assert applies("abc (clean work tree) over 1.6.0", clean)
+    assert not applies("def (clean work tree) over 1.6.0", clean)
