@@ -12,11 +12,12 @@ from msgspec.structs import replace
 import harness
 from harness import files
 from harness.envs.cache import Cache
+from harness.envs.contents import installed_hash
 from harness.errors import InputError
 from harness.history import store
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
-from harness.pins.model import Pin
+from harness.pins.model import Pin, PinnedBy
 from harness.pins.sources import without_credentials
 from harness.plan.cells import Cell, NothingSelected, plan
 from harness.plan.flows import FlowSpec
@@ -45,7 +46,7 @@ def parse_part(text: str | None, balance: Path | None) -> Part | None:
 
 
 class Share:
-    """`pins` are those of the run's pins that this shard has cells of."""
+    """One shard's part of a run. `pins` are those of the run's pins that it has cells of."""
 
     def __init__(self, selection: Selection, part: Part, pins: Sequence[Pin]) -> None:
         self._selection, self._part, self._all = selection, part, pins
@@ -53,12 +54,14 @@ class Share:
         self._spans = spans([pin.name for pin in pins], part.number, part.count, self._costs)
         self._planned: dict[str, list[tuple[str, str]]] = {}
         self._uncollected: list[Result] = []
+        self._contents: dict[str, str] = {}
         # A file is replayed where it was made, so such a shard has all pins and some of the cases.
         self.pins = [pin for pin in pins if pin.name in self._spans or selection.options.replay]
 
     def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
         """Plan each pin alone, so that its cells are the same whichever pins share its shard."""
         selection, select = self._selection, self._selection.options.select
+        self._contents = _contents(listed, self._all)
         if len(listed) == len(self._all):  # Then it can tell a -k that matches nothing.
             plan(listed, listed[0].name, selection.suites, selection.flows, select)
         chosen = []
@@ -85,7 +88,7 @@ class Share:
         entries: Sequence[KnownFailure],
         waivers: Sequence[Waiver] = (),
     ) -> Shard:
-        """Nothing that is hashed here may depend on where a machine keeps its files."""
+        """Give what `merge` needs of this shard. No hash may depend on where files are kept."""
         selection, options, folder = (
             self._selection,
             self._selection.options,
@@ -116,7 +119,7 @@ class Share:
         return Shard(
             number=self._part.number,
             count=self._part.count,
-            inputs={what: files.key(value) for what, value in inputs.items()},
+            inputs={what: files.key(value) for what, value in inputs.items()} | self._contents,
             pins=[pin.name for pin in self._all],
             suites=[suite.name for suite in selection.suites],
             generated=[suite.name for suite in selection.suites if suite.generated],
@@ -134,7 +137,7 @@ class Share:
         return [cell for cell in cells if CellId("", cell.id.case, "") in ours]
 
     def _read_costs(self) -> dict[CellId, int]:
-        """Only what this run selects counts, of a record that may hold much else."""
+        """Read the costs of the selected cells from the --balance record."""
         if self._part.balance is None:
             return {}
         record, selection = store.load(self._part.balance), self._selection
@@ -158,14 +161,36 @@ class BumpShare(Share):
     def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
         selection, select = self._selection, self._selection.options.select
         cells = plan(listed, listed[0].name, selection.suites, selection.flows, select)
+        self._contents = _contents(listed, self._all)
         self._planned = {
             pin.name: [(c.id.case, c.id.flow) for c in cells if c.pin is pin] for pin in listed
         }
         return self._by_case(cells)
 
 
+def _contents(listed: Sequence[ListedPin], pins: Sequence[Pin]) -> dict[str, str]:
+    """Hash what each pin ran of each package, which can change while the pins file does not.
+
+    Pins that share a source share a key, since each of them may fall to another shard.
+    """
+    found = {}
+    for each in listed:
+        pin, ran = next(pin for pin in pins if pin.name == each.name), each.record
+        for package in ran.loaded:
+            source, laid = pin.sources.get(package), ran.overlays.get(package)
+            shared = source and not isinstance(source, PinnedBy)
+            first = next(p for p in pins if p.sources.get(package) == source) if shared else pin
+            found[f"the files of {package} in pin {first.name}"] = files.key(
+                pin.interpreter and installed_hash(Path(ran.paths[package]).expanduser()),
+                laid and (laid.commit, laid.content),
+                ran.wheel_hashes.get(package),
+                ran.wheel_commits.get(package),
+            )
+    return found
+
+
 def _code(suite: Suite) -> list[object]:
-    """The suite, its shared code and its data. Its folder may also hold a shard's own reports."""
+    """Hash a suite, its shared code and its data, but no reports that lie in its folder."""
     if isinstance(suite, RepoSuite):
         return [suite.name, suite.tests]
     shared = [

@@ -3,7 +3,11 @@
 import json
 import shutil
 
-from support import BASIC, Project
+import pytest
+from standin_index import package_files, repository_files, write_wheel
+from support import BASIC, Project, Repository
+
+from harness.envs.contents import installed_hash
 
 PINS = {"old": ("10.0.0", "20.0.0"), "new": ("10.2.0", "20.0.0")}
 VANISHING = """
@@ -89,3 +93,44 @@ def test_a_listed_failure_that_has_turned_flaky_shows_though_its_baseline_is_els
     assert (done.code, done.cell("now_and_then")["outcome"]) == (1, "flaky"), done
     assert done.cell("now_and_then")["verdict"] == "unknown"
     assert "Shard 2/2: 1 unlisted failure" in done.out
+
+
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        (["run"], '{ wheel = "executorch-20.0.0-py3-none-any.whl" }'),
+        (["run"], '{ path = "tree", binaries = "20.0.0" }'),
+        (["run"], '{ git = "main", binaries = "20.0.0", patches = ["fix.patch"] }'),
+        (["bump", "executorch=./tree"], "20.0.0"),
+    ],
+)
+def test_shards_of_a_source_that_changed_between_them_do_not_merge(project, command, source):
+    tree = Repository(project.folder / "tree")
+    tree.commit(repository_files("executorch"))
+    top = 'suites = ["suites"]\nflows = ["portable"]\nrepos.executorch = "tree"'
+    project.pins(top, old=("10.0.0", source))
+
+    def edit(text):
+        project.write("tree/exir/mine.py", text)
+        project.write("fix.patch", f"--- /dev/null\n+++ b/exir/mine.py\n@@ -0,0 +1 @@\n+{text}\n")
+        contents = package_files("executorch", "20.0.0") | {"executorch/exir/mine.py": text}
+        write_wheel(project.folder, "executorch", "20.0.0", contents)
+
+    shards = [f".harness/shards/{number}-of-2.json" for number in (1, 2)]
+    edit("A = 1")
+    for number in (1, 2):
+        project.harness(*command, f"--shard={number}/2", "-n1", "-k", "add", code=0)
+    project.harness("merge", *shards, code=0)
+    edit("A = 2")
+    project.harness(*command, "--shard=2/2", "-n1", "-k", "add", code=0)
+    assert "differ in the files of executorch" in project.harness("merge", *shards, code=3).err
+
+
+def test_an_interpreters_package_is_known_by_its_code_wherever_it_lies(tmp_path):
+    for name in "ab":
+        (tmp_path / name / "exir").mkdir(parents=True)
+        (tmp_path / name / "exir/native.so").write_text("1")
+        (tmp_path / name / "exir/cached.pyc").write_text(name)
+    assert installed_hash(tmp_path / "a") == installed_hash(tmp_path / "b")
+    (tmp_path / "b/exir/native.so").write_text("2")
+    assert installed_hash(tmp_path / "a") != installed_hash(tmp_path / "b")

@@ -21,6 +21,8 @@ NO_RESULT = "no shard has a result for this cell"
 
 @dataclass(frozen=True)
 class Given:
+    """A shard's record, and the file that it was read from."""
+
     file: str
     record: Record
     shard: Shard
@@ -38,13 +40,19 @@ def whole_set(records: Sequence[tuple[str, Record]]) -> list[Given]:
         parts.append(Given(file, record, shard))
 
     first, by_number = parts[0], dict[int, Given]()
+    witnesses: dict[str, Given] = {}  # A shard has hashes only of the pins that it set up.
     for part in parts:
-        ours, theirs = first.shard.inputs, part.shard.inputs
-        differences = [what for what in {**ours, **theirs} if ours.get(what) != theirs.get(what)]
-        differences += ["the number of shards"] * (part.shard.count != first.shard.count)
-        differences += ["the command"] * (part.record.command != first.record.command)
-        if differences:
-            raise foreign(first, part, " and ".join(differences))
+        differing = {
+            what: witness
+            for what, value in part.shard.inputs.items()
+            if (witness := witnesses.setdefault(what, part)).shard.inputs[what] != value
+        }
+        if part.shard.count != first.shard.count:
+            differing["the number of shards"] = first
+        if part.record.command != first.record.command:
+            differing["the command"] = first
+        if differing:
+            raise foreign(next(iter(differing.values())), part, " and ".join(differing))
         if (twin := by_number.setdefault(part.shard.number, part)) is not part:
             raise MachineError(
                 f"shard {part.shard.number}/{part.shard.count} is doubled: {twin.file} and "
@@ -72,7 +80,7 @@ def labelled(result: Result, number: int) -> Result:
 
 
 def unplanned(parts: Sequence[Given], planned: set[CellId]) -> list[Result]:
-    """No plan has these cells: replays, and packs that fail although their members pass."""
+    """Give the results that no plan lists: replays, and packs that fail only as a whole."""
     found = {
         result.id: labelled(result, part.shard.number)
         for part in parts
