@@ -17,7 +17,12 @@ from harness.probe.packs.names import pack_name
 from harness.results.attempts import lost
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Record, Result, Verdict
-from harness.results.replays import judged_replay, nothing_replayed, promise, replayed_flow
+from harness.results.replays import (
+    judged_replay,
+    notes_if_nothing_replayed,
+    promise,
+    replayed_flow,
+)
 from harness.results.waivers import waivers_by_pin
 from harness.results.wording import plural
 
@@ -47,12 +52,10 @@ def with_replays(session: Session, record: Record, cells: Sequence[Cell]) -> Rec
     made = [(c, results[c.id]) for c in cells if c.keep and c.id in results]
     made = [(cell, result) for cell, result in made if result.outcome is Outcome.PASSED]
     pins = {c.id.pin: c.pin for c in cells if c.id.pin != record.baseline and c.pin.environment}
-    if not ((made and pins) or record.shard):
-        return replace(record, notes=[*record.notes, nothing_replayed(bool(pins))])
     view = kept_files.for_replays(session, [record.baseline])
     for pin in pins.values():
         record = _Replay(view, record, pin).run(made)
-    return record
+    return replace(record, notes=[*record.notes, *notes_if_nothing_replayed(record)])
 
 
 class _Replay:

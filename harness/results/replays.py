@@ -12,8 +12,13 @@ from harness.results.wording import plural
 
 # The last minor release of each major version of executorch that has had a successor.
 _LAST_MINOR = {0: 7}
+# These stand for core operators in the edge dialect, or are removed before the file is written.
+_NOT_CUSTOM = ("dim_order_ops.", "executorch_prim.", "aten._assert_", "aten.sym_constrain_range")
 _PROMISES: dict[Promise, str] = {
-    "within": "is within upstream's promise, that a .pte file runs on the next minor release",
+    "within": (
+        "is within upstream's promise, that a .pte file runs on the next minor release if it "
+        "has only core ATen operators and was made without experimental or deprecated APIs"
+    ),
     "beyond": "is beyond upstream's promise, that a .pte file runs on the next minor release",
     "none": "has no promise from upstream that a saved file still loads",
     "older": "goes back to an older runtime, which upstream does not promise; that blocks nothing",
@@ -53,14 +58,17 @@ def promise(flow: str, maker: PinRecord, runner: PinRecord) -> Promise:
 
 
 def judged_replay(result: Result, baseline: str, pins: Mapping[str, PinRecord]) -> Result:
-    """Only a file that passed on the baseline is replayed, so anything but a pass is news."""
+    """Give a replayed cell its verdict. Its file passed on the baseline, so it must pass here."""
     if result.outcome in (Outcome.PASSED, Outcome.ERROR):
         passed = result.outcome is Outcome.PASSED
         return replace(result, verdict=Verdict.SAME if passed else Verdict.UNKNOWN)
     replay = _replay([result], baseline, pins)
     if replay.promise == "older":
         return replace(result, verdict=Verdict.CHANGED, older_runtime=True)
-    why = f"the file was made on {baseline}, and passes there; {promised(replay)}"
+    said = promised(replay)
+    if replay.promise == "within" and (outside := _outside_core_aten(result, pins[baseline])):
+        said = f"upstream promises nothing for it, because {outside[0]} is not in core ATen"
+    why = f"the file was made on {baseline}, and passes there; {said}"
     return replace(result, verdict=Verdict.REGRESSED, regression=why)
 
 
@@ -72,9 +80,14 @@ def find_replays(record: Record) -> list[Replay]:
     return [_replay(results, record.baseline, record.pins) for results in groups.values()]
 
 
-def nothing_replayed(has_other_pin: bool) -> str:
+def notes_if_nothing_replayed(record: Record) -> list[str]:
+    """Say why a replay that was asked for ran no file. A lone shard cannot tell."""
+    replayed = any(is_replayed(result.flow) for result in record.results)
+    if not record.settings.replay or replayed or record.not_run or record.shard:
+        return []
+    others = any(name != record.baseline and not pin.error for name, pin in record.pins.items())
     why = "no cell passed on the baseline in a flow that writes a file"
-    return f"nothing was replayed: {why if has_other_pin else 'there is no other pin'}"
+    return [f"nothing was replayed: {why if others else 'there is no other pin'}"]
 
 
 def promised(replay: Replay) -> str:
@@ -84,6 +97,17 @@ def promised(replay: Replay) -> str:
 def summary(record: Record, replay: Replay) -> str:
     files = f"{replay.passed:,} of {plural(replay.files, 'file')} from {record.baseline}"
     return f"{files} passed on {replay.pin}; {promised(replay)}"
+
+
+def _outside_core_aten(result: Result, maker: PinRecord) -> list[str]:
+    """Name the operators that a file leaves to the runtime's kernels, and that are not core."""
+    core = set(maker.core_operators)
+    return [
+        name
+        for name in result.operators.get("edge", ())
+        if core and name.count(".") == 2 and not name.startswith(_NOT_CUSTOM)
+        if core.isdisjoint((name, name.replace("_copy.", ".")))  # Edge makes a view a copy.
+    ]
 
 
 def _replay(results: list[Result], baseline: str, pins: Mapping[str, PinRecord]) -> Replay:
@@ -102,6 +126,6 @@ def _replay(results: list[Result], baseline: str, pins: Mapping[str, PinRecord])
 
 
 def _release(version: str) -> tuple[int, int, int]:
-    """A nightly counts as the release that it leads to."""
+    """Give a version's first three numbers, so that a nightly counts as its coming release."""
     major, minor, patch, *_ = [*map(int, re.findall(r"\d+", version)), 0, 0, 0]
     return major, minor, patch

@@ -5,7 +5,7 @@ from support import record, result
 
 from harness.results.assess import assess
 from harness.results.record import KnownFailure, PinRecord, Timing
-from harness.results.replays import promise
+from harness.results.replays import judged_replay, promise
 from harness.results.sides import Exchange, find_side
 
 PASSES, WRONG = result(), result("failed", "compare", "values")
@@ -73,3 +73,23 @@ def test_only_a_cell_that_was_timed_outdates_a_known_slowdown(timings, stale):
     entry = KnownFailure(case="s::c", pin="b", signature="budget: latency", reason="why")
     made = assess(record(PASSES, result(pin="b", timings=timings), known_failures=[entry]))
     assert len(made.stale) == stale
+
+
+@pytest.mark.parametrize(
+    ("operator", "promised"),
+    [
+        ("aten.view_copy.default", True),
+        ("dim_order_ops._to_dim_order_copy.default", True),
+        ("executorch_call_delegate", True),
+        ("aten.unfold_copy.default", False),
+        ("llama.custom_sdpa.default", False),
+    ],
+)
+def test_the_promise_leaves_out_operators_outside_core_aten(operator, promised):
+    pin = PinRecord(loaded={"executorch": "1.6.0"}, core_operators=["aten.view.default"])
+    old_file = result(
+        "failed", "load", pin="b", flow="xnnpack@a", operators={"edge": {operator: 1}}
+    )
+    said = judged_replay(old_file, "a", {"a": pin, "b": pin}).regression
+    assert ("within upstream's promise" in said, "without experimental" in said) == (promised,) * 2
+    assert (f"{operator} is not in core ATen" in said) is not promised

@@ -10,21 +10,18 @@ from harness.diagnose.merge.runs import join_runs
 from harness.diagnose.merge.shards import whole_set
 from harness.results.assess import assess
 from harness.results.record import Record
-from harness.results.replays import is_replayed, nothing_replayed
+from harness.results.replays import notes_if_nothing_replayed
 
 
 def merge(records: Sequence[tuple[str, Record]]) -> Record:
-    """Each record comes with the name of its file. Their order does not matter."""
+    """Join the records of shards, each given with its file's name, in any order."""
     parts = whole_set(records)
     shards = [part.record for part in parts]
     joined = join_bumps(parts) if shards[0].command == "bump" else join_runs(parts)
     others = sorted({name for shard in shards for name in shard.settings.other_suites})
     machines = [shard.machine for shard in shards]
     notes = [*(note for shard in shards for note in shard.notes), *joined.notes]
-    replayed = any(is_replayed(result.flow) for result in joined.results)
-    if joined.settings.replay and not (replayed or joined.not_run):  # No one shard can tell.
-        working = {name for name, pin in joined.pins.items() if not pin.error}
-        notes.append(nothing_replayed(bool(working - {joined.baseline})))
+    notes += notes_if_nothing_replayed(replace(joined, shard=None))
     ids = sorted(shard.id for shard in shards)
     record = replace(
         joined,
