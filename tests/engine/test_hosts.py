@@ -23,7 +23,7 @@ from harness.pins.file import load_project
 from harness.plan.hosts import Host, parse_hosts
 from harness.plan.options import Options
 from harness.progress import Progress
-from harness.results.record import PinRecord
+from harness.results.record import OverlayRecord, PinRecord
 
 # On a host, each case says that it has begun, and waits to be let go.
 WAITING = """
@@ -169,7 +169,15 @@ def test_a_host_must_load_what_the_record_says():
     ours = PinRecord(loaded={"torch": "2.15.0+cpu"}, cases=["s::a"])
     cuda = PinRecord(loaded={"torch": "2.15.0+cu132"}, cases=["s::a"])
     assert _difference(ours, ours) is None
-    assert _difference(ours, cuda) == "loads torch 2.15.0+cu132 there, and 2.15.0+cpu here"
+    assert _difference(ours, cuda) is None
+    newer = PinRecord(loaded={"torch": "2.16.0+cpu"}, cases=["s::a"])
+    assert _difference(ours, newer) == "loads torch 2.16.0+cpu there, and 2.15.0+cpu here"
+    laid = [
+        PinRecord(overlays={"torch": OverlayRecord(wheel, commit)})
+        for wheel, commit in (("2.15.0+cpu", "a"), ("2.15.0", "a"), ("2.15.0", "b"))
+    ]
+    assert _difference(laid[0], laid[1]) is None
+    assert _difference(laid[0], laid[2]) == "is built from other commits there"
     assert "has no s::a there" in _difference(ours, PinRecord(loaded=ours.loaded))
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import execnet
 import msgspec
+from msgspec.structs import replace
 
 from harness.credentials import redact
 from harness.engine.hosts.agent import Greeting
@@ -21,7 +22,7 @@ from harness.pins.lock import Frozen
 from harness.plan.hosts import Host
 from harness.plan.listed import ListedPin
 from harness.plan.suites import BUILTIN
-from harness.results.record import CellId, PinRecord
+from harness.results.record import CellId, OverlayRecord, PinRecord
 
 T = TypeVar("T")
 
@@ -96,13 +97,13 @@ class Link:
         return text.replace(self.about.mirror, "") if hasattr(self, "about") else text
 
     def close(self) -> None:
-        """Its agent removes the mirror, and at that its workers stop."""
+        """End the connection. The agent then removes the mirror, which stops the workers."""
         with contextlib.suppress(OSError):
             self._channel.close()
 
 
 class Hosts:
-    """`links` are the hosts that are left, and `notes` say what became of the others."""
+    """A run's hosts. `links` are those that are left, and `notes` say what became of the others."""
 
     def __init__(self, session: Session, group: execnet.Group) -> None:
         self._progress = session.progress
@@ -149,7 +150,7 @@ class Hosts:
         self._ask(lambda link: link.receive(bool), "ping")
 
     def _ask(self, take: Callable[[Link], object], method: str, *arguments: Any) -> None:
-        """All hosts work at once."""
+        """Call a method on all hosts at once, and drop each host whose answer `take` refuses."""
         for link in self.links:
             link.send(method, *arguments)
         for link in list(self.links):
@@ -164,14 +165,22 @@ class Hosts:
 
 
 def _difference(ours: PinRecord, theirs: PinRecord) -> str | None:
-    """The record describes each pin once, so that has to be true of every host."""
+    """Say how a host's pin differs from ours. As in the lock, a label such as +cpu is ignored."""
     if theirs.error:
         return f"could not be set up: {theirs.error}"
     for package, version in ours.loaded.items():
-        if theirs.loaded.get(package) != version:
+        if _public(theirs.loaded.get(package, "")) != _public(version):
             return f"loads {package} {theirs.loaded.get(package)} there, and {version} here"
-    if (ours.wheel_commits, ours.overlays) != (theirs.wheel_commits, theirs.overlays):
+    if (ours.wheel_commits, _overlays(ours)) != (theirs.wheel_commits, _overlays(theirs)):
         return "is built from other commits there"
     if missing := sorted(set(ours.cases) - set(theirs.cases)):
         return f"has no {missing[0]} there; does the suite read a file that it does not declare?"
     return None
+
+
+def _overlays(pin: PinRecord) -> dict[str, OverlayRecord]:
+    return {p: replace(laid, binaries=_public(laid.binaries)) for p, laid in pin.overlays.items()}
+
+
+def _public(version: str) -> str:
+    return version.partition("+")[0]
