@@ -48,6 +48,13 @@ runs:
         ARGS: ${{ inputs.args }}
       run: |
         tool="$RUNNER_TEMP/harness"
+        # This Python finds its libpython unaided only under /opt/hostedtoolcache, which is not
+        # where a container or a self-hosted runner has it. The pins' environments use it too.
+        lib="${PYTHON%/bin/*}/lib"
+        if [[ ":${LD_LIBRARY_PATH:-}:" != *":$lib:"* ]]; then
+          export LD_LIBRARY_PATH="$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+          echo "LD_LIBRARY_PATH=$LD_LIBRARY_PATH" >> "$GITHUB_ENV"
+        fi
         if [ ! -x "$tool/bin/harness" ]; then
           "$PYTHON" -m venv "$tool/venv"
           "$tool/venv/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"

@@ -176,3 +176,29 @@ def test_only_what_bump_can_say_exactly_is_a_bump(was, now, expected):
     arguments = runpy.run_path(EXAMPLES / "bump_arguments.py")["arguments"]
     old, new = (tomllib.loads(f"[pins.a]\ntorch = {source}") for source in (was, now))
     assert " ".join(arguments(old, new)) == expected
+
+
+def test_a_bump_tests_what_the_pull_requests_lock_holds():
+    arguments = runpy.run_path(EXAMPLES / "bump_arguments.py")["arguments"]
+
+    def judged(before, after):
+        pins = [{"pins": {"a": {"torch": {"git": name}}}} for name in ("v1", "main")]
+        return " ".join(arguments(*pins, before, after))
+
+    def lock(commit, version, python="3.11", other="1"):
+        packages = {"numpy": version, "triton": version, "sympy": "1"}
+        entry = {"python": python, "packages": packages, "commits": {"torch": commit}}
+        return {"pins": {"a": entry, "b": {"packages": {"numpy": other}}}}
+
+    assert judged(lock("aa", "1"), lock("bb", "2")) == "bump torch=git:bb numpy=2 --from=a"
+    for changed in (lock("bb", "1", "3.12"), lock("bb", "1", other="2"), lock("bb", "2\n--write")):
+        assert judged(lock("aa", "1"), changed) == "run"
+
+
+def test_the_action_lets_its_python_find_libpython_and_keeps_it_off_the_path(github):
+    job = Job(github, {})
+    job.variables["LD_LIBRARY_PATH"] = "/theirs"
+    for _ in range(2):
+        job.action(OUR_ACTION, {})
+    assert job.variables["LD_LIBRARY_PATH"] == f"{job.python.parents[1]}/lib:/theirs"
+    assert str(job.python.parent) not in job.variables["PATH"]

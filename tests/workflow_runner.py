@@ -92,6 +92,7 @@ class Job:
         machine = github.folder / "machine"
         shutil.rmtree(machine, ignore_errors=True)
         self.work, self.temp = machine / "work", machine / "temp"
+        self.python = machine / "tools/Python/x64/bin/python"
         self.work.mkdir(parents=True)
         (self.temp / "harness/bin").mkdir(parents=True)
         (self.temp / "harness/bin/harness").symlink_to(Path(sys.executable).with_name("harness"))
@@ -174,7 +175,7 @@ class Job:
         return {}
 
     def setup_python(self, given):
-        return {"python-version": given["python-version"]}
+        return {"python-version": given["python-version"], "python-path": self.python}
 
     def cache_restore(self, given):
         caches, key = self.github.caches, given["key"]
