@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import click
 
 from harness.cli.shared import pins_option, size
 from harness.envs import upkeep
 from harness.envs.cache import Cache
-from harness.results.assess import plural
+from harness.history.store import Store
+from harness.results.wording import plural
 
 
 @click.group(invoke_without_command=True)
@@ -36,16 +39,32 @@ def command(context: click.Context, pins_file: object) -> int:
     metavar="SIZE",
     help="Remove the least recently used until the rest fits, e.g. 20G.",
 )
-def prune(pins_file: object, days: float | None, max_size: int | None) -> int:
-    """Remove old entries. Those that a running command uses stay."""
+@click.option(
+    "--keep-runs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Also remove this project's stored runs, except for the newest N.",
+)
+def prune(pins_file: Path, days: float | None, max_size: int | None, keep_runs: int | None) -> int:
+    """Remove old entries, and results that no suite can reach. What is in use stays."""
     done = upkeep.prune(Cache(), 30 if days is None and max_size is None else days, max_size)
     kept = f"; kept {done.in_use} in use" if done.in_use else ""
+    results = f" and {plural(done.results, 'result file')}" if done.results else ""
     click.echo(
-        f"Removed {plural(done.removed, 'entry', 'entries')}: "
+        f"Removed {plural(done.removed, 'entry', 'entries')}{results}: "
         f"from {_shown(done.bytes_before)} to {_shown(done.bytes_after)}{kept}."
     )
     if done.removed:
         click.echo("uv keeps its own links to the packages; `uv cache clean` frees those.")
+    store = Store(pins_file.parent)
+    if keep_runs:
+        click.echo(f"Removed {plural(store.prune(keep_runs), 'stored run')}.")
+    elif runs := store.paths():
+        taken = _shown(sum(path.stat().st_size for path in runs))
+        click.echo(
+            f"{store.folder / 'runs'} holds {plural(len(runs), 'run')} in {taken}; "
+            "`harness cache prune --keep-runs N` removes all but the newest N."
+        )
     return 0
 
 

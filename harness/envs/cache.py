@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Cache:
-    """An entry is built in place under a lock, and counts only once it is marked complete.
+    """The cache's entries. Each is built in place under a lock, and counts once marked complete.
 
     It cannot be built aside and renamed, because an environment's scripts hold absolute paths.
     Each entry that this object has handed out stays share-locked until `close`, so that nothing
@@ -84,12 +84,16 @@ class Cache:
 
     def remove(self, folder: Path) -> bool:
         """Remove an entry, unless some process holds it. Whoever wants it meanwhile waits."""
+        return self.if_unused(folder, _clear)
+
+    def if_unused(self, folder: Path, change: Callable[[Path], object]) -> bool:
+        """Change an entry while nobody can use it. Give False if some process is using it."""
         with self._writable(), _use_file(folder) as handle:
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            _clear(folder)
+            change(folder)
         return True
 
     def lock(self, folder: Path) -> FileLock:

@@ -44,7 +44,7 @@ def load(path: Path) -> Record:
 
 
 def load_whole(path: Path) -> Record:
-    """History has no place for a shard: the merged record would count its cells again."""
+    """Load a record, and refuse a shard: the merged record would count its cells again."""
     record = load(path)
     if record.shard:
         raise InputError(f"{path}: this is one shard of a run; join them with `harness merge`")
@@ -66,7 +66,7 @@ def _decode(path: Path, content: bytes) -> Record:
 
 
 def _check_references(record: Record) -> None:
-    """Every view relies on these."""
+    """Check that a record's id is usable, and that it has the pins and cells that it names."""
     if not _ID.fullmatch(record.id):  # It becomes a file's name.
         raise ValueError(f"{record.id[:100]!r} is not a run's id")
     if missing := {record.baseline, *(r.pin for r in record.results)} - record.pins.keys():
@@ -76,7 +76,7 @@ def _check_references(record: Record) -> None:
 
 
 class Store:
-    """Each file is written whole, once, under a name of its own, so writers need no lock."""
+    """A project's stored runs. Each is written once under its own name, so no lock is needed."""
 
     def __init__(self, project_folder: Path) -> None:
         self.folder = project_folder / ".harness"
@@ -112,7 +112,7 @@ class Store:
             twin = new.get(record.id, self._path(record.id))
             try:
                 same = load(twin) == record
-            except InputError:  # Absent, or damaged and now mended.
+            except InputError:  # It is absent, or damaged and about to be replaced.
                 new[record.id] = path
                 continue
             if not same:
@@ -137,15 +137,22 @@ class Store:
                 f"the last run could not be stored in {self.folder}, and the one before it may "
                 "be out of date; run again"
             )
-        if not (paths := self._own()):
+        if not (path := self._last_path()):
             raise InputError(f"{self.folder} holds no run yet; start with `harness run`")
-        named = ""
-        with contextlib.suppress(OSError, ValueError):
-            named = (self.folder / "stored").read_text()
-        return load(next((path for path in paths if path.stem == named), paths[-1]))
+        return load(path)
+
+    def prune(self, kept: int) -> int:
+        """Remove all but the newest `kept` runs and the last one made here, and count them."""
+        last = self._last_path()
+        old = [path for path in self.paths()[::-1][kept:] if path != last]
+        for path in old:
+            path.unlink(missing_ok=True)
+            (self.folder / "imported" / path.stem).unlink(missing_ok=True)
+            (self.folder / "index" / f"{path.stem}.msgpack").unlink(missing_ok=True)
+        return len(old)
 
     def find(self, name: str | None) -> Record:
-        """`name` is a record's file, or a stored run's id or a part of one."""
+        """Load a run by its file, its id or a part of its id. With no name, load the last."""
         paths = self.paths()
         if name is None:
             return load(paths[-1]) if paths and not self._own() else self.last()
@@ -158,11 +165,17 @@ class Store:
         return load(found[0])
 
     def _mark(self, name: str, instead_of: str) -> None:
-        """A file's name says how the last run ended. A full disk still allows a rename."""
+        """Note whether the last run was stored, by a rename, which a full disk still allows."""
         try:
             (self.folder / instead_of).replace(self.folder / name)
         except FileNotFoundError:
             (self.folder / name).touch()
+
+    def _last_path(self) -> Path | None:
+        paths, named = self._own(), ""
+        with contextlib.suppress(OSError, ValueError):
+            named = (self.folder / "stored").read_text()
+        return next((path for path in paths if path.stem == named), paths[-1] if paths else None)
 
     def _own(self) -> list[Path]:
         return [p for p in self.paths() if not (self.folder / "imported" / p.stem).exists()]
