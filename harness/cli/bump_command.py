@@ -27,7 +27,7 @@ from harness.history.store import Store
     "--against",
     "revision",
     metavar="REV",
-    help="Judge a ./folder against its merge base with REV, and not against the pin.",
+    help="Judge a ./folder or a revision against its merge base with REV, not against the pin.",
 )
 @click.option("--write", is_flag=True, help="Move the pin in the pins file if nothing regressed.")
 @click.option(

@@ -4,10 +4,11 @@ import shutil
 import tomllib
 
 import pytest
-from standin_index import package_files, publish, repository_files
+from standin_index import package_files, publish, repository_files, write_wheel
 from support import Repository
 
 from harness.diagnose.bump.candidate import parse_target
+from harness.diagnose.bump.overrides import broken_requirements
 from harness.pins.model import Release
 
 GUARD = "edge: SpecViolationError aten._assert_tensor_metadata"
@@ -164,3 +165,31 @@ def test_a_pin_follows_the_other_repositorys_pin_files(project):
 )
 def test_which_index_a_version_comes_from(text, expected):
     assert parse_target("torch", text, Release("2.16.0", "file:///own")) == expected
+
+
+def test_the_verdict_says_that_a_pair_installs_only_with_an_override(project):
+    done = project.harness("bump", "torch=10.1.0", "-k", "add", "-n1", code=0)
+    assert done.record["bump"]["overrides"] == [
+        {
+            "package": "executorch",
+            "version": "20.0.0",
+            "requirement": "torch==10.0.0",
+            "installed": "10.1.0",
+        }
+    ]
+    done = project.harness("bump", "torch=10.0.0", "-k", "add", "-n1", code=0)
+    assert done.record["bump"]["overrides"] == []
+
+
+def test_a_broken_requirement_counts_only_where_its_marker_and_extra_apply(tmp_path):
+    needs = {
+        "a": ["b[fast]", 'c<1; python_version < "3.10"', 'c<2; extra == "x"', "absent>1", "d>=1"],
+        "b": ['C<3; extra == "fast"', "not a requirement"],
+        "c": [],
+        "d": [],
+    }
+    for name, requires in needs.items():
+        version = "5.0.dev1+cpu" if name == "d" else "5"
+        shutil.unpack_archive(write_wheel(tmp_path, name, version, {}, requires), tmp_path, "zip")
+    for asked, broken in (([], ["c<3"]), (["A[x]"], ["c<2", "c<3"])):
+        assert [o.requirement for o in broken_requirements(tmp_path, "3.11.2", asked)] == broken

@@ -1,9 +1,10 @@
 """What a developer does with a checkout of their own: `init`, `bump --against` and `repro`."""
 
 import tomllib
+from pathlib import Path
 
 import pytest
-from standin_index import repository_files
+from standin_index import package_files, repository_files, write_wheel
 from support import Repository
 
 from harness.pins.file import load_project
@@ -80,3 +81,48 @@ def test_init_in_a_checkout_that_pins_no_torch_says_so(project, tree):
     done = project.harness("init", "--pins", "tree/pins.toml", code=0)
     assert "so the pin is a pair of releases" in done.err
     assert tomllib.loads(project.read("tree/pins.toml"))["baseline"] == "stable"
+
+
+TREE = '{ path = "tree", binaries = "20.0.0" }'
+MAIN = '{ git = "main", binaries = "20.0.0" }'
+WITH_REPO = 'suites = ["suites"]\nflows = ["portable"]\nrepos.executorch = "tree"'
+
+
+@pytest.mark.parametrize(
+    ("pinned", "moves"),
+    [
+        (TREE, ["executorch=./tree"]),
+        (TREE, ["executorch=./suites/../tree", "torch=10.1.0"]),
+        (TREE, ["executorch=main"]),
+        (MAIN, ["executorch=main"]),
+        (MAIN, ["executorch=HEAD"]),
+        (MAIN, ["executorch=./tree"]),
+    ],
+)
+def test_a_move_to_what_the_pin_follows_is_refused_at_once(project, tree, pinned, moves):
+    tree.git("checkout", "--quiet", "main")
+    project.pins(WITH_REPO, old=("10.0.0", pinned))
+    done = project.harness("bump", *moves, code=3)
+    assert "--against" in done.err
+    assert not list(Path(project.variables["HARNESS_CACHE"]).glob("environments/*"))
+
+
+def test_a_branch_is_judged_against_a_revision_or_against_the_lock(project, tree):
+    project.pins(WITH_REPO, old=("10.2.0", MAIN))
+    project.harness("lock", code=0)
+    tree.git("checkout", "--quiet", "main")
+    tree.commit(repository_files("executorch"))
+    bump = ("bump", "executorch=main", "-k", "convert", "-n1", "--retries=0")
+    project.harness(*bump, code=1)
+    (project.folder / "pins.lock").unlink()
+    project.harness(*bump, "--against", "main~1", code=1)
+    assert "has no commit" in project.harness(*bump, "--against", "mian", code=2).err
+
+
+def test_a_tag_may_be_named_again_and_the_pins_own_wheel_may_not(project, tree):
+    tree.git("tag", "v1")
+    project.pins(WITH_REPO, old=("10.0.0", MAIN.replace("main", "v1")))
+    project.harness("bump", "executorch=git:v1", "-k", "add", "-n1", code=0)
+    wheel = write_wheel(project.folder, "executorch", "20.0.0", package_files("executorch"))
+    project.pins(old=("10.0.0", f'{{ wheel = "{wheel.name}" }}'))
+    assert "--against" in project.harness("bump", f"executorch={wheel}", code=3).err

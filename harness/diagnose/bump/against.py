@@ -1,29 +1,38 @@
-"""`bump --against`: hold a work tree against the commit that its change started from."""
+"""Give a bump a baseline that lacks the change: `--against`, and the check that asks for it."""
 
+import re
 from dataclasses import replace
 
 import msgspec
 
+from harness import files
 from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
-from harness.errors import InputError
-from harness.pins.model import Commit, PinnedBy, WorkTree
+from harness.errors import InputError, MachineError, NoSuchCommitError
+from harness.pins.model import Commit, PinnedBy, Wheel, WorkTree
 
 
 def against(session: Session, candidate: Candidate, revision: str) -> Candidate:
-    """Make the baseline the tree's merge base with `revision`, over the same wheel as the tree."""
+    """Make the baseline the change's merge base with `revision`, over the change's own wheel."""
     from harness.envs.work_tree import merge_base  # GitPython is slow to import.
 
-    trees = [(name, s) for name, s in candidate.moved.items() if isinstance(s, WorkTree)]
-    if len(trees) != 1:
+    trees = [name for name, s in candidate.moved.items() if isinstance(s, WorkTree)]
+    changes = trees or [name for name, s in candidate.moved.items() if isinstance(s, Commit)]
+    if len(changes) != 1:
         raise InputError(
-            f"--against {revision} needs one package to move to a work tree, "
+            f"--against {revision} needs one package to move to a work tree or a git revision, "
             "as in `harness bump executorch=./tree`"
         )
-    ((package, tree),) = trees
-    base = merge_base(tree.path, revision)
-    session.builder.use_repository(package, tree.path)  # It may never have been pushed.
-    old = candidate.old.moved(candidate.old.name, {package: Commit(base, tree.binaries)})
+    package, change = changes[0], candidate.moved[changes[0]]
+    if isinstance(change, WorkTree):
+        start = Commit(merge_base(change.path, revision), change.binaries)
+        session.builder.use_repository(package, change.path)  # It may never have been pushed.
+        what = "the work tree's merge base with"
+    else:
+        assert isinstance(change, Commit)
+        start = replace(change, revision=_merge_base(session, package, change.revision, revision))
+        what = f"the merge base of {change.revision} and"
+    base, old = start.revision, candidate.old.moved(candidate.old.name, {package: start})
     frozen = {
         name: msgspec.structs.replace(locked, commits={**locked.commits, package: base})
         for name, locked in candidate.frozen.items()
@@ -31,5 +40,90 @@ def against(session: Session, candidate: Candidate, revision: str) -> Candidate:
     if frozen and any(isinstance(source, PinnedBy) for source in old.sources.values()):
         # That commit may pin another version than the lock has, so the lock is only a preference.
         old, frozen = replace(old, kept=candidate.new.kept), {}
-    note = f"{package} of {old.name} is {base[:10]}, the work tree's merge base with {revision}"
+    note = f"{package} of {old.name} is {base[:10]}, {what} {revision}"
     return replace(candidate, old=old, frozen=frozen, notes=(*candidate.notes, note))
+
+
+def check_baseline_lacks_the_change(session: Session, candidate: Candidate) -> None:
+    """Refuse a move to what the pin already follows: a work tree, a branch or a wheel file.
+
+    Both sides would have the change, so whatever it broke would count as already failing.
+    A release, a tag, a hash or a locked commit holds still, and may be run against itself.
+    """
+    old = candidate.old
+    for package, new in candidate.moved.items():
+        source = old.sources.get(package)
+        if isinstance(source, Wheel) and isinstance(new, Wheel) and _same_wheel(source, new):
+            raise MachineError(
+                f"pin {old.name} already has this wheel of {package}, so nothing would be "
+                "compared; pin the wheel from before the change, or judge its work tree with "
+                f"`harness bump {package}=./tree --against REV`"
+            )
+        if not (isinstance(source, Commit | WorkTree) and isinstance(new, Commit | WorkTree)):
+            continue
+        try:
+            same = _follows(session, candidate, package) and _same_code(
+                session, package, source, new
+            )
+        except MachineError:
+            continue  # The run will say which pin cannot be set up.
+        if same:
+            followed = "work tree" if isinstance(source, WorkTree) else "unlocked branch"
+            raise MachineError(
+                f"pin {old.name} follows its {followed} of {package}, and so already has this "
+                "very code: whatever it breaks would count as already failing; add --against REV "
+                "to compare it with the commit that the change started from"
+            )
+
+
+def _merge_base(session: Session, package: str, change: str, revision: str) -> str:
+    clone = session.builder.clone(package)
+    ours = clone.commit(change)
+    try:
+        theirs = clone.commit(revision)
+    except NoSuchCommitError as error:
+        raise InputError(f"--against {revision}: {error}") from None
+    try:
+        return clone.git("merge-base", ours, theirs).decode().strip()
+    except MachineError:
+        raise InputError(f"--against {revision}: {change} shares no history with it") from None
+
+
+def _same_wheel(old: Wheel, new: Wheel) -> bool:
+    paths = [w.location for w in (old, new) if not isinstance(w.location, str)]
+    readable = len(paths) == 2 and all(path.is_file() for path in paths)
+    return readable and files.file_key(paths[0]) == files.file_key(paths[1])
+
+
+def _follows(session: Session, candidate: Candidate, package: str) -> bool:
+    """Say whether the baseline's code of a package can change without an edit to the pin."""
+    source = candidate.old.sources[package]
+    if not isinstance(source, Commit):
+        return True
+    name = re.split(r"[~^@]", source.revision)[0]
+    if candidate.frozen or re.fullmatch(r"[0-9a-f]{7,40}", name):
+        return False
+    return not session.builder.clone(package).find(f"refs/tags/{name.removeprefix('refs/tags/')}")
+
+
+def _same_code(session: Session, package: str, *sources: Commit | WorkTree) -> bool:
+    """Say whether two sources are one folder, or are at one commit and have the same Python."""
+    from harness.envs.layout import package_files  # GitPython is slow to import.
+    from harness.envs.work_tree import state_of
+
+    folders = [source.path.resolve() for source in sources if isinstance(source, WorkTree)]
+    if len(folders) == 2 and folders[0] == folders[1]:
+        return True
+    commits = [
+        state_of(source.path, ())[0]
+        if isinstance(source, WorkTree)
+        else session.builder.clone(package).commit(source.revision)
+        for source in sources
+    ]
+    if commits[0] != commits[1]:
+        return False
+    old, new = (
+        package_files(package, session.builder.tree(package, source, commits[0]), ())
+        for source in sources
+    )
+    return old == new

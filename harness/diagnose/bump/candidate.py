@@ -30,7 +30,7 @@ from harness.tables import Value
 
 @dataclass(frozen=True)
 class Candidate:
-    """`new` is `old` with the `moved` sources. `frozen` is the lock's entry for `old`, by name."""
+    """A proposed move: `new` is `old` with the `moved` sources. `frozen` is `old`'s lock entry."""
 
     old: Pin
     new: Pin
@@ -51,7 +51,7 @@ class Candidate:
 
 
 def make_candidate(session: Session, moves: Sequence[str], start: str | None = None) -> Candidate:
-    """`moves` are `PACKAGE=SOURCE`, and `start` names the pin that they move."""
+    """Apply `moves`, each `PACKAGE=SOURCE`, to the pin `start` or else to the baseline."""
     project = session.project
     old = project.pin(start or project.baseline)
     if old.interpreter:

@@ -4,10 +4,12 @@ import time
 
 from msgspec.structs import replace
 
+from harness.diagnose.bump.against import check_baseline_lacks_the_change
 from harness.diagnose.bump.candidate import Candidate
 from harness.diagnose.bump.crossed import blame
 from harness.diagnose.bump.headers import with_headers
 from harness.diagnose.bump.native import with_untested_code
+from harness.diagnose.bump.overrides import with_overrides
 from harness.diagnose.run import run_pins, where_asked
 from harness.engine.session import Session
 from harness.pins.model import PACKAGES
@@ -18,7 +20,8 @@ from harness.results.shard import assess_shard
 
 
 def bump(session: Session, candidate: Candidate) -> Record:
-    """Nothing is edited here; `write.write_bump` moves the pin once the verdict is known."""
+    """Run both pins and judge the move. Only `write.write_bump` edits the pins file."""
+    check_baseline_lacks_the_change(session, candidate)
     pins = [candidate.old, candidate.held]
     return where_asked(session, pins, lambda: _bump(session, candidate))
 
@@ -39,6 +42,7 @@ def _bump(session: Session, candidate: Candidate) -> Record:
     findings = replace(findings, lands_first=[p for p in findings.lands_first if p not in breaking])
     record = replace(record, bump=findings, notes=[*candidate.notes, *record.notes])
     record = with_untested_code(session, candidate, record)
-    record = with_headers(session, new, record)
+    record = with_headers(session, candidate, record)
+    record = with_overrides(new, session.packages, record)
     record = replace(record, seconds=round(time.monotonic() - clock, 2))
     return assess_shard(record) if record.shard else assess(record)

@@ -25,8 +25,8 @@ _UNUSED = ("test/*", "*/test/*", "*/tests/*", "benchmarks/*", "docs/*", "*.md", 
 
 
 @dataclass(frozen=True)
-class _Change:
-    """How one package differs between the pins. `native` is None where nobody can count."""
+class _Difference:
+    """How one package differs between the pins. `native` counts files, or is None if unknown."""
 
     python: bool
     native: int | None = 0
@@ -44,7 +44,7 @@ def with_untested_code(session: Session, candidate: Candidate, record: Record) -
             changes.append(_compare(session, candidate, package, before, after, notes))
         else:
             rebuilt = source is not None and source != candidate.old.sources.get(package, source)
-            changes.append(_Change(python=was != now or rebuilt))
+            changes.append(_Difference(python=was != now or rebuilt))
     # A change to documents alone runs the same code too, but leaves nothing untested.
     same_code = not any(c.python for c in changes) and any(c.native != 0 for c in changes)
     untested = sum(change.native or 0 for change in changes)
@@ -65,7 +65,7 @@ def _compare(
     before: PinRecord,
     after: PinRecord,
     notes: list[str],
-) -> _Change:
+) -> _Difference:
     source = candidate.moved[package]
     tree = session.builder.tree(package, source, after.overlays[package].commit)
     laid = {
@@ -73,12 +73,12 @@ def _compare(
         for installed, file in package_files(package, tree, ()).items()
         if file and not matches(file.path, _COMPILED + _UNUSED)
     }
-    old, new = _baseline_ids(session, candidate, package, before), tree.ids()
+    old, new = baseline_ids(session, candidate, package, before), tree.ids()
     if old is not None:
         changed = {path for path in old.keys() | new.keys() if old.get(path) != new.get(path)}
         deleted = {p for p in old.keys() - new.keys() if p.endswith(".py")}
         python = {file.path for file in laid.values()} | deleted
-        return _Change(
+        return _Difference(
             python=any(not matches(path, _UNUSED) for path in changed & python),
             native=sum(is_native(package, path) for path in changed),
         )
@@ -94,13 +94,13 @@ def _compare(
     site = venv.site_packages(baseline.python.parents[1])
     # A wheel leaves out some of its tree's files, so one that it lacks is no sign of a change.
     shared = {site / name: file for name, file in laid.items() if (site / name).is_file()}
-    return _Change(any(blob_id(p.read_bytes()) != file.id for p, file in shared.items()), None)
+    return _Difference(any(blob_id(p.read_bytes()) != file.id for p, file in shared.items()), None)
 
 
-def _baseline_ids(
+def baseline_ids(
     session: Session, candidate: Candidate, package: str, before: PinRecord
 ) -> dict[str, str] | None:
-    """List the files that the baseline's code came from, unless its wheel's commit is unknown."""
+    """Give the git id of each of the baseline's files, or None if its commit is unknown."""
     if laid := before.overlays.get(package):
         return session.builder.tree(package, candidate.old.sources[package], laid.commit).ids()
     revisions = [before.wheel_commits.get(package), f"v{Version(before.loaded[package]).public}"]

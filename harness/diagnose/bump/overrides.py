@@ -1,0 +1,62 @@
+"""Find the requirements that a bump's candidate breaks, and that an installer would refuse."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from harness.pins.model import Pin
+from harness.results.record import Override, Record
+
+
+def with_overrides(pin: Pin, needed: Sequence[str], record: Record) -> Record:
+    """Fill in `bump.overrides` for the candidate `pin`. `needed` is what its suites require."""
+    ran = record.pins[pin.name]
+    if record.bump is None or ran.error or ran.python is None:
+        return record
+    site = Path(ran.paths["torch"]).expanduser().parent
+    # An overlay's metadata is that of the wheel under it, and says nothing of the commit's needs.
+    laid = {package for package, overlay in ran.overlays.items() if not overlay.built}
+    broken = broken_requirements(site, ran.python, [*pin.requirements, *needed])
+    overrides = [override for override in broken if override.package not in laid]
+    return replace(record, bump=replace(record.bump, overrides=overrides))
+
+
+def broken_requirements(site: Path, python: str, asked: Sequence[str]) -> list[Override]:
+    """List the requirements that the packages in `site` break. `asked` selects their extras."""
+    installed: dict[str, Distribution] = {
+        canonicalize_name(package.name): package for package in distributions(path=[str(site)])
+    }
+    markers = {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python}
+    pending = [(name, "") for name in installed]
+    pending += [
+        (canonicalize_name(requirement.name), extra)
+        for requirement in _applying(asked, markers)
+        for extra in requirement.extras
+    ]
+    seen, broken = set(), set()
+    while pending:
+        name, extra = step = pending.pop()
+        if step in seen or name not in installed:
+            continue
+        seen.add(step)
+        for need in _applying(installed[name].requires or [], {**markers, "extra": extra}):
+            other = canonicalize_name(need.name)
+            pending += [(other, each) for each in need.extras]
+            found = installed.get(other)
+            if found and not need.specifier.contains(found.version, prereleases=True):
+                required = f"{other}{need.specifier}"
+                broken.add((name, installed[name].version, required, found.version))
+    return [Override(*fields) for fields in sorted(broken)]
+
+
+def _applying(lines: Sequence[str], markers: Mapping[str, str]) -> Iterator[Requirement]:
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):  # Old wheels have lines that only uv reads.
+            requirement = Requirement(line)
+            if not requirement.marker or requirement.marker.evaluate(dict(markers)):
+                yield requirement
