@@ -107,6 +107,7 @@ def test_a_listed_failure_that_has_turned_flaky_shows_though_its_baseline_is_els
 def test_shards_of_a_source_that_changed_between_them_do_not_merge(project, command, source):
     tree = Repository(project.folder / "tree")
     tree.commit(repository_files("executorch"))
+    tree.git("tag", "v20.0.0")
     top = 'suites = ["suites"]\nflows = ["portable"]\nrepos.executorch = "tree"'
     project.pins(top, old=("10.0.0", source))
 
