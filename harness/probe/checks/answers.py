@@ -35,7 +35,7 @@ def summarise(
         # A nested tensor has no shape, and some dtypes and subclasses give no values.
         with contextlib.suppress(Exception):
             if isinstance(value, torch.Tensor):
-                answer["type"] = str(value.dtype).removeprefix("torch.")
+                answer["type"] = tolerances.dtype_of(value)
                 answer["shape"] = list(map(int, value.shape))
             if example.check_values:
                 answer |= _content(example, value, [run[name] for run in others if name in run])
@@ -59,7 +59,7 @@ def digest_of(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         value = plain(value.detach())
         if value.is_floating_point() or value.is_complex():
-            value = _wide(value) + 0.0  # The sign of a zero says nothing,
+            value = tolerances.wide(value) + 0.0  # The sign of a zero says nothing,
             value = value.masked_fill(value.isnan(), math.nan)  # nor do the bits of a NaN.
         return hashlib.sha256(value.contiguous().numpy().tobytes()).hexdigest()[:12]
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
@@ -100,7 +100,7 @@ def _content(example: Example, value: Any, others: list[Any]) -> dict[str, Any]:
 
 
 def _tensor(example: Example, tensor: Any, others: list[Any]) -> dict[str, Any]:
-    dtype, wide = str(tensor.dtype).removeprefix("torch."), _wide(tensor)
+    dtype, wide = tolerances.dtype_of(tensor), tolerances.wide(tensor)
     limits = Limits(0.0, 0.0)
     if tensor.is_floating_point() or tensor.is_complex():
         limits = _limits(example, dtype, wide, tolerances.size_of(wide), others)
@@ -128,8 +128,8 @@ def _limits(example: Example, dtype: str, value: Any, size: float, others: list[
     ours = tolerances.scaled(dtype, size)
     if others and example.atol is None:
         value, runs = (
-            _wide(value),
-            [_wide(o) for o in others if isinstance(o, torch.Tensor | float)],
+            tolerances.wide(value),
+            [tolerances.wide(o) for o in others if tolerances.has_values(o)],
         )
         if alike := [run for run in runs if (run.shape, run.dtype) == (value.shape, value.dtype)]:
             ours = tolerances.widened(dtype, value, alike)
@@ -141,12 +141,6 @@ def _limits(example: Example, dtype: str, value: Any, size: float, others: list[
 
 def _short(**figures: float) -> dict[str, float]:
     return {name: float(f"{min(value, _WIDEST_LIMIT):.3g}") for name, value in figures.items()}
-
-
-def _wide(value: Any) -> Any:
-    if isinstance(value, float):
-        return torch.tensor(value, dtype=torch.float64)
-    return plain(value).to(torch.complex128 if value.is_complex() else torch.float64)
 
 
 def _of_call(number: int) -> str:
