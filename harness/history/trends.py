@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from harness.history.drift import Drift
+from harness.history.growth import Growth
 from harness.history.index import Evidence, Pair, RunSummary, read_index, summarise
 from harness.history.store import Store
 from harness.results.record import CellId, Record
@@ -92,7 +92,7 @@ class Working(Struct, frozen=True):
 
 
 class History(Struct, frozen=True, kw_only=True):
-    """`pins`, `flaky` and `drift` are of the last `window` runs; the rest is of them all."""
+    """`pins`, `flaky` and `moves` are of the last `window` runs; the rest is of them all."""
 
     schema: int = 1
     window: int
@@ -100,7 +100,7 @@ class History(Struct, frozen=True, kw_only=True):
     pins: dict[str, list[Point]]
     causes: list[CauseHistory]
     flaky: list[Flake]
-    drift: list[Move]
+    moves: list[Move] = field(name="drift")  # Its key in `history --json`.
     working: dict[str, Working | None]  # By suite.
     left_out: list[str]
 
@@ -129,14 +129,14 @@ def build_history(summaries: Iterable[RunSummary], window: int = WINDOW) -> Hist
             heapq.heappop(newest)
     runs = sorted(slim.values(), key=lambda run: run.order)
     recent = [run for _, run in sorted(newest)]
-    pins, drift = _trends(recent)
+    pins, moves = _trends(recent)
     return History(
         window=len(recent),
         runs=[Run(run.id, run.started, run.command, run.headline) for run in runs],
         pins=pins,
         causes=_causes(runs),
         flaky=_flakes(recent),
-        drift=drift,
+        moves=moves,
         working=_working(runs),
         left_out=[],
     )
@@ -144,7 +144,7 @@ def build_history(summaries: Iterable[RunSummary], window: int = WINDOW) -> Hist
 
 def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Move]]:
     points: dict[str, list[Point]] = defaultdict(list)
-    drifts: dict[tuple[str, Figure], Drift] = defaultdict(Drift)
+    growths: dict[tuple[str, Figure], Growth] = defaultdict(Growth)
     for run in runs:
         for pin in (pin for pin in run.pins if pin.standing):
             # A time is held only against one from a like processor.
@@ -158,18 +158,18 @@ def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Mo
                 pair=pin.pair,
                 cells=pin.total,
                 stability=pin.stability,
-                lowering_time=drifts[pin.name, "lowering time"].add(times),
-                program_size=drifts[pin.name, "program size"].add(sizes),
-                planned_memory=drifts[pin.name, "planned memory"].add(memory),
-                latency=drifts[pin.name, "latency"].add(latencies),
+                lowering_time=growths[pin.name, "lowering time"].add(times),
+                program_size=growths[pin.name, "program size"].add(sizes),
+                planned_memory=growths[pin.name, "planned memory"].add(memory),
+                latency=growths[pin.name, "latency"].add(latencies),
             )
             points[pin.name].append(point)
     moves = []
-    for (name, figure), drift in drifts.items():
+    for (name, figure), growth in growths.items():
         factor, amount = _NOTABLE[figure]
-        for key, latest in drift.latest.items():
-            if abs(latest - drift.first[key]) > amount:
-                move = Move(CellId(name, *key[:2]), figure, drift.first[key], latest)
+        for key, latest in growth.latest.items():
+            if abs(latest - growth.first[key]) > amount:
+                move = Move(CellId(name, *key[:2]), figure, growth.first[key], latest)
                 moves += [move] if move.factor > factor else []
     return dict(points), sorted(moves, key=lambda move: -move.factor)
 

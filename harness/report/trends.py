@@ -43,7 +43,7 @@ def findings(history: History) -> list[Listing]:
         [str(f.cell), f"{f.flaky_runs} of {f.runs}", f"{f.failed_attempts} of {f.attempts}"]
         for f in history.flaky
     ]
-    moves = [[str(move.cell), move.figure, *_figures(move)] for move in history.drift]
+    moves = [[str(move.cell), move.figure, *_figures(move)] for move in history.moves]
     working = [
         [suite, "none known", "", "", ""]
         if found is None
@@ -60,7 +60,7 @@ def findings(history: History) -> list[Listing]:
     return [
         Listing("Causes", ["signature", "runs", "first seen", "last seen"], causes),
         Listing(f"Flakiest cells, {recent}", ["cell", "flaky runs", "failed attempts"], flakes),
-        Listing(f"Largest drift, {recent}", ["cell", "figure", "from", "to", "change"], moves),
+        Listing(f"Largest moves, {recent}", ["cell", "figure", "from", "to", "change"], moves),
         Listing(
             "Newest pair known to work",
             ["suite", "torch", "executorch", "flows", "last shown"],

@@ -75,7 +75,7 @@ def test_the_flakiest_come_first_and_the_cache_is_no_trial():
     ]
 
 
-def test_drift_holds_each_cell_against_itself():
+def test_a_trend_holds_each_cell_against_itself():
     def cell(case, seconds, size, **fields):
         times = {"export": seconds / 2, "edge": seconds / 2, "run": 77.0}
         return result(case=case, times=times, program_size=size, **fields)
@@ -89,7 +89,7 @@ def test_drift_holds_each_cell_against_itself():
     )
     assert [p.lowering_time for p in found.pins["a"]] == pytest.approx([1, 2, 2, None, 2])
     assert [p.program_size for p in found.pins["a"]] == pytest.approx([1, 1.1, 1.1, 1.1, 1.1])
-    assert [(m.cell.case, m.figure, m.first, m.latest) for m in found.drift] == [
+    assert [(m.cell.case, m.figure, m.first, m.latest) for m in found.moves] == [
         ("s::small", "lowering time", 1, 2),
         ("s::small", "program size", 100, 110),
     ]

@@ -7,7 +7,7 @@ Key = tuple[str, str, str]
 """A case, a flow, and whatever else two measurements must share to be compared."""
 
 
-class Drift:
+class Growth:
     """An index that starts at 1: the geometric mean of each cell's change.
 
     A cell that joins later enters at the level of its day, so it moves nothing by joining.
