@@ -22,7 +22,7 @@ from harness.results.assess import plural
     default=WINDOW,
     show_default=True,
     metavar="N",
-    help="The runs over which to show stability, flakes and drift.",
+    help="The runs over which to show stability, flakes and trends.",
 )
 @output_file("json", "all of it as JSON")
 @click.option("-v", "--verbose", is_flag=True, help="Leave nothing out.")
@@ -34,7 +34,7 @@ def command(
     json: Path | None,
     verbose: bool,
 ) -> int:
-    """Show stability, causes, flakes, drift and working pairs over the stored runs."""
+    """Show stability, causes, flakes, trends and working pairs over the stored runs."""
     if importing != bool(records):
         raise click.UsageError("to import records, give both --import and their files")
     store = Store(pins_file.absolute().parent)

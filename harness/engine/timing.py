@@ -87,7 +87,7 @@ class _Timer:
         names = self.measures_of(group[0].id)
         old, new = passes[group[0].id], passes[group[-1].id]
         for number in range(noise.MOST_ROUNDS):
-            # Each pin goes first in turn, so that a steady drift of the machine favours neither.
+            # Each pin goes first in turn, so that a slow change of speed favours neither.
             for cell in reversed(group) if number % 2 else group:
                 result = timed_attempt(self._session, cell, names)
                 (passes[cell.id] if result.outcome is Outcome.PASSED else failures).append(result)

@@ -22,7 +22,7 @@ _WIDE = {
 }
 _ROUNDED = (*_WIDE, torch.float64, torch.complex128)
 # Adding n terms one by one leaves an error of about this many times eps * sqrt(n).
-_DRIFT = 0.15
+_SUM_ERROR = 0.15
 
 # Operators that add up many terms. Torch does that in a wider type, and a kernel need not.
 _PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot", "addmm", "addbmm", "baddbmm", "addmv"}
@@ -97,14 +97,14 @@ class _Rounding(TorchDispatchMode):
         aliases = any(argument.alias_info for argument in func._schema.arguments)
         if aliases or not (_is_rounded(first) and _computes(func, name)):
             return result
-        drift = _DRIFT * math.sqrt(_terms(name, args, first)) if name in _SUMS | _NORMS else 0.0
-        size = max(0.5, drift if name in _SUMS else 0.0)
+        error = _SUM_ERROR * math.sqrt(_terms(name, args, first)) if name in _SUMS | _NORMS else 0.0
+        size = max(0.5, error if name in _SUMS else 0.0)
         result = func(*self._move(args, size), **kwargs)
         if name == "sigmoid":  # XNNPACK gives 0 for a subnormal result, as float16 has from -10 on.
             return result.masked_fill(result.abs() < torch.finfo(result.dtype).tiny, 0)
         if name in _BY_WAY_OF_ONE:
             return self._move(result, 2.0, absolute=True)
-        return self._move(result, drift) if drift else result
+        return self._move(result, error) if error else result
 
     def _move(self, tree: Any, size: float, absolute: bool = False) -> Any:
         """Move each element up or down by `size` times the eps of its dtype."""
