@@ -7,7 +7,7 @@ from harness.report.summary import Card, Summary
 from harness.report.terminal import plain_summary
 from harness.report.text import attempts, clipped, first_line, printable
 from harness.results.causes import blocks, status
-from harness.results.culprits import cause_signature
+from harness.results.culprits import as_regressed, cause_signature
 from harness.results.record import Outcome, Record, Result, Status
 
 # libxml2 refuses a text node of 10 MB.
@@ -75,7 +75,7 @@ def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> 
     )
     meaning = status(record, result)
     signature = cause_signature(result)
-    told = first_line(result.message or result.regression)
+    told = first_line(as_regressed(result).message or result.regression)
     message = f"{meaning or result.outcome}: {signature}: {told}"
     red = meaning is Status.ERROR or blocks(record, meaning)
     # Thousands of cells may share a failure that is no news, so only its example is given in full.

@@ -12,6 +12,7 @@ from harness.report.commands import commands_for
 from harness.report.text import LEVELS, Level, attempts, percent, printable, raised_at
 from harness.results import passes
 from harness.results.causes import blocks, cause_by_cell, status
+from harness.results.culprits import as_regressed
 from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
 from harness.results.signature import names_operator
 from harness.results.wording import counted, plural
@@ -102,7 +103,7 @@ class Card:
 
     @property
     def details(self) -> list[str]:
-        cause, example = self.cause, self.example
+        cause, example = self.cause, as_regressed(self.example)
         details = [
             cause.origin and f"{cause.exception} from {raised_at(cause.origin)}",
             example.culprit and f"first wrong at {example.culprit}",

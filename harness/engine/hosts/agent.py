@@ -29,6 +29,7 @@ from harness.pins.model import Pin
 from harness.plan.cells import Cell
 from harness.plan.listed import ListedPin
 from harness.plan.suites import BUILTIN
+from harness.probe.protocol import ExamineCase
 from harness.progress import Progress
 from harness.results.record import PinRecord
 
@@ -106,4 +107,5 @@ class _Agent:
         if suite in pin.unlisted:
             raise MachineError(f"{suite.name} does not import: {pin.unlisted[suite].message}")
         server = session.server(pin, job.server.repeat)
-        return make_job(session, Cell(job.cell, suite, pin), server, job.search)
+        cell = Cell(job.cell, suite, pin, examine=isinstance(job.request, ExamineCase))
+        return make_job(session, cell, server, job.search)
