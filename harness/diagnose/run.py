@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 import harness
+from harness.credentials import shareable
 from harness.diagnose.drift import with_examined_answers
 from harness.diagnose.guilty_pass import with_guilty_passes
 from harness.diagnose.replay import keep_files, with_replays
@@ -175,9 +176,9 @@ def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
 def _settings(session: Session) -> Settings:
     project, options = session.project, session.options
     return Settings(
-        pins_file=os.path.relpath(project.file),
-        suite_options=list(options.suites),
-        suites=list(options.suites or project.suites),
+        pins_file=min(os.path.relpath(project.file), shareable(str(project.file)), key=len),
+        suite_options=shareable(options.suites),
+        suites=shareable(options.suites or project.suites),
         flows=[flow for flow in session.flows if flow != SHIPPED or flow in options.flows],
         select=options.select,
         repeat=options.repeat,

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import pytest
 
+from harness.credentials import redact
 from harness.engine.jobs import Attempted, Task
 from harness.engine.session import Receive
 from harness.results.attempts import lost
@@ -52,7 +53,7 @@ class Batch:
     def received(self, number: int, report: Any, answer: str | None) -> None:
         """Without an `answer`, the worker died or our own code raised."""
         if answer is None:
-            found = lose(self._tasks[number], report.longreprtext[-4000:])
+            found = lose(self._tasks[number], redact(report.longreprtext)[-4000:])
         else:
             found = msgspec.json.decode(answer, type=list[Attempted])
         self.pending.remove(number)

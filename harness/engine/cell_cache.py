@@ -42,9 +42,9 @@ def remember(
     if result.outcome is Outcome.ERROR:
         return
     if is_on(session) and (result.outcome is Outcome.PASSED or (expected and is_steady(result))):
-        imported = sorted({path for each in attempts for path in each.imported})
+        reads = sorted({name for each in attempts for name in each.reads})
         failed_pack = next((each.failed_pack for each in attempts if each.failed_pack), None)
-        cache.put(_key(session, cell), Attempted(result, imported, failed_pack), imported)
+        cache.put(_key(session, cell), Attempted(result, [], failed_pack), reads)
     elif (found := _stored(session, cell)) and differ(found.result, result):
         cache.drop(_key(session, cell))
 
@@ -74,7 +74,8 @@ def listing_key(session: Session, suite: Suite) -> str | None:
 
 
 def _stored(session: Session, cell: Cell) -> Attempted | None:
-    return session.results(cell.pin).get(_key(session, cell), Attempted)
+    found = session.results(cell.pin).get(_key(session, cell), Attempted)
+    return found and replace(found[0], reads=found[1])
 
 
 def _key(session: Session, cell: Cell) -> str | None:
@@ -82,6 +83,6 @@ def _key(session: Session, cell: Cell) -> str | None:
     tests, options = cell.pin.collections.get(cell.suite), session.options
     suite = tests.key if tests else session.suite_keys.get(cell.suite)
     flow = session.flow_specs[cell.id.flow]
-    settings = (flow.key, options.seed, options.memory, options.isolation)
+    settings = (flow.key, flow.file, options.seed, options.memory, options.isolation)
     file = (cell.file and cell.file.name, cell.together, cell.examine)
     return suite and files.key(suite, cell.id.case, cell.id.flow, settings, file)

@@ -1,5 +1,6 @@
 """How a child ended, and the result that this makes of its attempt."""
 
+import re
 import signal
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
@@ -7,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from harness.credentials import redact
+from harness.credentials import redact, shorten_paths
 from harness.engine.jobs import Attempted, Job
 from harness.probe import protocol
 from harness.probe.protocol import Failed, Passed, Reply, Skipped
@@ -18,6 +19,17 @@ from harness.results.signature import signature
 
 R = TypeVar("R", bound=Reply)
 _TEXTS = ("message", "traceback", "stdout", "stderr")
+_KEPT_OUTPUT = 8_000
+_FATAL = re.compile(
+    r"abort|assert|check fail|corrupt|error|fail|fatal|free\(\)|invalid|panic|terminate|what\(\)"
+    r"|^SystemExit",
+    re.IGNORECASE,
+)
+# Python's warnings with their line of source, and the milder levels of torch's and glog's logs.
+_WARNING = re.compile(
+    r"^.*Warning: .*\n?(?:  .*)?|^(?:\[?[IW][\d ]|\W*WARN|\W*INFO).*", re.MULTILINE
+)
+_INNERMOST = re.compile(r'most recent call first\):\n  File "(.+)", line (\d+) in (.+)')
 _LINE = msgspec.json.Decoder(tuple[str, str | None, msgspec.Raw])
 
 
@@ -52,21 +64,27 @@ class Ending:
 
 
 def to_attempted(job: Job, ending: Ending, worker: str = "") -> Attempted:
-    imported = {
-        path for r in ending.replies if isinstance(r, protocol.Imported) for path in r.paths
-    }
-    return Attempted(to_result(job, ending, worker), sorted(imported))
+    reads = {name for r in ending.replies if isinstance(r, protocol.Read) for name in r.sets}
+    return Attempted(to_result(job, ending, worker), sorted(reads))
 
 
 def to_result(job: Job, ending: Ending, worker: str = "") -> Result:
-    fields = {**_fields(ending.replies), "stdout": ending.stdout, "stderr": ending.stderr}
+    fields = _fields(ending.replies)
+    if fields.get("outcome") is not Outcome.PASSED:
+        streams = {"stdout": ending.stdout, "stderr": ending.stderr}
+        fields |= {name: redact(text)[-_KEPT_OUTPUT:] for name, text in streams.items()}
     if not ending.answered:
         fields |= _unfinished(job, ending)
     if fields["outcome"] is Outcome.ERROR:
         return lost(job.cell, fields["message"])
     if fields["outcome"] is Outcome.PASSED:
-        fields |= {"stage": None, "stdout": "", "stderr": ""}
-    fields |= {name: redact(fields[name]) for name in _TEXTS if fields.get(name)}
+        fields |= {"stage": None}
+
+    def public(text: str) -> str:
+        return shorten_paths(redact(text), job.project)
+
+    fields |= {name: public(fields[name]) for name in _TEXTS if fields.get(name)}
+    fields["warnings"] = list(map(public, fields.get("warnings", ())))
     result = msgspec.convert({**fields, **msgspec.structs.asdict(job.cell)}, Result)
 
     named = None
@@ -124,7 +142,7 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                 fields["error"] = error
                 fields["digests"] |= {"outputs": digest} if digest else {}
             case protocol.Warned(warnings):
-                fields["warnings"] = [redact(warning) for warning in warnings]
+                fields["warnings"] = warnings
             case protocol.Excluded(rule):
                 fields["excluded"] = rule
             case protocol.Culprit(name):
@@ -163,7 +181,18 @@ def _unfinished(job: Job, ending: Ending) -> dict[str, Any]:
         names = {-number.value: number.name for number in signal.Signals}
         kind = names.get(ending.exit_code, f"signal {-ending.exit_code}")
         what = f"was ended by {kind}"
-    # What native code said last comes just before the Python stack that faulthandler adds.
-    said = ending.stderr.partition("Fatal Python error")[0].strip().rpartition("\n")[2]
-    message = f"the process {what}" + (f": {said[-500:]}" if said else "")
+    message = f"the process {what}{_last_words(redact(ending.stderr), kind)}"
     return {"outcome": Outcome.CRASHED, "exception": kind, "message": message}
+
+
+def _last_words(stderr: str, kind: str) -> str:
+    """Quote the reason that a crashing process printed, or else say where it was.
+
+    Only an abort or an exit is announced. Any other line before a crash is about something else.
+    """
+    printed, _, stack = stderr.partition("Fatal Python error")
+    lines = _WARNING.sub("", printed).strip().splitlines()
+    if lines and kind.startswith(("SIGABRT", "exit")) and _FATAL.search(lines[-1]):
+        return f": {lines[-1].strip()[-500:]}"
+    place = _INNERMOST.search(stack.partition("Current thread")[2])
+    return f" in {place[3]} ({place[1]}:{place[2]})" if place else ""

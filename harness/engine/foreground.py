@@ -17,7 +17,7 @@ from harness.credentials import redact
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
 from harness.engine.servers import BOOT
-from harness.engine.supervise import IMPORT_SECONDS, KEPT_OUTPUT, resident
+from harness.engine.supervise import IMPORT_SECONDS, READ_OUTPUT, resident
 from harness.probe.protocol import Began, Order
 from harness.probe.server.linux import die_with_parent
 
@@ -36,7 +36,7 @@ def run_here(job: Job, workdir: Path, show: Show, debugging: bool = False) -> En
         stack.enter_context(ours)
         with theirs:
             child = subprocess.Popen(
-                [job.server.python, BOOT, "child", str(theirs.fileno())],
+                [job.server.python, BOOT, "foreground", str(theirs.fileno())],
                 env=job.server.environment(),
                 cwd=workdir,
                 stdout=None if debugging else subprocess.PIPE,
@@ -120,7 +120,7 @@ class _Output:
                     self._show("stage", self._stage)
         elif data:
             text = data.decode(errors="replace")
-            self.tails[name] = (self.tails[name] + text)[-KEPT_OUTPUT:]
+            self.tails[name] = (self.tails[name] + text)[-READ_OUTPUT:]
             self._show(name, redact(text))
 
 

@@ -1,6 +1,7 @@
 """What a worker is given, and what it gives back."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -14,11 +15,15 @@ from harness.results.replays import lowering_flow
 if TYPE_CHECKING:  # Every worker imports this module, and these would add a third to its start.
     from harness.plan.cells import Cell
     from harness.plan.selection import Selection
+    from harness.plan.suites import Suite
 
 
 @dataclass(frozen=True)
 class Job:
-    """One attempt. `steps` are the warm-up of the server that its child is forked from."""
+    """One attempt. `steps` are the warm-up of the server that its child is forked from.
+
+    Paths in its result are relative to `project`. It depends on the files opened below `watched`.
+    """
 
     cell: CellId
     server: Server
@@ -27,6 +32,8 @@ class Job:
     timeout: float
     memory: int | None = None
     search: Search = "never"
+    project: str | None = None
+    watched: tuple[str, ...] = ()
 
 
 Task = tuple[Job, ...]
@@ -34,13 +41,13 @@ Task = tuple[Job, ...]
 
 
 class Attempted(Struct, frozen=True):
-    """`imported` are the files outside the pin that the result depends on.
+    """A result, with the names of the sets of files and variables that its attempt has read.
 
     `failed_pack` names a pack of this cell that failed, although its members pass without it.
     """
 
     result: Result
-    imported: list[str] = []
+    reads: list[str] = []
     failed_pack: str | None = None
 
 
@@ -65,4 +72,15 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
             request = RunShipped(fresh)
         steps = (*flow.steps, *suite.steps)
     timeout = options.timeout or flow.timeout
-    return Job(cell.id, server, steps, request, timeout, options.memory, search)
+    folders = folders_of(selection, suite, flow.file)
+    return Job(cell.id, server, steps, request, timeout, options.memory, search, *folders)
+
+
+def folders_of(
+    selection: "Selection", suite: "Suite", flow_file: Path | None = None
+) -> tuple[str, tuple[str, ...]]:
+    """Give a job's `project` and `watched`. Built-in code opens nothing of the project's."""
+    project = selection.project.folder
+    own = [suite.root] if suite.is_users else []
+    own += [flow_file.parent] if flow_file else []
+    return str(project), tuple(map(str, dict.fromkeys([*own, project] if own else [])))

@@ -92,14 +92,14 @@ class Splitter:
             if isinstance(reply, protocol.Timed)
             else reply
             for reply in ending.replies
-            if isinstance(reply, protocol.Timed | protocol.Warned | protocol.Imported)
+            if isinstance(reply, protocol.Timed | protocol.Warned | protocol.Read)
         ]
         share = round(ending.seconds / count, 4)
         own = ending.members[_case(job).case]
         assert Passed() in own
         part = Ending([*shared, *own], started=ending.started + number * share, seconds=share)
         found = to_attempted(job, part, self._worker)
-        return Attempted(msgspec.structs.replace(found.result, packed=True), found.imported)
+        return Attempted(msgspec.structs.replace(found.result, packed=True), found.reads)
 
 
 def _case(job: Job) -> RunCase:

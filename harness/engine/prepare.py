@@ -11,9 +11,10 @@ from typing import TypeVar
 import msgspec
 
 from harness import files
+from harness.credentials import shareable, shorten_paths
 from harness.engine.cell_cache import listing_key
 from harness.engine.ending import to_attempted
-from harness.engine.jobs import Job
+from harness.engine.jobs import Job, folders_of
 from harness.engine.server_pool import KEPT_SERVERS
 from harness.engine.session import Session
 from harness.engine.single import run_one
@@ -69,7 +70,7 @@ def prepare(session: Session, pins: Sequence[Pin], frozen: Mapping[str, Frozen])
 
 
 def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
-    definition = without_credentials(pin_to_toml(pin, session.project.folder))
+    definition = shareable(without_credentials(pin_to_toml(pin, session.project.folder)))
     try:
         environment = session.builder.build(pin, session.packages, frozen)
         asker = _Asker(session, ListedPin(pin.name, PinRecord(), environment))
@@ -80,7 +81,8 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         }
     except (MachineError, OSError) as error:
         session.progress.say(f"{pin.name}: could not be set up")
-        return ListedPin(pin.name, PinRecord(definition=definition, error=str(error)))
+        problem = shorten_paths(str(error))
+        return ListedPin(pin.name, PinRecord(definition=definition, error=problem))
 
     unlisted = {suite: found for suite, found in answers.items() if isinstance(found, Result)}
     collections = {s: found for s, found in answers.items() if isinstance(found, Collection)}
@@ -94,11 +96,12 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         **asdict(about),
         "definition": definition,
         "frozen": msgspec.to_builtins(environment.frozen),
-        "overlays": {name: asdict(laid) for name, laid in environment.overlays.items()},
         "wheel_hashes": environment.wheel_hashes,
+        "overlays": shareable({name: asdict(laid) for name, laid in environment.overlays.items()}),
+        "paths": shareable(about.paths),
         "cases": [case for listed in cases.values() for case in listed],
         "unlisted": [suite.name for suite, result in unlisted.items() if result.failing],
-        "notes": list(dict.fromkeys([*environment.notes, *notes])),
+        "notes": list(dict.fromkeys(map(shorten_paths, [*environment.notes, *notes]))),
     }
     record = msgspec.convert(facts, PinRecord)
     return ListedPin(pin.name, record, environment, cases, unlisted, collections, pin, asker.flows)
@@ -170,10 +173,13 @@ class _Asker:
     ) -> tuple[R | None, Result | None]:
         session, cache = self.session, self.session.results(self.pin)
         if session.options.cache and (known := cache.get(key, kind)):
-            return known, None
+            return known[0], None
         cell = CellId(self.pin.name, suite and f"{suite}::{WHOLE_SUITE}", "")
         timeout = max(session.options.timeout or 0, _LEAST_SECONDS)
-        job = Job(cell, session.server(self.pin), steps, request, timeout)
+        named = [each for each in session.suites if each.name == suite]
+        project, watched = folders_of(session, named[0]) if named else (None, ())
+        server = session.server(self.pin)
+        job = Job(cell, server, steps, request, timeout, project=project, watched=watched)
         with session.progress.task(f"{self.pin.name}: {doing}"):
             ending = run_one(session, job)
             if not ending.answered:  # It was killed or lost, so it gets another try.
@@ -183,7 +189,7 @@ class _Asker:
             raise MachineError(str(attempted.result.message))
         if attempted.result.outcome is not Outcome.PASSED:
             return reply, attempted.result
-        cache.put(key, reply, attempted.imported)
+        cache.put(key, reply, attempted.reads)
         return reply, None
 
 

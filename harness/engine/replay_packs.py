@@ -7,7 +7,7 @@ import msgspec
 
 from harness.engine.ending import Ending, to_attempted
 from harness.engine.jobs import Attempted, Job
-from harness.probe.protocol import Imported, ReplayFile
+from harness.probe.protocol import Read, ReplayFile
 
 
 def is_pack(job: Job) -> bool:
@@ -20,10 +20,10 @@ def results(jobs: Sequence[Job], run: Callable[[Job], Ending], worker: str) -> l
     cases = tuple(request.cases[0] for request in requests)
     ending = run(replace(jobs[0], request=replace(requests[0], cases=cases)))
     share = round(ending.seconds / len(jobs), 4)
-    imported = [reply for reply in ending.replies if isinstance(reply, Imported)]
+    reads = [reply for reply in ending.replies if isinstance(reply, Read)]
     found = []
     for job, case in zip(jobs, cases, strict=True):
-        own = Ending([*imported, *ending.members[case.case]], started=ending.started, seconds=share)
+        own = Ending([*reads, *ending.members[case.case]], started=ending.started, seconds=share)
         each = to_attempted(job, own if own.answered else ending, worker)
-        found.append(Attempted(msgspec.structs.replace(each.result, packed=True), each.imported))
+        found.append(Attempted(msgspec.structs.replace(each.result, packed=True), each.reads))
     return found

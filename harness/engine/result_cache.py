@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
+import json
 import os
 import sys
-import time
 import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -16,10 +16,10 @@ import harness
 from harness import files
 from harness.envs.cache import Cache
 from harness.machine import cpu_key
+from harness.probe import reads
 
 T = TypeVar("T")
-_STARTED = time.time()
-# Variables that steer torch, executorch or their kernels, and those set aside for suites.
+# Variables that native code may read, which the probe cannot see, and those set aside for suites.
 _STEERING = (
     "ATEN_",
     "CUDA_VISIBLE",
@@ -37,60 +37,130 @@ _STEERING = (
     "TORCH",
     "XNN",
 )
+# A case cannot tell these apart from run to run: the harness sets them, or only a terminal does.
+_OURS = {"COLUMNS", "LD_LIBRARY_PATH", "LINES", "PATH", "PWD", "TERM", "TMPDIR"}
+# A larger file is known by its size and time, since hashing it would take too long.
+_LARGEST_HASHED = 2**28
+_VARIABLES = dict(os.environ)  # As the user set them: pytest adds its own while cells run.
 
 
 class _Entry(msgspec.Struct):
-    """`imported` has the hash of each file that the value depends on besides its key."""
+    """A stored value. `reads` names the `_Reads` that it depends on besides its key."""
 
     value: msgspec.Raw
     checksum: int
-    imported: dict[str, str]
+    reads: list[str]
+
+
+class _Reads(msgspec.Struct):
+    """A set of reads, each as its kind and its name.
+
+    Those `outside` the pin come with a digest of what was found. The environment's key vouches for
+    those in the `pin`, whose names are relative to site-packages.
+    """
+
+    outside: list[tuple[str, str, str]]
+    pin: list[tuple[str, str]]
 
 
 class ResultCache:
     """The part of the cache that belongs to one environment. Without its key, it holds nothing.
 
-    A damaged or unwritable entry only costs a miss.
+    An entry counts only while all that its attempt read is unchanged. A damaged or unwritable entry
+    only costs a miss.
     """
 
-    def __init__(self, cache: Cache, environment_key: str | None) -> None:
-        self.folder = None
+    def __init__(self, cache: Cache, environment_key: str | None, scratch: Path) -> None:
+        self.folder, self._scratch = None, scratch
+        self._root = (f"{cache.root}{os.sep}", f"{cache.root.resolve()}{os.sep}")
         if environment_key:
             self.folder = cache.entry("results", files.key(environment_key, _context()))
+        self._stored: dict[str, str | None] = {}
+        self._current: dict[str, bool] = {}
 
-    def get(self, key: str | None, kind: type[T]) -> T | None:
-        if path := self._path(key):
+    def get(self, key: str | None, kind: type[T]) -> tuple[T, list[str]] | None:
+        """Give a value with the names of its sets of reads."""
+        if self.folder and key:
+            path = self.folder / f"{key}.json"
             with contextlib.suppress(OSError, ValueError, RecursionError):
                 entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
-                whole = entry.checksum == zlib.crc32(bytes(entry.value) + path.name.encode())
-                if whole and entry.imported == _hashes(entry.imported):
-                    return msgspec.json.decode(entry.value, type=kind)
+                whole = entry.checksum == _checksum(key, bytes(entry.value), entry.reads)
+                if whole and all(map(self.is_current, entry.reads)):
+                    os.utime(path)  # `cache prune` goes by the last use.
+                    return msgspec.json.decode(entry.value, type=kind), entry.reads
         return None
 
-    def put(self, key: str | None, value: object, imported: Collection[str] = ()) -> None:
-        if path := self._path(key):
+    def put(self, key: str | None, value: object, sets: Collection[str] = ()) -> None:
+        """Store a value, unless something in its `sets` of reads has changed since it was read."""
+        if self.folder and key and (names := self.keep_reads(sets)) is not None:
+            encoded = msgspec.json.encode(value)
+            entry = _Entry(msgspec.Raw(encoded), _checksum(key, encoded, names), names)
             with contextlib.suppress(OSError):
-                # A file that was saved while this command ran may not be the one that was imported.
-                if all(os.stat(file).st_mtime < _STARTED for file in imported):
-                    encoded = msgspec.json.encode(value)
-                    checksum = zlib.crc32(encoded + path.name.encode())
-                    entry = _Entry(msgspec.Raw(encoded), checksum, _hashes(imported))
-                    files.write(path, msgspec.json.encode(entry))
+                files.write(self.folder / f"{key}.json", msgspec.json.encode(entry))
 
     def drop(self, key: str | None) -> None:
-        if path := self._path(key):
-            path.unlink(missing_ok=True)
+        if self.folder and key:
+            (self.folder / f"{key}.json").unlink(missing_ok=True)
 
-    def _path(self, key: str | None) -> Path | None:
-        return self.folder / f"{key}.json" if self.folder and key else None
+    def keep_reads(self, sets: Collection[str]) -> list[str] | None:
+        """Copy sets of reads from the scratch folder, and give their names in the cache."""
+        for name in sets:
+            if name not in self._stored:
+                self._stored[name] = name if self._current.get(name) else self._store(name)
+        names = {self._stored[name] for name in sets}
+        return None if None in names else sorted(filter(None, names))
+
+    def is_current(self, name: str) -> bool:
+        """Say whether all that a stored set has read is as it was."""
+        if name not in self._current:
+            self._current[name] = False
+            with contextlib.suppress(OSError, ValueError):
+                path = Path(str(self.folder), f"{name}.json")
+                found = msgspec.json.decode(path.read_bytes(), type=_Reads)
+                os.utime(path)
+                self._current[name] = name == _name_of(found) and all(
+                    _digest(kind, what) == digest for kind, what, digest in found.outside
+                )
+        return self._current[name]
+
+    def _store(self, name: str) -> str | None:
+        found = _Reads([], [])
+        with contextlib.suppress(OSError, ValueError):
+            for kind, what, stamp in json.loads((self._scratch / name).read_bytes()):
+                if what.startswith(self._root):
+                    _, installed, inside = what.partition("/site-packages/")
+                    found.pin += [(kind, inside)] if installed else []
+                elif kind == reads.VARIABLE or reads.stamp(kind, what) == stamp:
+                    found.outside += [] if what in _OURS else [(kind, what, _digest(kind, what))]
+                else:
+                    return None
+            files.write(
+                Path(str(self.folder), f"{_name_of(found)}.json"), msgspec.json.encode(found)
+            )
+            return _name_of(found)
+        return None
+
+
+def _name_of(found: _Reads) -> str:
+    return f"reads-{files.key(found.outside, found.pin)}"
+
+
+def _checksum(key: str, value: bytes, names: list[str]) -> int:
+    return zlib.crc32(value + " ".join([key, *names]).encode())
+
+
+def _digest(kind: str, name: str) -> str:
+    """Hash what a read would find now."""
+    if kind == reads.VARIABLE:
+        return files.key(_VARIABLES if name == reads.EVERY_VARIABLE else _VARIABLES.get(name))
+    stamp = reads.stamp(kind, name)
+    small = kind == reads.FILE and stamp[0].isdigit() and int(stamp.split()[0]) <= _LARGEST_HASHED
+    return _hash(name, stamp) if small and os.access(name, os.R_OK) else stamp
 
 
 def is_whole(kept: Path) -> bool:
-    """A kept file is named by the hash of its content."""
-    try:
-        return _hash(str(kept), os.stat(kept).st_mtime_ns) == kept.name
-    except OSError:
-        return False
+    """Say whether a kept file still has the hash that it is named by."""
+    return kept.is_file() and _hash(str(kept), reads.stamp(reads.FILE, str(kept))) == kept.name
 
 
 def code_key(*more: Path) -> str:
@@ -118,10 +188,6 @@ def steering(variables: Mapping[str, str]) -> dict[str, str]:
     return found | ({"LD_LIBRARY_PATH": os.pathsep.join(folders)} if folders else {})
 
 
-def _hashes(paths: Collection[str]) -> dict[str, str]:
-    return {path: _hash(path, os.stat(path).st_mtime_ns) for path in paths}
-
-
 @functools.cache
-def _hash(path: str, modified: int) -> str:
+def _hash(path: str, stamp: str) -> str:
     return files.file_key(Path(path))

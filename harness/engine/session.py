@@ -65,7 +65,7 @@ class Session(Selection):
     def results(self, pin: ListedPin) -> ResultCache:
         key = pin.environment.key if pin.environment else None
         if key not in self._results:
-            self._results[key] = ResultCache(self.cache, key)
+            self._results[key] = ResultCache(self.cache, key, self.scratch)
         return self._results[key]
 
     @functools.cached_property

@@ -14,14 +14,16 @@ from pathlib import Path
 
 import psutil
 
+from harness.engine import opened_files
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
 from harness.engine.servers import Lease
 from harness.errors import MachineError
-from harness.probe.protocol import Order, Passed
+from harness.probe.protocol import Order, Passed, Read
 from harness.probe.server import wire
 
-KEPT_OUTPUT = 8_000
+# More than a result keeps, so that a secret which straddles that cut is still whole here.
+READ_OUTPUT = 2**17
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 10
 IMPORT_SECONDS = 300
@@ -36,7 +38,10 @@ def run_job(job: Job, lease: Lease, cancelled: Callable[[], bool] = lambda: Fals
         # A spawned child inherits nothing, but a case may rely on what its suite preloads.
         imports = [step for step in job.steps if step.startswith("import:")]
         order = Order(job.request, workdir, (*imports,) if job.server.isolation == "spawn" else ())
-        ending = _supervise(job, order, lease, cancelled)
+        opened: list[str] = []
+        with opened_files.watching(job.watched, str(scratch), opened):
+            ending = _supervise(job, order, lease, cancelled)
+        ending.replies.append(Read(opened))
         if cancelled():  # Then it was we who ended the child, which says nothing of the cell.
             raise KeyboardInterrupt
         if not ending.last(Passed) and shutil.disk_usage(scratch).free < _LEAST_FREE_BYTES:
@@ -116,7 +121,7 @@ def _open(lease: Lease, steps: Sequence[str], stack: contextlib.ExitStack) -> li
     finally:
         for _, theirs in pairs:
             os.close(theirs)
-    keeps = (None, None, KEPT_OUTPUT, KEPT_OUTPUT)
+    keeps = (None, None, READ_OUTPUT, READ_OUTPUT)
     return [_Stream(ours, keep) for (ours, _), keep in zip(pairs, keeps, strict=True)]
 
 

@@ -46,7 +46,9 @@ def run_git(*arguments: str | Path, stdin: bytes = b"", env: dict[str, str] | No
             process_group=group_killed_with_parent(),
         )
     if status:
-        raise MachineError(redact(f"git failed: {said.strip()[-2000:] or f'status {status}'}"))
+        raise MachineError(
+            redact(f"git failed: {redact(said.strip())[-2000:] or f'status {status}'}")
+        )
     return bytes(output)
 
 

@@ -83,7 +83,7 @@ def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> 
     except subprocess.TimeoutExpired:
         raise MachineError(f"uv did not finish in {LONGEST_SECONDS} s") from None
     if done.returncode:
-        said = done.stderr.strip()[-3000:] or f"exit status {done.returncode}"
+        said = redact(done.stderr.strip())[-3000:] or f"exit status {done.returncode}"
         # uv has no exit status of its own for this.
         kind = UnresolvableError if "No solution found" in done.stderr else MachineError
         raise kind(redact(f"uv failed: {said}"))

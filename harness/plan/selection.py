@@ -37,10 +37,7 @@ class Selection:
         """Hash each suite's whole folder and declared data. One that is too large gets None."""
         own, suites = own_files(self.project), [suite for suite in self.suites if suite.inputs]
         keys = {paths: content_key(paths, own) for paths in {suite.inputs for suite in suites}}
-        return {
-            s: keys[s.inputs] and files.key(keys[s.inputs], s.path.relative_to(s.root))
-            for s in suites
-        }
+        return {s: keys[s.inputs] and files.key(keys[s.inputs], s.path, s.root) for s in suites}
 
 
 def _choose(project: Project, options: Options) -> tuple[list[Suite], dict[str, FlowSpec]]:

@@ -49,6 +49,11 @@ class Suite:
         return self.path.stem
 
     @property
+    def is_users(self) -> bool:
+        """Whether this is the user's own file, and not a built-in suite or a repository's tests."""
+        return bool(self.inputs) and self.root != BUILTIN
+
+    @property
     def steps(self) -> tuple[str, ...]:
         """What a server imports for this suite."""
         return tuple(f"import:{module}" for module in self.preload)

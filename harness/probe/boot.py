@@ -1,6 +1,7 @@
-"""The script that a pin's interpreter starts: `boot.py server FD ISOLATION` or `boot.py child FD`.
+"""The script that a pin's interpreter starts: `boot.py ROLE FD [ISOLATION]`.
 
-It makes `harness` and `harness.probe` importable, and nothing else of the controller's.
+The role is `server`, `child` or `foreground`. The script makes `harness`, `harness.probe` and
+`harness.credentials` importable, and nothing else of the controller's.
 """
 
 import sys
@@ -9,15 +10,20 @@ if __name__ == "__main__":
     del sys.path[0]  # This folder: its modules would shadow top-level ones.
 
 import importlib.util
+import os
 from pathlib import Path
 
 
 def _mount_probe() -> None:
     probe = Path(__file__).parent
-    mounts = [("harness", probe.parent, []), ("harness.probe", probe, [str(probe)])]
+    mounts: list[tuple[str, Path, list[str] | None]] = [
+        ("harness", probe.parent / "__init__.py", []),
+        ("harness.probe", probe / "__init__.py", [str(probe)]),
+        ("harness.credentials", probe.parent / "credentials.py", None),
+    ]
     specs = []
-    for name, folder, search in mounts:
-        spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+    for name, file, search in mounts:
+        spec = importlib.util.spec_from_file_location(name, file)
         assert spec is not None
         spec.submodule_search_locations = search
         sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -30,6 +36,10 @@ def _mount_probe() -> None:
 
 if __name__ == "__main__":
     _mount_probe()
+    from harness.probe import reads
+
+    if sys.argv[1] != "foreground":
+        reads.watch(os.getcwd())
     if sys.argv[1] == "server":
         from harness.probe.server import fork_server
 

@@ -7,7 +7,8 @@ import os
 import pickle
 import socket
 
-from harness.probe.protocol import Order, Reply
+from harness.probe import reads
+from harness.probe.protocol import Began, Failed, Order, Passed, Read, Reply, Skipped
 
 
 class Channel:
@@ -27,6 +28,7 @@ class SocketChannel(Channel):
         self._socket = socket.socket(fileno=fd)
         self._pid = os.getpid()
         self._member: str | None = None
+        self._sets: list[str] = []
 
     def order(self) -> Order | None:
         """Wait for the order. There is none where the request only served to warm a server."""
@@ -34,8 +36,14 @@ class SocketChannel(Channel):
             return pickle.load(stream) if stream.peek(1) else None
 
     def send(self, reply: Reply) -> None:
-        if os.getpid() == self._pid:  # A case that forks must not answer twice.
-            self._socket.sendall(reply.line(self._member))
+        if os.getpid() != self._pid:  # A case that forks must not answer twice.
+            return
+        # The reads go ahead of each stage too, since a child that crashes gives no outcome.
+        ahead = self._member is None and isinstance(reply, (Began, Failed, Passed, Skipped))
+        if ahead and (sets := reads.sets()) != self._sets:
+            self._sets = sets
+            self.send(Read(sets))
+        self._socket.sendall(reply.line(self._member))
 
     def about(self, member: str) -> Channel:
         channel = copy.copy(self)

@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from harness.credentials import redact
 from harness.probe.protocol import Failed, Frame
 
 _LONGEST = 16_000
@@ -47,10 +48,10 @@ def describe(error: BaseException) -> Failed:
     root = chain[-1]
     message = "\n\nwhich led to: ".join(str(link).strip() for link in reversed(chain))
     by_machine = any(fault in message for fault in _MACHINE_FAULTS)
-    message = (message or type(root).__name__)[:_LONGEST]
+    message = redact(message or type(root).__name__)[:_LONGEST]
     if isinstance(root, Mismatch):
         return Failed(root.kind, message, by_machine=by_machine)
-    stack = "".join(traceback.format_exception(error))[-_LONGEST:]
+    stack = redact("".join(traceback.format_exception(error)))[-_LONGEST:]
     return Failed(type(root).__name__, message, stack, _origin(root), by_machine)
 
 

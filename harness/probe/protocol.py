@@ -264,10 +264,10 @@ class Warned(Reply):
 
 
 @dataclass(frozen=True)
-class Imported(Reply):
-    """The files of imported modules that belong neither to the pin nor to the probe."""
+class Read(Reply):
+    """Names the sets, in the scratch folder, of all that the child and its servers have read."""
 
-    paths: list[str]
+    sets: list[str]
 
 
 @dataclass(frozen=True)

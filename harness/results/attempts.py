@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from harness.credentials import redact
+from harness.credentials import redact, shorten_paths
 from harness.results.drift import merged
 from harness.results.harm import answers, gravity
 from harness.results.record import Attempt, CellId, Outcome, Result
@@ -94,5 +94,5 @@ def _varies(results: Sequence[Result]) -> list[str]:
 
 def lost(cell: CellId, why: str, kind: str = "no result") -> Result:
     """Make the `error` result of a cell that the harness or the machine could not run."""
-    message, signature = redact(why), f"error: {kind}"
+    message, signature = shorten_paths(redact(why)), f"error: {kind}"
     return Result(**asdict(cell), outcome=Outcome.ERROR, signature=signature, message=message)

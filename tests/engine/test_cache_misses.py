@@ -1,7 +1,11 @@
 """The result cache never answers for other code, other files or a damaged entry."""
 
 import json
+import os
 import pkgutil
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,17 +61,17 @@ def test_an_edit_in_a_folder_of_any_name_changes_the_hash(tmp_path, monkeypatch)
         lambda good, other: b"{}",
         lambda good, other: b"[" * 100_000,
         lambda good, other: good.replace(b"failed", b"passed"),
-        lambda good, other: json.dumps({**json.loads(good), "imported": None}).encode(),
+        lambda good, other: json.dumps({**json.loads(good), "reads": None}).encode(),
         lambda good, other: other,
     ],
 )
 def test_a_damaged_entry_is_a_miss(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path))
     with Cache() as folder:
-        cache = ResultCache(folder, "environment")
+        cache = ResultCache(folder, "environment", tmp_path)
         cache.put("a", ["failed"])
         cache.put("b", ["passed"])
-        assert cache.get("a", list[str]) == ["failed"]
+        assert cache.get("a", list[str]) == (["failed"], [])
         assert cache.get("a", dict[str, int]) is None
         ours, other = sorted(tmp_path.glob("results/*/?.json"))
         ours.write_bytes(damage(ours.read_bytes(), other.read_bytes()))
@@ -101,3 +105,96 @@ def test_an_edit_of_a_file_imported_through_sys_path_is_a_miss_after_a_pass_or_a
     assert run(0) == [("passed", True), ("crashed", True), ("passed", True)]
     edited = run(1, first=True, second=False)
     assert edited == [("crashed", False), ("passed", False), ("passed", True)]
+
+
+READERS = {
+    "runpy": "__import__('runpy').run_path(f'{TOP}/model/runpy')['N']",
+    "spec": "loaded(f'{TOP}/model/spec.py').N",
+    "data": "float(open(f'{os.path.dirname(__file__)}/../model/data').read()[4:])",
+    "outside": "float(open(f'{TOP}/../outside').read()[4:])",
+    "native": "natively(f'{TOP}/model/native')",
+    "subprocess": "float(os.popen(f\"cd '{TOP}/model'; cat subprocess\").read()[4:])",
+    "absent": "2 if os.path.exists(f'{TOP}/../absent') else 1",
+    "listed": "len(os.listdir(f'{TOP}/../listed'))",
+    "variable": "float(os.environ.get('MY_SCALE', 1))",
+    "variables": "1 + sum(name.startswith('MY_') for name in os.environ)",
+    "nothing": "float(__import__('subprocess').run(['true']).returncode + 1)",
+}
+
+
+def test_a_change_to_anything_that_an_attempt_read_is_a_miss_and_no_other_change_is(project):
+    cases = "".join(
+        f"\n@case\ndef {name}():\n    assert ({code}) == 1\n    return Example(Ops(), (1.0,))\n"
+        for name, code in READERS.items()
+    )
+    project.suite(
+        """
+import ctypes, importlib.util
+TOP = os.path.dirname(os.path.dirname(__file__))
+
+def loaded(path):
+    spec = importlib.util.spec_from_file_location("loaded", path)
+    module = importlib.util.module_from_spec(spec)
+    exec(compile(spec.loader.get_data(path), path, "exec"), vars(module))
+    return module
+
+def natively(path):
+    return float(os.read(ctypes.CDLL(None).open(path.encode(), 0), 99)[4:])
+"""
+        + cases
+    )
+    edited = ["model/runpy", "model/spec.py", "model/data", "../outside", "model/native"]
+    edited += ["model/subprocess"]
+
+    def run(code):
+        results = project.harness("run", "-n1", "--retries=0", code=code).record["results"]
+        return {r["case"].partition("::")[2]: (r["outcome"], r["cached"]) for r in results}
+
+    for name in [*edited, "../listed/one"]:
+        project.write(name, "N = 1")
+    assert set(run(0).values()) == {("passed", False)}
+    project.write("report.json", "{}")
+    assert set(run(0).values()) == {("passed", True)}
+
+    for name in [*edited, "../listed/two", "../absent"]:
+        project.write(name, "N = 2")
+    project.variables["MY_SCALE"] = "2"
+    assert run(1) == dict.fromkeys(READERS, ("failed", False)) | {"nothing": ("passed", True)}
+
+
+def test_a_copy_of_a_project_does_not_take_results_that_rest_on_the_originals_files(project):
+    project.suite("""
+        @case
+        def reads():
+            assert open(os.path.dirname(__file__) + "/../weights").read() == "1"
+            return Example(Ops("add"), (1.0,))
+    """)
+    project.write("weights", "1")
+    project.harness("run", code=0)
+    project.folder = Path(shutil.copytree(project.folder, project.folder.with_name("copy")))
+    project.write("weights", "2")
+    project.harness("run", code=1)
+
+
+def test_a_project_under_pythons_prefix_is_no_part_of_the_pin(tmp_path):
+    """As /usr/src/app is, with /usr/bin/python."""
+    app = Path(sys.base_prefix, "src", "app", "model.py")
+    code = f"""
+import os
+from harness.probe import reads
+reads.watch({str(tmp_path)!r})
+os.path.exists({str(app)!r}), open(os.__file__)
+print(reads.sets()[-1])
+"""
+    name = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+    paths = [path for _, path, _ in json.loads((tmp_path / name).read_text())]
+    assert str(app) in paths
+    assert os.__file__ not in paths
+
+
+def test_an_entry_names_the_pins_own_files_that_its_attempt_and_its_servers_read(project):
+    project.harness("run", "-k", "add", "--flow", "aten", code=0)
+    sets = Path(project.variables["HARNESS_CACHE"]).glob("results/*/reads-*.json")
+    pin = {name for path in sets for _, name in json.loads(path.read_text())["pin"]}
+    assert "torch/export.py" in pin
+    assert "executorch/exir/__init__.py" not in pin

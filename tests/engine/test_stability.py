@@ -180,7 +180,7 @@ def stalls():
     results = project.folder.parent / "the cache" / "results"
     # Two listings and three cells.
     wait_until(
-        lambda: (project.folder / "stalled").exists() and len([*results.glob("*/*.json")]) == 5
+        lambda: (project.folder / "stalled").exists() and len([*results.glob("*/[!r]*.json")]) == 5
     )
     process.send_signal(signal.SIGINT)
     assert "interrupted" in process.communicate()[1]

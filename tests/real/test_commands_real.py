@@ -27,7 +27,7 @@ def broken(tmp_path_factory):
     top = 'suites = ["suites"]\nflows = ["portable"]\nrepos.executorch = "et"'
     project.pins('suites = ["suites"]', old=OLD)
     paths = project.harness("run", *CELL, "--flow=aten", code=0).record["pins"]["old"]["paths"]
-    repository = repository_of(Path(paths["executorch"]), project.folder / "et")
+    repository = repository_of(Path(paths["executorch"]).expanduser(), project.folder / "et")
     good = repository.git("rev-parse", "HEAD")
     guard = "torch.ops.aten._assert_tensor_metadata.default"
     guilty = change(repository, "exir/passes/remove_graph_asserts_pass.py", guard, "None")

@@ -75,10 +75,10 @@ def test_one_commit_of_either_package_flips_the_break(real_project):
     paths = project.harness(*arguments, code=0).record["pins"]["wheels"]["paths"]
 
     guard = "torch.ops.aten._assert_tensor_metadata.default"
-    executorch = repository_of(Path(paths["executorch"]), project.folder / "et")
+    executorch = repository_of(Path(paths["executorch"]).expanduser(), project.folder / "et")
     keeps = change(executorch, "exir/passes/remove_graph_asserts_pass.py", guard, "None")
     executorch.git("diff", "--output=../fix.diff", "HEAD", "HEAD^")
-    torch = repository_of(Path(paths["torch"]), project.folder / "pt", under="torch")
+    torch = repository_of(Path(paths["torch"]).expanduser(), project.folder / "pt", under="torch")
     change(torch, "torch/_subclasses/functional_tensor.py", guard, "(lambda *_, **__: None)")
 
     keeping = f'{{ git = "{keeps}", binaries = "0.6.0" }}'

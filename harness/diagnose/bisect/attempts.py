@@ -82,7 +82,7 @@ class Attempts:
         self._engines = {False: SingleAttempts(), True: SingleAttempts()}  # By `examining`.
         self._attempts: dict[Point, dict[str, list[Result]]] = {}
         self._saved: dict[str, dict[str, list[Result]]] = {}
-        self._journal, self._key = ResultCache(session.cache, None), ""
+        self._journal, self._key = ResultCache(session.cache, None, session.scratch), ""
         self._writing = threading.Lock()
         self._resumed: set[str] = set()
 
@@ -190,7 +190,7 @@ class Attempts:
         environments = [end.environment and end.environment.key for end in self._ends]
         self._journal = session.results(self._ends[0])
         self._key = files.key("bisect", old, new, environments, suites, flows, options)
-        saved = self._journal.get(self._key, dict[str, dict[str, list[Result]]]) or {}
+        saved, _ = self._journal.get(self._key, dict[str, dict[str, list[Result]]]) or ({}, [])
         for point, attempts in saved.items():
             self._saved[point] = {
                 key: [r for r in results if r.outcome is not Outcome.ERROR]

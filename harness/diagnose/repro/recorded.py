@@ -5,6 +5,7 @@ import re
 import msgspec
 from packaging.utils import canonicalize_name
 
+from harness.credentials import shareable
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.file import parse_pin, pin_to_toml
 from harness.pins.lock import Frozen
@@ -35,7 +36,7 @@ def recorded_pin(record: Record, name: str, project: Project) -> tuple[Pin, Froz
     was = pins_of(record)[name]
     # The project's own twin has the credentials that a record never holds.
     for pin in project.pins.values():
-        if without_credentials(pin_to_toml(pin, project.folder)) == was.definition:
+        if shareable(without_credentials(pin_to_toml(pin, project.folder))) == was.definition:
             return pin.moved(name, {}), _frozen(was, name)
     if "interpreter" in was.definition:
         raise InputError(

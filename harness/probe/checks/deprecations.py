@@ -6,6 +6,8 @@ import re
 import warnings
 from typing import Any
 
+from harness.credentials import redact
+
 _KINDS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
 _MOST = 20
 # Python gives these only while it compiles a file, so not once the bytecode is cached.
@@ -28,7 +30,7 @@ def _record(message: Warning | str, category: type[Warning], *where: Any, **more
     if _BY_COMPILER.match(str(message)):
         return
     if issubclass(category, _KINDS):
-        text = re.sub(r"\S*site-packages/", "", " ".join(str(message).split()))
+        text = re.sub(r"\S*site-packages/", "", " ".join(redact(str(message)).split()))
         _seen.add(f"{category.__name__}: {text[:200]}")
     else:
         _show(message, category, *where, **more)

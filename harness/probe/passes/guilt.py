@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.credentials import redact
 from harness.probe.protocol import PassesWatched
 
 State = Literal["right", "wrong", "unknown"]
@@ -70,4 +71,4 @@ def changed_lines(before: str, after: str) -> list[str]:
             lines += [f"+ {line.strip()}" for line in new[c:d]]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES - 1 :] = [f"... and {len(lines) - MOST_LINES + 1:,} more lines"]
-    return [line[:300] for line in lines]
+    return [redact(line)[:300] for line in lines]

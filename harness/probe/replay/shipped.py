@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from harness.probe import reads
 from harness.probe.authoring import suites
 from harness.probe.authoring.calls import (
     Call,
@@ -21,7 +22,7 @@ from harness.probe.failure import Mismatch
 from harness.probe.flows import registry
 from harness.probe.flows.definition import Stored
 from harness.probe.flows.trial import stage
-from harness.probe.protocol import Imported, OutputsCompared, RunCase, RunShipped
+from harness.probe.protocol import OutputsCompared, RunCase, RunShipped
 from harness.probe.replay import formats
 
 
@@ -43,7 +44,8 @@ def load(case: RunCase, channel: Channel) -> tuple[Shipped, Runner, Example]:
     with stage(channel, "build"):
         shipped, folder = _build(case), Path(case.suite).parent
     path, data = folder / shipped.path, None if shipped.data is None else folder / shipped.data
-    channel.send(Imported([str(file) for file in (path, data) if file]))
+    for file in (path, data):
+        reads.note_file(file)
     with stage(channel, "load"):
         flow, stored = formats.flow_for(path, data), Stored(path, data=data)
         runner = registry.definitions()[flow].run(stored)

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from harness.credentials import redact
 from harness.probe.authoring.calls import seed_everything
 from harness.probe.authoring.cases import Skip
 from harness.probe.failure import Mismatch
@@ -83,7 +84,7 @@ class Watcher:
     def error_of(self, report: Report) -> BaseException:
         error = next((error for failed, error in self._errors if failed is report), None)
         if error is None:  # Such as a strict xfail that passed.
-            return Mismatch("failure", report.longreprtext[-4000:])
+            return Mismatch("failure", redact(report.longreprtext)[-4000:])
         if isinstance(error, SystemExit):
             return Mismatch("SystemExit", f"the test called sys.exit({error.code!r})")
         return _trimmed(error)

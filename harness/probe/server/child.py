@@ -12,14 +12,14 @@ import tempfile
 from typing import NoReturn
 
 from harness.probe.authoring.cases import Skip, Unsuited
+from harness.probe.channel import SocketChannel
 from harness.probe.failure import describe
 from harness.probe.protocol import Passed, Reply, Skipped
 from harness.probe.server import warm_up
-from harness.probe.server.imports import ImportsChannel
 
 
 def main(channel_fd: int) -> NoReturn:
-    channel = ImportsChannel(channel_fd)
+    channel = SocketChannel(channel_fd)
     order = channel.order()
     if order is None:
         os._exit(0)
@@ -28,7 +28,6 @@ def main(channel_fd: int) -> NoReturn:
     for step in order.warm_up:
         with contextlib.suppress(Exception):  # The cell will meet that fault at its own stage.
             warm_up.take(step)
-    channel.watch(order.workdir)
     status = 0
     outcome: Reply | None = None
     try:

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 
+from harness.probe import reads
 from harness.probe.authoring.calls import runner_of, seed_everything
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
@@ -31,6 +32,7 @@ def take(step: str) -> None:
     finally:
         gc.freeze()  # A child's collector would otherwise touch, and so copy, every shared page.
         gc.enable()
+    reads.sets()  # Written once here, and not by every child.
 
 
 def check_threads(step: str) -> None:

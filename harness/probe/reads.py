@@ -1,0 +1,186 @@
+"""Record what a process reads: files, folders and variables. Cached results are keyed on that.
+
+A server reads thousands of files, and most attempts read the same few on top. So reads are written
+in sets, each to a file that is named by its hash, and a child's replies only name its sets.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+import stat
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+FILE, FOLDER, MODULES, VARIABLE = "file", "folder", "modules", "variable"
+"""The kinds of read. `MODULES` is a folder that the import system has searched."""
+EVERY_VARIABLE = "*"
+
+_stat, _listdir = os.stat, os.listdir
+_NOT_READING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
+_HARNESS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+_folder = ""
+_ignored: tuple[str, ...] = ()
+_seen: set[tuple[str, str]] = set()
+_unwritten: dict[tuple[str, str], str] = {}
+_sets: list[str] = []
+
+
+def watch(scratch: str) -> None:
+    """Begin to record, in this process and its forks. The sets are written to `scratch`."""
+    global _folder, _ignored
+    _folder = tempfile.tempdir = os.environ["TMPDIR"] = scratch
+    _ignored = (scratch + os.sep, "/dev/", "/proc/", "/sys/", _HARNESS + "probe", _STANDARD_LIBRARY)
+    sys.addaudithook(_audit)
+    # Python has no audit event for a look at a file that may be absent, or at a variable.
+    for name in ("stat", "access"):
+        setattr(os, name, _noting_path(getattr(os, name)))
+    _watch_variables(os.environ)
+
+
+def note_file(path: Any) -> None:
+    """Record a file that is read, such as one that native code is about to open."""
+    _note_path(FILE, path)
+
+
+def sets() -> list[str]:
+    """Name the sets that hold all that has been read so far."""
+    if _unwritten:
+        _sets.append(write_set(_folder, _unwritten))
+        _unwritten.clear()
+    return list(_sets)
+
+
+def write_set(scratch: str, stamps: Mapping[tuple[str, str], str]) -> str:
+    """Write reads with their stamps, and give the set's name. A set that is lost costs a miss."""
+    text = json.dumps(sorted([*read, seen] for read, seen in stamps.items())).encode()
+    name = f"reads-{hashlib.sha256(text).hexdigest()[:20]}"
+    with contextlib.suppress(OSError), open(os.path.join(scratch, name), "xb") as file:
+        file.write(text)
+    return name
+
+
+def stamp(kind: str, path: str) -> str:
+    """Describe a file or folder cheaply, in a way that any change to it alters."""
+    try:
+        if kind == FILE:
+            found = _stat(path)
+            regular = stat.S_ISREG(found.st_mode)
+            return f"{found.st_size} {found.st_mtime_ns} {found.st_ino}" if regular else "present"
+        names = [name for name in _listdir(path) if name not in ("__pycache__", ".harness")]
+    except (OSError, ValueError):
+        return "absent"
+    if kind == MODULES:
+        names = [name for name in names if name.endswith((".py", ".so")) or name.isidentifier()]
+    return hashlib.sha256(repr(sorted(names)).encode()).hexdigest()[:20]
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _EVENTS:  # Python calls this for every `id()` too, so it has to be quick.
+        _EVENTS[event](*arguments)
+
+
+def _opened(path: Any, mode: Any, flags: int) -> None:
+    if not flags & _NOT_READING:
+        if isinstance(path, str) and path.endswith(".pyc") and "__pycache__" in path:
+            with contextlib.suppress(ValueError):
+                path = importlib.util.source_from_cache(path)
+        note_file(path)
+
+
+def _listed(path: Any) -> None:
+    caller = sys._getframe(2).f_globals.get("__name__", "")
+    if caller != __name__:
+        _note_path(MODULES if "importlib" in caller and "bootstrap" in caller else FOLDER, path)
+
+
+def _started(program: Any, arguments: Any, *_: Any) -> None:
+    """Record a subprocess's program, and the files that it is given."""
+    for word in [program, *(arguments if isinstance(arguments, (list, tuple)) else ())]:
+        if isinstance(word, (str, os.PathLike)) and os.path.isabs(word):
+            note_file(word)
+
+
+_EVENTS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "import": lambda name, extension_file, *_: note_file(extension_file),
+    "ctypes.dlopen": note_file,
+    "sqlite3.connect": note_file,
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "subprocess.Popen": _started,
+}
+
+
+def _note_path(kind: str, given: Any) -> None:
+    if not (_folder and isinstance(given, (str, bytes, os.PathLike))):
+        return
+    # Not abspath, which would drop a ".." that follows a symbolic link.
+    path = os.fsdecode(given)
+    with contextlib.suppress(OSError):  # The working directory may be gone.
+        path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    if (kind, path) not in _seen:
+        _seen.add((kind, path))
+        if not path.startswith(_ignored) or "site-packages" in path:
+            _unwritten[kind, path] = stamp(kind, path)
+
+
+def _noting_path(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def noting(path: Any, *arguments: Any, **keywords: Any) -> Any:
+        note_file(path)
+        return function(path, *arguments, **keywords)
+
+    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+        if function in able:
+            able.add(noting)
+    return noting
+
+
+def _watch_variables(environ: Any) -> None:
+    """Record each variable that is asked for by name.
+
+    Libraries copy the whole environment for their subprocesses, which makes no result depend on
+    every variable. So only a copy that the user's own code makes counts as a read.
+    """
+    encode, decode = environ.encodekey, environ.decodekey
+    listed: dict[str, str] = {}
+
+    def encodekey(name: str) -> Any:
+        if type(name) is str and listed.get(name) is not name:
+            _note_variable(name)
+        return encode(name)
+
+    def decodekey(raw: Any) -> str:
+        name: str = decode(raw)
+        listed[name] = name
+        if _is_called_by_user():
+            _note_variable(EVERY_VARIABLE)
+        return name
+
+    # Dynamo then calls these in place of tracing them, as after `assume_constant_result`.
+    vars(encodekey)["_dynamo_marked_constant"] = vars(decodekey)["_dynamo_marked_constant"] = True
+    environ.encodekey, environ.decodekey = encodekey, decodekey
+
+
+def _note_variable(name: str) -> None:
+    if (VARIABLE, name) not in _seen:
+        _seen.add((VARIABLE, name))
+        _unwritten[VARIABLE, name] = ""
+
+
+def _is_called_by_user() -> bool:
+    frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__") in ("os", "collections.abc") and frame.f_back:
+        frame = frame.f_back
+    file = frame.f_code.co_filename
+    return not ("site-packages" in file or file.startswith((_HARNESS, _STANDARD_LIBRARY, "<")))
