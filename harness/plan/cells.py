@@ -143,17 +143,6 @@ def cells_for(
     ]
 
 
-def dropped_cases(pins: Sequence[ListedPin], baseline: str) -> list[str]:
-    """Note the cases that a generated suite has on the baseline and not on another pin."""
-    expected = next(pin for pin in pins if pin.name == baseline).cases
-    notes = []
-    for pin in pins:
-        for suite, cases in pin.cases.items():
-            if suite.generated and (gone := sorted(set(expected.get(suite, [])) - set(cases))):
-                notes.append(f"{pin.name} no longer generates {', '.join(gone)}")
-    return notes
-
-
 def needless_exclusions(pins: Sequence[ListedPin], results: Sequence[Result]) -> list[str]:
     """Note what a repository's own configuration leaves out although it passes."""
     return [note for pin in pins for note in needless(pin.name, pin.collections.values(), results)]

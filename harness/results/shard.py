@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from harness.results.assess import assess, plural
+from harness.results.assess import assess
 from harness.results.causes import blocks, status
 from harness.results.coverage import lost_cases
 from harness.results.known import KnownFailures
@@ -18,6 +18,7 @@ from harness.results.record import (
     Verdict,
 )
 from harness.results.replays import lowering_flow
+from harness.results.wording import plural
 
 
 def listed_unevenly(

@@ -12,7 +12,7 @@ from support import record, result
 from harness.diagnose.merge import merge
 from harness.errors import InputError, MachineError
 from harness.pins.model import Pin
-from harness.plan.cells import dropped_cases, plan
+from harness.plan.cells import plan
 from harness.plan.listed import ListedPin
 from harness.plan.options import Options, Part
 from harness.plan.shards import Share, parse_part
@@ -128,7 +128,8 @@ def told(record):
     cells = [(r.id, r.outcome, r.stage, r.signature, r.verdict, r.known) for r in record.results]
     notes = [note for note in record.notes if "one attempt" not in note]
     causes = [(cause.signature, cause.cells, cause.status) for cause in record.causes]
-    return cells, record.pins, causes, record.stale, notes, record.exit_code, record.headline
+    verdict = record.exit_code, record.headline, record.verdict_details
+    return cells, record.pins, causes, record.stale, notes, verdict
 
 
 @given(
@@ -153,7 +154,6 @@ def test_merged_shards_are_the_one_run(pins, count, select, luck, listed, random
         pins={pin.name: pin.record for pin in pins},
         results=list(measure(cells, luck)),
         known_failures=entries,
-        notes=dropped_cases(pins, "a"),
     )
     shards = list(run_shards(pins, count, select, luck, entries))
     random.shuffle(shards)

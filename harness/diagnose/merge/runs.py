@@ -9,7 +9,6 @@ from harness.diagnose.merge.shards import NO_RESULT, Given, foreign, labelled, u
 from harness.errors import InputError, MachineError
 from harness.plan.keywords import selector
 from harness.plan.repo_tests import PYTEST
-from harness.results.assess import plural
 from harness.results.attempts import lost
 from harness.results.record import (
     WHOLE_SUITE,
@@ -23,6 +22,7 @@ from harness.results.record import (
 )
 from harness.results.signature import signature
 from harness.results.verdicts import differ
+from harness.results.wording import plural
 
 
 def join_runs(parts: list[Given]) -> Record:
@@ -36,7 +36,7 @@ def join_runs(parts: list[Given]) -> Record:
         first,
         pins={name: pin.record for name, pin in joined.items()},
         results=results,
-        notes=[*_dropped(list(joined.values()), shard), *_unconfirmed(results, parts)],
+        notes=list(_unconfirmed(results, parts)),
     )
 
 
@@ -156,13 +156,6 @@ def _results(pins: list[_Pin], shard: Shard, select: str | None) -> Iterator[Res
 
 def _any_inside(file: str, cases: Iterable[str]) -> bool:
     return any(case.startswith((f"{file}::", f"{file}/")) for case in cases)
-
-
-def _dropped(pins: list[_Pin], shard: Shard) -> Iterator[str]:
-    for pin in pins:
-        for suite in filter(pin.lists, shard.generated):
-            if gone := sorted(pins[0].cases(suite) - pin.cases(suite)):
-                yield f"{pin.name} no longer generates {', '.join(gone)}"
 
 
 def _unconfirmed(results: list[Result], parts: list[Given]) -> Iterator[str]:
