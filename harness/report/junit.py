@@ -3,6 +3,7 @@
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from harness.report.sections import quantised_cells
 from harness.report.summary import Card, Summary
 from harness.report.terminal import plain_summary
 from harness.report.text import attempts, clipped, first_line, printable
@@ -20,13 +21,16 @@ def render(record: Record) -> bytes:
     _conclusion(_suite(root, record, "harness", {"run": record.id}), record)
     summary = Summary(record)
     versions = {pin.name: pin.versions for pin in summary.pins}
+    quantised = {result.id for result in quantised_cells(record)}
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in record.results:
         groups[result.pin, result.suite].append(result)
     for (name, suite_name), results in groups.items():
         suite = _suite(root, record, f"{name}.{suite_name}", {"pin": name, **versions[name]})
         for result in results:
-            _cell(suite, record, result, summary.card_of.get(result.id))
+            case = _cell(suite, record, result, summary.card_of.get(result.id))
+            if result.id in quantised:
+                _add(case, "system-out", f"snr_db: {result.metrics['snr_db']:.1f}")
     for suite in root:
         suite.set("time", f"{sum(float(case.get('time', 0)) for case in suite):.3f}")
     for element in (root, *root):
@@ -65,7 +69,7 @@ def _conclusion(suite: Element, record: Record) -> None:
         _add(case, tag, plain_summary(record), message=record.headline, type="verdict")
 
 
-def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> None:
+def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> Element:
     case = _add(
         suite,
         "testcase",
@@ -94,6 +98,7 @@ def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> 
     for tag, output in (("system-out", result.stdout), ("system-err", result.stderr)):
         if output and not brief:
             _add(case, tag, output)
+    return case
 
 
 def _details(result: Result, card: Card | None) -> list[str | None]:

@@ -1,5 +1,6 @@
 """Lay the summary out for a pull request or a job: the verdict, the news, and the rest folded."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -41,7 +42,7 @@ def _parts(summary: Summary, news: int, others: int) -> Iterator[str]:
     yield from (f"**{prose(step)}**" for step in summary.next_steps)
     broken = [pin for pin in summary.pins if pin.error]
     yield from _some(broken, news, "pins that could not be set up", _broken_pin)
-    yield from _open(summary.notices, min(others, _OPEN_LINES))
+    yield from _open(summary.notices, others)
 
     causes = [card for card in summary.news if card.cause.status is not Status.FLAKY]
     in_full = _some(causes, news, "new causes", _cause)
@@ -55,7 +56,7 @@ def _parts(summary: Summary, news: int, others: int) -> Iterator[str]:
         for card in summary.causes(Status.WAIVED)
     ]
     yield from _bullets(waived, lines, "waived causes")
-    yield from _open([section for section in summary.findings if section.level != "quiet"], lines)
+    yield from _open([each for each in summary.findings if each.level != "quiet"], 5 * others)
     if summary.snapshots:
         diffs = _some(summary.snapshots, lines, "changed snapshots", _snapshot)
         yield folded(f"Changed snapshots: {len(summary.snapshots):,}", diffs)
@@ -74,14 +75,18 @@ def _parts(summary: Summary, news: int, others: int) -> Iterator[str]:
     for section in (*summary.findings, *summary.measures):
         if section.level == "quiet":
             title = f"{capital(section.title)}: {len(section.lines):,}"
-            yield folded(title, _bullets([code(x, 500) for x in section.lines], others, "lines"))
+            yield folded(title, _bullets(list(map(prose, section.lines)), others, "lines"))
     yield f"Run {code(record.id)} ({summary.cost}). `harness report --html FILE` shows every cell."
 
 
 def _open(sections: list[Section], most: int) -> Iterator[str]:
+    """Show the first few lines of each section, and fold up to `most` more."""
     for section in sections:
-        lines = [capital(section.label or "") + prose(line) for line in section.lines]
-        yield from _bullets(lines, most, section.title)
+        lines = [capital(prose(f"{section.label}{line}")) for line in section.lines]
+        shown = min(most, _OPEN_LINES)
+        yield from _bullets(lines[:shown], shown, section.title)
+        if rest := lines[shown:]:
+            yield folded(f"More {section.title}: {len(rest):,}", _bullets(rest, most, "lines"))
 
 
 def _broken_pin(pin: PinRow) -> str:
@@ -150,7 +155,8 @@ def _some(items: Sequence[T], most: int, what: str, show: Callable[[T], str]) ->
 
 def _bullets(lines: Sequence[str], most: int, what: str) -> Iterator[str]:
     if lines[:most]:
-        yield "\n".join(f"- {line}" for line in lines[:most])
+        # A line that starts as "1. " does would become a list of its own.
+        yield "\n".join("- " + re.sub(r"^(\d+)(?=[.)](\s|$))", r"\1\\", x) for x in lines[:most])
     yield from _left_out(lines, most, what)
 
 

@@ -1,13 +1,15 @@
 """The parts of the summary that are lists of lines: notes, stale entries, fixed cells and so on."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from harness.plan.suites import GROUPS
 from harness.report import headers
 from harness.report.text import Level
 from harness.results import budget_use, replays
 from harness.results.coverage import core_shares, lost_cases
-from harness.results.record import Outcome, Record, Verdict
+from harness.results.record import Outcome, Record, Result, Verdict
 from harness.results.wording import plural
 
 
@@ -23,7 +25,7 @@ class Section:
     lines: list[str]
     label: str | None = None
     most: int = 3
-    level: Level = "quiet"
+    level: Level | None = "quiet"
     width: int = 400
 
 
@@ -34,7 +36,7 @@ def notices(record: Record) -> list[Section]:
     lost = [f"{x.pin} no longer generates {', '.join(x.cases)}" for x in lost_cases(record)]
     return _filled(
         Section("warnings", warnings, "warning: ", 12, "doubt", 2000),
-        Section("replays", replayed, "replayed: ", 4, "good"),
+        Section("replays", replayed, "replayed: ", 4, None),
         Section("notes", list(dict.fromkeys(lost + record.notes)), "note: ", 8, "doubt"),
     )
 
@@ -58,6 +60,7 @@ def findings(record: Record) -> list[Section]:
     return _filled(
         Section("stale entries", entries, "stale: ", 5, "bad"),
         Section("stale waivers", waivers, "stale: ", 3, "doubt"),
+        Section("signal-to-noise ratios", _noise(record), "snr_db: ", 12, None),
         *_moved_cells(record),
         Section("changes in passing cells", changes, "moved on ", 4),
         *_moved_packages(record),
@@ -76,6 +79,25 @@ def measures(record: Record) -> list[Section]:
     return _filled(
         Section("budgets", budgets, "", 20), Section("coverage", covered, "", 20, width=150)
     )
+
+
+def quantised_cells(record: Record) -> list[Result]:
+    """Give the cells with an `snr_db`, except those of built-in suites, which are thousands."""
+    entries = record.settings.suites
+    names = [e.removeprefix("builtin:").strip() for e in entries if e.startswith("builtin:")]
+    built_in = {s for name in (names if entries else ["core"]) for s in GROUPS.get(name, [name])}
+    return [r for r in record.results if "snr_db" in r.metrics and r.suite not in built_in]
+
+
+def _noise(record: Record) -> list[str]:
+    """Give the `snr_db` of each of the user's quantised cases on each pin, the lowest first."""
+    cases = defaultdict(list)
+    for result in quantised_cells(record):
+        cases[f"{result.case} ({result.flow})"].append((result.metrics["snr_db"], result.pin))
+    return [
+        f"{case}: {', '.join(f'{ratio:.1f} dB on {pin}' for ratio, pin in ratios)}"
+        for case, ratios in sorted(cases.items(), key=lambda item: min(item[1]))
+    ]
 
 
 def _filled(*sections: Section) -> list[Section]:

@@ -40,9 +40,10 @@ def level(record: Record, result: Result) -> Level:
 class Tally:
     """How the cells of one suite fared on one pin."""
 
-    def __init__(self, record: Record, results: Sequence[Result]) -> None:
+    def __init__(self, record: Record, results: Sequence[Result], not_run: int) -> None:
         self._others = Counter("known" if r.known is not None else r.outcome for r in results)
-        self.passed, self.total = self._others.pop(Outcome.PASSED, 0), len(results)
+        self._others["not run"] = not_run
+        self.passed, self.total = self._others.pop(Outcome.PASSED, 0), len(results) + not_run
         self.level = min((level(record, r) for r in results), key=LEVELS.index, default="quiet")
         self.regressed = sum(result.verdict is Verdict.REGRESSED for result in results)
         self.fixed = sum(result.verdict is Verdict.FIXED for result in results)
@@ -60,7 +61,6 @@ class PinRow:
         self.name, self.error, self.stability = name, pin.error, percent(pin.stability)
         self.role = " (baseline)" if name == record.baseline and len(record.pins) > 1 else ""
         self.versions = {package: pin.describe(package) for package in pin.loaded}
-        self.not_run = sum(cell.pin == name for cell in record.not_run)
         varying = sum(r.deterministic is False for r in record.results if r.pin == name)
         self.repeats = (repeat > 1) * (
             f"{repeat} repeats: pass rate {percent(pin.pass_rate)}, "
@@ -140,9 +140,10 @@ class Summary:
         suites: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
         for result in record.results:
             suites[result.suite][result.pin].append(result)
+        not_run = Counter((cell.case.partition("::")[0], cell.pin) for cell in record.not_run)
         self.tallies = {
-            suite: {pin: Tally(record, by_pin[pin]) for pin in record.pins}
-            for suite, by_pin in suites.items()
+            name: {pin: Tally(record, suites[name][pin], not_run[name, pin]) for pin in record.pins}
+            for name in [*suites, *(suite for suite, _ in not_run)]
         }
 
         results = {result.id: result for result in record.results}

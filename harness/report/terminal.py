@@ -66,8 +66,8 @@ class _Screen:
             [self.suites()],
             [*self.pins(), *self.sections(summary.notices)],
             self.causes(),
-            [*self.sections(summary.findings), *self.snapshots()],
-            [*self.sections(summary.measures), *self.verdict()],
+            [*self.sections(summary.findings + summary.measures), *self.snapshots()],
+            self.verdict(),
         )
 
     def suites(self) -> Table:
@@ -92,7 +92,7 @@ class _Screen:
 
     def sections(self, sections: list[Section]) -> Iterator[Text]:
         for section in sections:
-            most, style = max(section.most, self.room), _STYLES[section.level]
+            most, style = max(section.most, self.room), _STYLES[section.level or "quiet"]
             texts = [t if self.room else first_line(t, section.width) for t in section.lines]
             if section.label is not None:
                 if not section.label:

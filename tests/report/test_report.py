@@ -25,7 +25,7 @@ from harness.report import html as page
 from harness.report.commands import commands_for
 from harness.report.schema import schema
 from harness.results.assess import assess
-from harness.results.record import Attempt, KnownFailure, Outcome, WaivedCell, Waiver
+from harness.results.record import Attempt, KnownFailure, Outcome, Settings, WaivedCell, Waiver
 
 PUBLISHED = json.loads((ROOT / "docs" / "record.schema.json").read_text("utf-8"))
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -311,3 +311,23 @@ def test_reports_stay_short_with_many_causes_and_shared_failures():
 )
 def test_markdown_sets_only_names_as_code(sentence, written):
     assert gfm.prose(sentence) == (written or sentence)
+
+
+@pytest.mark.parametrize("form", ["terminal", *AS_TEXT])
+@pytest.mark.parametrize("command", ["run", "bump"])
+def test_every_report_shows_the_snr_of_a_users_quantised_cases_only(form, command):
+    def cells(case, ratio):
+        own = {"case": case, "flow": "xnnpack-int8"}
+        return [result(pin=p, metrics={"snr_db": ratio - n}, **own) for n, p in enumerate("ab")]
+
+    # `metadata` is a built-in suite's name too, but this run has only the user's.
+    mine = [cell for n in range(8) for cell in cells(f"metadata::net{n}", 26.14 + n)]
+    swept = [cell for n in range(300) for cell in cells(f"sweep::op{n}", 13.5)]
+    settings = Settings(suites=["suites", "builtin:sweep"])
+    made = assess(record(*swept, *mine, command=command, settings=settings))
+    screen = Console(file=io.StringIO(), width=200)
+    screen.print(terminal.summary(made))
+    text = screen.file.getvalue() if form == "terminal" else AS_TEXT[form](made)
+    assert made.exit_code == 0 and "snr_db" in text and "13.5" not in text
+    for n in range(8):
+        assert f"metadata::net{n} (xnnpack-int8): {26 + n}.1 dB on a, {25 + n}.1 dB on b" in text
