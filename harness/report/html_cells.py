@@ -69,6 +69,7 @@ def cell_data(summary: Summary) -> tuple[str, str]:
     fields = dict.fromkeys(["case", *(name for row in rows[:1] for name in row)])
     index = words.json(
         pins=[printable(name) for name in record.pins],
+        versions=[[printable(" ".join(v)) for v in pin.versions.items()] for pin in summary.pins],
         levels=LEVELS,
         words={name: [words.number(row.get(name)) for row in rows] for name in fields},
         figures={"error": list(map(_error, results)), "time": list(map(_seconds, results))},
@@ -98,7 +99,9 @@ def _place(cell: CellId) -> dict[str, str | None]:
 
 def _words(record: Record, result: Result, card: Card | None) -> dict[str, str | None]:
     """Give a cell's searchable fields. A column and its filter read the same one."""
-    meaning = status(record, result)
+    meaning, watched = status(record, result), result.passes_watched
+    more = [result.culprit_pass, watched and watched.name, result.known, result.waived]
+    more += [result.regression, result.origin and raised_at(result.origin)]
     return {
         **_place(result.id),
         "level": level(record, result),
@@ -110,6 +113,7 @@ def _words(record: Record, result: Result, card: Card | None) -> dict[str, str |
         "culprit": result.culprit,
         "message": result.message or result.regression,
         "operators": " ".join(sorted(operators_of(result))),
+        "more": " ".join(filter(None, more)),
     }
 
 
@@ -125,9 +129,22 @@ def _error(result: Result) -> float | str | None:
 
 
 def _seconds(result: Result) -> float | None:
-    """Give the time of the longest attempt, so that a retry does not make a cell look slow."""
-    longest = max((attempt.seconds for attempt in result.attempts), default=0.0)
-    return round(longest or sum(result.times.values()), 3) or None
+    return round(sum(_times(result).values()), 3) or None
+
+
+def _times(result: Result) -> dict[str, float]:
+    """Divide the time of a cell's longest attempt among its stages and what lies outside them.
+
+    Taking one attempt keeps a retry from making a cell look slow.
+    """
+    attempt = max(result.attempts, key=lambda attempt: attempt.seconds, default=None)
+    times = dict((attempt and attempt.times) or result.times)
+    if attempt and (rest := attempt.seconds - sum(times.values())) > 0.005:
+        # A stage that crashed or hung never reported its time.
+        cut_short = attempt.stage and attempt.stage not in times
+        outside = "start-up and diagnosis" if attempt.stage else "start-up"
+        times[f"{attempt.stage} (cut short) and start-up" if cut_short else outside] = rest
+    return times
 
 
 def _commands(record: Record, result: Result, card: Card | None) -> list[str]:
@@ -157,11 +174,12 @@ def _facts(result: Result, crossed: list[Result]) -> Titled:
     cached = " (from the cache)" if result.cached else ""
     yield "Attempts", ", ".join(attempt.outcome for attempt in result.attempts) + cached
     yield "Varies in", ", ".join(result.varies)
-    yield "Seconds", _listed(result.times, "{:.2f}")
+    yield "Seconds", _listed(_times(result), "{:.2f}")
     yield "Operator counts", _listed(result.ops, "{:,}")
     for stage in list(result.operators)[-1:]:
         yield f"Operators after {stage}", ", ".join(result.operators[stage])
     yield "Metadata asserts", _listed(result.asserts, "{:,}")
+    yield "Operators delegated", ", ".join(result.delegated_operators)
     yield "Nodes delegated", None if result.delegated is None else f"{result.delegated:,}"
     yield "Program", f"{result.program_size:,} bytes" if result.program_size else None
 

@@ -1,48 +1,22 @@
 """The HTML page, in headless Chromium."""
 
-import os
 import re
 import shlex
 from collections import Counter
 
 import pytest
-from browser import Browser, find_browser
 from msgspec.structs import replace
 from page_reading import CONTRAST, OVERFLOWING, VIEW, facts, in_sight, listed, open_first_cell
 from report_records import AWKWARD, REAL, eventful, large, with_pin, worded
 from support import Project, record, result, wait_until
 
 from harness.history.store import Store, load
-from harness.history.trends import read_history
-from harness.report import html
 from harness.report.commands import commands_for
 from harness.report.text import printable
 from harness.results.assess import assess
 from harness.results.record import CellId, NumericError, WaivedCell, Waiver
 
 GUARD = "edge: SpecViolationError aten._assert_tensor_metadata"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    if not (program := find_browser()):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("no browser: install chromium, or name it in $CHROMIUM")
-    browser = Browser(program, tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(made, **options):
-        path = tmp_path / "page.html"
-        path.write_text(html.render(made, read_history(Store(tmp_path), up_to=made)), "utf-8")
-        browser.open(path, **options)
-        return path
-
-    yield show
-    assert browser.complaints() == []
 
 
 def guarded_bump():
@@ -257,10 +231,14 @@ def test_slow_cells_come_first_and_every_column_sorts(browser, show):
 def test_the_grid_compares_a_case_across_pins(browser, show):
     made = load(REAL)
     cell = made.causes[0].example
+    heads = [
+        name + "".join(f"{package} {pin.describe(package)}" for package in pin.loaded)
+        for name, pin in made.pins.items()
+    ]
     path = show(made, fragment=f"#cells?open={cell}")
     facts(browser)
     browser.click(".cell [data-layout=grid]")
-    assert browser.texts("#heads button") == ["Case", "Flow", *made.pins]
+    assert browser.texts("#heads button") == ["Case", "Flow", *heads]
     assert set(browser.texts("#rows .case")) == {cell.case}
 
     browser.click("#clear")

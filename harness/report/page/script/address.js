@@ -34,11 +34,11 @@ function linkSections() {
   }
 }
 
-// Each change is a step for Back, except that the letters of one search are a single step.
-function remember(changes, typing = false) {
+// Each change is a step for Back, unless it continues the last one.
+function remember(changes, sameStep = false) {
   const address = addressOf({ ...view, section: "cells", ...changes });
-  const replace = address === location.hash || (typing && history.state?.typing);
-  history[replace ? "replaceState" : "pushState"]({ typing }, "", address);
+  const replace = address === location.hash || sameStep;
+  history[replace ? "replaceState" : "pushState"]({}, "", address);
   readAddress();
 }
 

@@ -3,7 +3,7 @@ const index = JSON.parse(byId("index").textContent);
 const cells = readCells(index);
 const SEARCHED = [
   ...["case", "flow", "pin", "outcome", "verdict", "status"],
-  ...["signature", "cause", "culprit", "message", "operators"],
+  ...["signature", "cause", "culprit", "message", "operators", "more"],
 ];
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -20,16 +20,26 @@ function readCells({ words, figures, texts }) {
 }
 
 function valuesOf(name) {
-  return [...new Set(cells.map((cell) => cell[name]))].filter(Boolean);
+  const values = [...new Set(cells.map((cell) => cell[name === "operator" ? "operators" : name]))];
+  return (name === "operator" ? values.join(" ").split(" ") : values).filter(Boolean);
 }
 
-function matching({ search = "", ...chosen }) {
+function has(cell, name, value) {
+  return name === "operator" ? ` ${cell.operators} `.includes(` ${value} `) : cell[name] === value;
+}
+
+function everyWordOf(cell) {
+  const versions = index.versions[index.pins.indexOf(cell.pin)];
+  return (cell.wording ??= [...SEARCHED.map((n) => cell[n]), ...versions].join(" ").toLowerCase());
+}
+
+function matching({ search = "", only, ...chosen }) {
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  const wording = (cell) => (cell.wording ??= SEARCHED.map((n) => cell[n]).join(" ").toLowerCase());
+  const wording = only === "names" ? (cell) => cell.case.toLowerCase() : everyWordOf;
   const filters = Object.entries(chosen);
   return cells.filter(
     (cell) =>
-      filters.every(([name, value]) => cell[name] === value) &&
+      filters.every(([name, value]) => has(cell, name, value)) &&
       words.every((word) => wording(cell).includes(word)),
   );
 }

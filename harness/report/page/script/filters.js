@@ -16,6 +16,7 @@ function offerValues() {
 function showFilters() {
   const words = view.filters.search ?? "";
   if (search.value !== words) search.value = words;
+  form.elements.only.checked = view.filters.only === "names";
   for (const select of selects) {
     const value = view.filters[select.name] ?? "";
     select.querySelector(".added")?.remove();

@@ -47,9 +47,10 @@ function gridRow(row) {
   return make("div", "", line, panels);
 }
 
-function pinColumn(pin) {
+function pinColumn(pin, number) {
   const rank = (cell) => (cell ? `${index.levels.indexOf(cell.level)} ${cell.outcome}` : "");
-  return column(`pin:${pin}`, pin, { value: (row) => rank(row.pins.get(pin)) });
+  const value = (row) => rank(row.pins.get(pin));
+  return column(`pin:${pin}`, pin, { value, notes: index.versions[number] });
 }
 
 const grid = {

@@ -1,8 +1,9 @@
 // What each click and key does.
 const FROM_THE_TOP = { shown: PAGE, open: [] };
 
-function change(changes, typing) {
-  remember(changes, typing);
+function change(changes, sameStep) {
+  endSearch();
+  remember(changes, sameStep);
   draw();
 }
 
@@ -24,13 +25,15 @@ async function arrive() {
   else goToSection();
 }
 
-function showCells({ show, layout = "", ...filters }) {
+// A link's data may also hold what is no filter, such as its title on a phone.
+function showCells({ layout = "", ...data }) {
+  const filters = Object.fromEntries(Object.entries(data).filter(([n]) => FILTERS.includes(n)));
   change({ ...FROM_THE_TOP, filters, layout, sort: "" });
   goToSection();
 }
 
 function sortBy({ column, sort }) {
-  change({ ...FROM_THE_TOP, sort });
+  change({ shown: PAGE, sort });
   [...byId("heads").querySelectorAll("button")].find((b) => b.dataset.column === column).focus();
 }
 
@@ -80,12 +83,21 @@ document.addEventListener("keydown", (event) => {
     search.focus();
   }
 });
+// The letters of one search are a single step for Back. A search ends with Enter, on leaving the
+// box, or where the reader starts to take it away, so that Back returns to it.
+let typing = null;
+const endSearch = () => (typing = null);
+search.addEventListener("change", endSearch);
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => {
-  change({ ...FROM_THE_TOP, filters: Object.fromEntries(new FormData(form)) }, target === search);
+  const adds = search.value.startsWith(view.filters.search ?? "");
+  const sameStep = target === search && (typing === "deleting" || (typing === "adding" && adds));
+  change({ ...FROM_THE_TOP, filters: Object.fromEntries(new FormData(form)) }, sameStep);
+  if (target === search) typing = adds ? "adding" : "deleting";
 });
 // A step that was visited before has a state, and the browser restores its place on the page.
 addEventListener("popstate", ({ state }) => {
+  endSearch();
   readAddress();
   draw();
   if (!state) arrive();

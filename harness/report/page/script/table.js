@@ -7,6 +7,7 @@ function makeHeading(column) {
   const next = view.sort === first ? second : view.sort === second ? "" : first;
   const arrow = view.sort === up ? " ▲" : view.sort === down ? " ▼" : "";
   const button = makeButton("", { column: column.name, sort: next }, column.title + arrow);
+  button.append(...(column.notes ?? []).map((note) => make("small", "", note)));
   button.ariaPressed = Boolean(arrow);
   return button;
 }
