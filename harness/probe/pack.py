@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from harness.probe.flows import registry
 from harness.probe.flows.trial import Flow, Trial, stage
 from harness.probe.keeping.keep import keeping
 from harness.probe.packs import members, owners
-from harness.probe.protocol import GraphMade, NotPackable, Passed, RunPack, Suspected
+from harness.probe.packs.global_state import GlobalState
+from harness.probe.protocol import GraphMade, NotPackable, Passed, RunPack, Suspected, Tainted
 
 _MEMBER = re.compile(r"\bmembers\W+(\d+)")
 
@@ -29,7 +31,7 @@ def run_pack(request: RunPack, channel: Channel) -> None:
     with stage(channel, "build"):
         flow = registry.find(first.flow)
         cell.load_suite(first)
-        ready = dict(_ready(request, flow, channel))
+        ready = _ready(request, flow, channel)
     if not (trials := list(ready.values())):
         return
     whole = _PackTrial(trials, channel)
@@ -48,6 +50,9 @@ def run_pack(request: RunPack, channel: Channel) -> None:
         if any(len(call.outputs) != whole.places[-1].outputs.stop for call in actual):
             raise Mismatch("output count", "the program's outputs cannot be dealt to its members")
         for trial, place in zip(trials, whole.places, strict=True):
+            if trial in whole.without_operators:
+                trial.channel.send(NotPackable())
+                continue
             trial.reference = whole.reference and whole.reference.part(place)
             try:
                 cell.check(trial, flow, [call.part(place) for call in actual[: place.calls]])
@@ -59,23 +64,44 @@ def run_pack(request: RunPack, channel: Channel) -> None:
                 trial.channel.send(Passed())
 
 
-def _ready(request: RunPack, flow: Flow, channel: Channel) -> Iterator[tuple[str, Trial]]:
-    """Build each member and run it in eager. One that stops there runs alone, to say why."""
-    strict: list[bool | None] = []
+def _ready(request: RunPack, flow: Flow, channel: Channel) -> dict[str, Trial]:
+    """Build each member and run it in eager. One that stops there runs alone, to say why.
+
+    None is ready once a member has changed what the others can see.
+    """
+    ready: dict[str, Trial] = {}
+    state, held = GlobalState(request.members[0].suite), dict[int, Any]()
     for member in request.members:
-        own = channel.about(member.case)
-        try:
-            trial = Trial(cell.build_loaded(member, member.case), own, member.seed)
-            fits = members.can_pack(trial.example) and strict in ([], [trial.example.strict])
-            if fits:
-                cell.run_eager(trial, flow)
-        except (Exception, Skip):
-            fits = False
-        if fits:
-            strict = [trial.example.strict]
-            yield member.case, trial
+        own, trial, shares = channel.about(member.case), None, False
+        with contextlib.suppress(Exception, Skip):
+            example = cell.build_loaded(member, member.case)
+            parts = members.parts_of(example)
+            shares, held = bool(parts.keys() & held.keys()), held | parts
+            alike = all(other.example.strict == example.strict for other in ready.values())
+            if alike and members.can_pack(example):
+                trial = _screened(Trial(example, own, member.seed), flow)
+        tainted = shares or state.changed()
+        if trial and not tainted:
+            ready[member.case] = trial
         else:
             own.send(NotPackable())
+        if tainted:
+            channel.send(Tainted())
+            return {}
+    return ready
+
+
+def _screened(trial: Trial, flow: Flow) -> Trial | None:
+    """Run a member in eager, and give its trial unless that shows that it must run alone."""
+    cell.run_eager(trial, flow)
+    outputs = trial.eager[0].outputs
+    if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
+        return None
+    # Eager runs under `no_grad`, which hides a `forward` that turns gradients off. Export does not.
+    module, args, _ = trial.fresh()
+    with contextlib.suppress(Exception):
+        module(*args)
+    return trial
 
 
 class _PackTrial(Trial):
@@ -84,6 +110,8 @@ class _PackTrial(Trial):
     def __init__(self, trials: Sequence[Trial], channel: Channel) -> None:
         super().__init__(members.pack([t.example for t in trials]), channel, trials[0].seed)
         self._trials = trials
+        # Alone, each of these is an empty program, and a stack may refuse that.
+        self.without_operators: set[Trial] = set()
         self.places: list[Place] = []
         outputs = inputs = range(0)
         for number, trial in enumerate(trials):
@@ -95,6 +123,8 @@ class _PackTrial(Trial):
     def observe(self, name: str, program: Any, *further: Any) -> None:
         self.programs.append(program)
         for trial, share in zip(self._trials, owners.shares(program, self.places), strict=True):
+            if not share.operators:
+                self.without_operators.add(trial)
             delegated = dict(share.delegated) if name == "edge" else None
             trial.channel.send(GraphMade(name, dict(sorted(share.operators.items())), delegated))
         metadata.check_program(self.example, program, self.eager)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -31,15 +32,41 @@ def can_pack(example: Example) -> bool:
     return (
         not (example.alone or example.options or special or own_limits)
         and isinstance(example.module, torch.nn.Module)
+        and _is_plain(example.module)
         and bool(example.args)
         and all(isinstance(arg, torch.Tensor) and not arg.is_meta for arg in example.args)
         and _shapes(example, 0) is not None
     )
 
 
+def _is_plain(module: Any) -> bool:
+    """Say whether export treats a module in the same way at the root as inside another."""
+    forward = inspect.getattr_static(module, "forward", None)
+    if "forward" in vars(module) or not inspect.isfunction(forward):
+        return False
+    kinds = {each.kind.name for each in inspect.signature(forward).parameters.values()}
+    return (
+        kinds <= {"POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL"}
+        and not hasattr(forward, "__wrapped__")
+        and type(module).__call__ is torch.nn.Module.__call__
+        and not any(held for name, held in vars(module).items() if name.endswith("_hooks"))
+        and not isinstance(module, torch.fx.GraphModule)
+        and not any(isinstance(each, torch.jit.ScriptModule) for each in module.modules())
+    )
+
+
+def parts_of(example: Example) -> dict[int, Any]:
+    """Give a case's modules and weights by id. A case can change one that another has too."""
+    module = example.module
+    if not isinstance(module, torch.nn.Module):
+        return {}
+    return {id(part): part for part in (*module.modules(), *module.parameters(), *module.buffers())}
+
+
 def pack(examples: Sequence[Example]) -> Example:
     """A member with fewer calls than another repeats its last."""
-    calls = [(example.args, *example.more_args) for example in examples]
+    # Export would take a tensor that two members have for one input.
+    calls = [copy.deepcopy((example.args, *example.more_args)) for example in examples]
     first, *more = [
         (tuple(own[min(number, len(own) - 1)] for own in calls),)
         for number in range(max(map(len, calls)))
@@ -77,12 +104,16 @@ def _shapes(example: Example, number: int) -> tuple[Any, ...] | None:
     parameters = list(inspect.signature(example.module.forward).parameters.values())
     # All of `*rest` share the last entry.
     if any(each.kind is each.VAR_POSITIONAL for each in parameters[: len(shapes)]):
+        if not isinstance(shapes[-1], tuple | None):
+            return None
         shapes = (*shapes[:-1], *(shapes[-1] or ()))
     if len(shapes) != len(example.args) or not all(isinstance(s, dict | None) for s in shapes):
         return None
     dims = [dim for sizes in shapes for dim in (sizes or {}).values()]
     if any(hasattr(dim, "root") or not hasattr(dim, "__name__") for dim in dims):
         return None
+    if len({dim.__name__ for dim in dims}) < len({(d.__name__, d.min, d.max) for d in dims}):
+        return None  # Export refuses two ranges for one name.
     renamed = {
         dim.__name__: torch.export.Dim(
             f"{dim.__name__}_{number}", min=dim.min, max=dim.max if type(dim.max) is int else None
