@@ -138,6 +138,15 @@ def per_operator_delegates() -> Example:
     )
 
 
+@case(kind={"layers": Layers, "attention": Attention})
+def without_transform_passes(kind: type[Layers | Attention]) -> Example:
+    """Many users give only a partitioner. The flow adds no passes to a case that brings one."""
+    model = kind().eval()
+    home = "backends.xnnpack.partition.xnnpack_partitioner"
+    partitioners = [XNNPACK.make(home, "XnnpackPartitioner")]
+    return Example(model, model.inputs(), partitioners=partitioners, flows=["xnnpack"])
+
+
 @case
 def xnnpack_configs() -> Example:
     """The passes and configs that the XNNPACK backend offers."""

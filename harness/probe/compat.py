@@ -1,4 +1,4 @@
-"""Every difference between versions of torch and executorch. Each is chosen by feature."""
+"""Every difference between versions of torch and executorch. Most are chosen by feature."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def identify(name: str) -> Identity | None:
 def predates(since: Mapping[str, str]) -> str | None:
     """Say which package is older than the first release that had something.
 
-    This alone goes by version: by feature, a release that lost something would skip, not fail.
+    This goes by version: by feature, a release that lost something would skip, not fail.
     """
     for name, first in since.items():
         loaded = identify(name) if name in ("torch", "executorch") else None
@@ -66,6 +66,22 @@ def xnnpack_quantizer() -> Any:
     )
 
 
+def xnnpack_transform_passes() -> list[Any]:
+    """Give the passes that XNNPACK's guide runs before partitioning, which it does from 1.5 on.
+
+    A commit has the version of the wheel beneath it, so there its example tells.
+    """
+    from executorch import exir
+
+    if predates({"executorch": "1.5"}):
+        example = Path(exir.__file__).parents[1] / "examples" / "xnnpack" / "aot_compiler.py"
+        if not (example.is_file() and b"get_transform_passes" in example.read_bytes()):
+            return []
+    from executorch.backends.xnnpack.utils.configs import get_transform_passes
+
+    return list(get_transform_passes())
+
+
 def pt2e(quantizer: Any) -> Any:
     """Give the module of the prepare and convert that go with a quantizer.
 
@@ -81,6 +97,13 @@ def export_for_pt2e() -> Any:
     import torch
 
     return getattr(torch.export, "export_for_training", None)
+
+
+def guards_optional() -> bool:
+    """Say whether `ExportedProgram.module` takes `check_guards`, as it does from torch 2.9 on."""
+    import torch
+
+    return "check_guards" in inspect.signature(torch.export.ExportedProgram.module).parameters
 
 
 def initialising(buffers: list[str]) -> Any:
@@ -104,10 +127,29 @@ def loads_data() -> bool:
     return "data_path" in inspect.signature(Runtime.load_program).parameters
 
 
-def load_methods(path: Path, data: Path | None, names: list[str]) -> dict[str, Any]:
+def maps_initial_state() -> bool:
+    """Say whether the runtime can read a mutable buffer's initial value from a mapped file.
+
+    Before 0.7.0 `MmapDataLoader` has no `load_into`. Nothing in Python shows that but the version.
+    """
+    return not predates({"executorch": "0.7"})
+
+
+def loads_every_method() -> bool:
+    """Say whether `Runtime` loads all methods as it opens a program, as it does before 1.0."""
+    from executorch.extension.pybindings import portable_lib
+
+    return not hasattr(portable_lib, "_load_program")
+
+
+def load_methods(
+    source: Path | bytes, data: Path | None, names: list[str], shared_memory: bool
+) -> dict[str, Any]:
     """Give, for each method of a `.pte` file, a function from its inputs to its outputs.
 
-    From 1.0 to 1.4 only the older binding takes a `.ptd` file, and before that none does.
+    The C++ `Module` that apps use gives each method its own memory, unless it is asked to share.
+    A Python `Program` has one arena for all its methods, so each method gets its own `Program`.
+    From 1.0 to 1.4 only the binding of `Module` takes a `.ptd` file, and before that none does.
     """
     from executorch.runtime import Runtime
 
@@ -116,11 +158,12 @@ def load_methods(path: Path, data: Path | None, names: list[str]) -> dict[str, A
 
         if "data_path" not in str(_load_for_executorch.__doc__):
             skip("this release's Python runtime cannot load a .ptd file")
-        module = _load_for_executorch(str(path), data_path=str(data))
+        module = _load_for_executorch(str(source), data_path=str(data))
         return {name: partial(module.run_method, name) for name in names}
 
     def execute(method: Any, _keep_alive: Any, inputs: list[Any]) -> Any:
         return method.execute(inputs)
 
-    program = Runtime.get().load_program(path, **({"data_path": data} if data else {}))
-    return {name: partial(execute, program.load_method(name), program) for name in names}
+    load = partial(Runtime.get().load_program, source, **({"data_path": data} if data else {}))
+    programs = dict.fromkeys(names, load()) if shared_memory else {name: load() for name in names}
+    return {name: partial(execute, each.load_method(name), each) for name, each in programs.items()}

@@ -126,6 +126,61 @@ def c(make):
     return make()
 """
 
+METHODS = """
+class Account(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("balance", torch.full((4,), 10.0))
+        self.register_buffer("visits", torch.full((4,), 3.0))
+    def forward(self, x):
+        return self.balance.add_(x) + 0
+    def withdraw(self, x):
+        return self.balance.sub_(x) + 0
+    def visit(self, x):
+        return self.visits.add_(x) + 0
+    def quote(self, x):
+        return (x.exp() + x.sqrt()) * x
+
+X = (torch.ones(4),)
+
+@case(method=["withdraw", "visit", "quote"])
+def beside(method):
+    other = (torch.full((32 if method == "quote" else 4,), 2.0),)
+    return Example(Account(), X, calls=[(method, other), ("forward", X)])
+"""
+
+EXPANDS = """
+class Expands(torch.nn.Module):
+    def forward(self, x):
+        return (x + x).expand(2, 3) * x
+
+@case
+def guide():
+    return Example(Expands(), (torch.randn(2, 3),))
+
+@case
+def own_recipe():
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    return Example(Expands(), (torch.randn(2, 3),), partitioners=[XnnpackPartitioner()])
+
+@case
+def quantised():
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+
+    class Strict(xnnpack.XNNPACKQuantizer):
+        def annotate(self, model):
+            assert not [node for node in model.graph.nodes if node.op == "call_module"]
+            return super().annotate(model)
+
+    return Example(
+        torch.nn.Linear(8, 8).eval(),
+        (torch.randn(3, 8),),
+        dynamic_shapes=({0: torch.export.Dim("rows", max=5)},),
+        more_args=[(torch.randn(5, 8),)],
+        quantizer=Strict().set_global(xnnpack.get_symmetric_quantization_config()),
+    )
+"""
+
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
@@ -222,6 +277,40 @@ def test_a_kv_cache_keeps_its_state_and_its_writes_are_no_declared_output(real_p
     real_project.pins('suites = ["builtin:state"]\nflows = ["portable"]', stable=STABLE)
     done = real_project.harness("run", "-k", "state::kv_cache_decode[index_put]", code=0)
     assert done.cell("kv_cache_decode[index_put]")["outcome"] == "passed"
+
+
+def test_each_method_has_its_own_memory_unless_the_case_shares_buffers(real_project):
+    real_project.suite(METHODS)
+    real_project.pins('suites = ["suites", "builtin:options"]', stable=STABLE)
+    chosen = "beside or options::methods[portable]"
+    done = real_project.harness("run", "-k", chosen, "--flow", "portable", "--retries", 0, "-n", 1)
+    assert {result["case"]: result["signature"] for result in done.record["results"]} == {
+        "cases::beside[withdraw]": "compare: values",
+        "cases::beside[visit]": None,
+        "cases::beside[quote]": None,
+        "options::methods[portable]": None,
+    }
+    assert done.cell("methods[portable]")["outcome"] == "passed"
+
+
+def test_initial_state_loads_on_a_release_that_cannot_map_it(real_project):
+    real_project.suite(METHODS)
+    real_project.pins('suites = ["suites", "builtin:state"]', old=("2.7.0", "0.6.0"))
+    chosen = "beside or call_counter"
+    done = real_project.harness("run", "-k", chosen, "--flow", "portable", "--retries", 0, "-n", 1)
+    assert done.cell("call_counter")["outcome"] == "passed"
+    assert done.cell("beside[quote]")["outcome"] == "passed"
+    assert done.cell("beside[withdraw]")["signature"] == "compare: values"
+    assert "initial state over another's" in done.cell("beside[visit]")["message"]
+
+
+def test_xnnpack_runs_the_guides_passes_and_a_quantizer_meets_no_guards(real_project):
+    real_project.suite(EXPANDS)
+    real_project.pins('suites = ["suites"]\nflows = ["xnnpack"]', stable=STABLE)
+    done = real_project.harness("run", "--retries", 0, "-n", 1, code=0)
+    assert "expand_copy" not in done.cell("guide")["graphs"]["edge"]
+    assert "expand_copy" in done.cell("own_recipe")["graphs"]["edge"]
+    assert done.cell("quantised")["metrics"]["quantized_tensors"] == 2
 
 
 def test_the_meta_flow_allocates_nothing_and_skips_what_needs_data(real_project):

@@ -45,6 +45,26 @@ def alpha():
     return Example(Network(), (torch.randn(1, 3, 6, 6),))
 '''
 
+STATEFUL = """
+import torch
+from harness import Example, case
+
+class Tally(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("tally", torch.ones(2))
+
+    def forward(self, x):
+        return self.tally.add_(x) + 0
+
+    def undo(self, x):
+        return self.tally.sub_(x) + 0
+
+@case
+def unshared():
+    return Example(Tally(), (torch.ones(2),), calls=[("undo", (torch.ones(2),))])
+"""
+
 
 def shrunk(project, pin, case, flow):
     project.write("suites/big.py", SUITE)
@@ -70,3 +90,18 @@ def test_a_wrong_alpha_in_a_network_shrinks_to_the_addition(real_project):
     assert "fails in the same way (compare: values)" in done.out
     assert "actual.pt" in done.out
     assert "could not" not in done.out
+
+
+@pytest.mark.parametrize(
+    ("pin", "flow", "code"),
+    [
+        (("2.15.0", "1.6.0"), "xnnpack", "transform_passes=get_transform_passes()"),
+        (("2.7.0", "0.6.0"), "portable", ".read_bytes())"),
+    ],
+)
+def test_a_script_lowers_and_loads_as_its_cell_does(real_project, pin, flow, code):
+    real_project.write("suites/tally.py", STATEFUL)
+    real_project.pins('suites = ["suites"]', pin=pin)
+    done = real_project.harness("repro", "unshared", "--flow", flow, "--script", "bug.py", code=1)
+    assert "fails in the same way (compare: values)" in done.out
+    assert code in real_project.read("bug.py")

@@ -19,6 +19,7 @@ class Stored:
 
     Its runtime returns the inputs at `mutated` ahead of the outputs of `forward`, and `methods`
     says the same of each further method. `data` is a file of weights that the program refers to.
+    `shared_memory` says that the methods were planned to share their mutable buffers.
     A field is either a `Path`, whose file is kept for a replay, or a plain value.
     """
 
@@ -26,6 +27,7 @@ class Stored:
     mutated: tuple[int, ...] = ()
     data: Path | None = None
     methods: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    shared_memory: bool = False
 
 
 class Line(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import mmap
+import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -13,11 +13,12 @@ from typing import Any
 from harness.probe import compat
 from harness.probe.authoring.calls import Outputs, Runner
 from harness.probe.authoring.cases import skip
+from harness.probe.flows import pte_file
 from harness.probe.flows.definition import Stored
 from harness.probe.flows.trial import Trial
 
-ToEdge = Callable[[Any, Mapping[str, Any]], Any]
-"""Takes a program, or one for each method, and the case's options. Gives the edge program."""
+ToEdge = Callable[[Any, Trial], Any]
+"""Takes a program, or one for each method, and the trial. Gives the edge program."""
 
 
 def lower(trial: Trial, to_edge: ToEdge, int8: Mapping[str, bool] | None = None) -> Any:
@@ -30,7 +31,7 @@ def lower(trial: Trial, to_edge: ToEdge, int8: Mapping[str, bool] | None = None)
             converted = quantize.convert(programs, trial, int8 or {})
         programs = trial.export_methods(converted, stage="reexport")
     with trial.stage("edge"):
-        edge = to_edge(programs if trial.example.methods else programs["forward"], options)
+        edge = to_edge(programs if trial.example.methods else programs["forward"], trial)
         trial.observe("edge", *_programs(trial, edge).values())
     with trial.stage("program"):
         finished = _finish(trial, edge)
@@ -46,19 +47,24 @@ def store(trial: Trial, finished: Any) -> Stored:
     path.write_bytes(finished.buffer)
     mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
     data = _store_data(trial, finished)
-    if data and len(programs) > 1 and _mutable_buffers(programs) and not compat.loads_data():
+    shared = len(programs) > 1 and _shares_buffers(trial.example.backend_config)
+    if shared and data and _mutable_buffers(programs) and not compat.loads_data():
         skip("this release's Python runtime cannot share state between methods that use a .ptd")
-    return Stored(path, mutated.pop("forward"), data, mutated)
+    if len(programs) > 1 and compat.loads_every_method() and _initial_states_overlap(programs):
+        skip("this release's Python runtime writes one method's initial state over another's")
+    trial.note(shared_memory=shared, from_bytes=_needs_bytes(path))
+    return Stored(path, mutated.pop("forward"), data, mutated, shared)
 
 
 def run(stored: Stored) -> Runner:
     from torch.utils._pytree import tree_leaves
 
-    # From a file, as users do: some faults do not show from bytes.
-    if _names_quantized_kernels(stored.path):
+    if pte_file.names_quantized_kernels(stored.path):
         _load_quantized_kernels()
     returned = {"forward": stored.mutated, **stored.methods}
-    methods = compat.load_methods(stored.path, stored.data, list(returned))
+    # From a file wherever that can work, as users do: some faults do not show from bytes.
+    source = stored.path.read_bytes() if _needs_bytes(stored.path) else stored.path
+    methods = compat.load_methods(source, stored.data, list(returned), stored.shared_memory)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Outputs:
         values, mutated = list(methods[method](tree_leaves((args, kwargs)))), returned[method]
@@ -118,12 +124,32 @@ def _store_data(trial: Trial, finished: Any) -> Path | None:
     return files[0]
 
 
-def _names_quantized_kernels(path: Path) -> bool:
-    """The file has to tell, since it may have been lowered in another process."""
-    if not path.stat().st_size:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(b"quantized_decomposed::") >= 0
+def _needs_bytes(path: Path) -> bool:
+    return not compat.maps_initial_state() and pte_file.has_initial_state(path)
+
+
+def _shares_buffers(config: Any) -> bool:
+    """Say whether a backend config sets `share_mutable_buffers`. It may plan method by method."""
+    planning = getattr(config, "memory_planning_pass", None)
+    planners = planning.values() if isinstance(planning, Mapping) else [planning]
+    return any(getattr(planner, "share_mutable_buffers", False) for planner in planners)
+
+
+def _initial_states_overlap(programs: Mapping[str, Any]) -> bool:
+    """Say whether loading all methods into one arena would spoil a buffer's initial value."""
+    spans = {}
+    for program in programs.values():
+        buffers, values = program.graph_signature.inputs_to_buffers, dict(program.named_buffers())
+        for node in program.graph.nodes:
+            name = buffers.get(node.name)
+            if name in program.graph_signature.buffers_to_mutate.values():
+                spec = node.meta["spec"]
+                span = (spec.mem_id, spec.mem_offset, spec.mem_offset + spec.allocated_memory)
+                spans[(*span, name)] = bool(node.meta.get("et_init_buffer") and values[name].any())
+    return any(
+        first[0] == second[0] and second[1] < first[2] and (spans[first] or spans[second])
+        for first, second in itertools.combinations(sorted(spans), 2)
+    )
 
 
 def _load_quantized_kernels() -> None:

@@ -24,6 +24,10 @@ for name, args in calls:
         view = copy.copy(model)
         view.forward = getattr({owner}, name)
         further[name] = torch.export.export(view, args{strict})"""
+_OWN_MEMORY = """methods, programs = {{"forward": method}}, {{}}
+for name in further:  # Each method has its own memory, as in the C++ Module.
+    programs[name] = {loading}
+    methods[name] = programs[name].load_method(name)"""
 
 
 def programs(traits: Traits) -> str:
@@ -66,7 +70,8 @@ def _quantizing(traits: Traits, int8: Mapping[str, bool]) -> list[Line]:
     graph = "exported"
     if traits.export_for_training:
         graph = f"torch.export.export_for_training(model, {example_arguments(traits)})"
-    steps.append(f"prepared = {prepare}({graph}.module(), quantizer)")
+    module = "module(check_guards=False)" if traits.guards_optional else "module()"
+    steps.append(f"prepared = {prepare}({graph}.{module}, quantizer)")
     keywords = ", **kwargs" if traits.kwargs else ""
     steps.append(
         f"for args in [inputs, *more_args]:\n    prepared(*args{keywords})"
@@ -76,7 +81,7 @@ def _quantizing(traits: Traits, int8: Mapping[str, bool]) -> list[Line]:
     again = [export_line(traits, "converted", "reexport")]
     if "calls" in traits.options:
         steps += [
-            f"graphs = {{n: {prepare}(p.module(), quantizer) for n, p in further.items()}}",
+            f"graphs = {{n: {prepare}(p.{module}, quantizer) for n, p in further.items()}}",
             "for name, args in calls:\n    graphs.get(name, prepared)(*args)",
             "graphs = {name: convert_pt2e(graph) for name, graph in graphs.items()}",
         ]
@@ -106,10 +111,14 @@ def _loading(traits: Traits) -> list[Line]:
     if data and not traits.runtime_loads_data:
         binding = "from executorch.extension.pybindings.portable_lib import _load_for_executorch"
         return [Line("load", f'program = _load_for_executorch("repro.pte"{data})', (binding,))]
-    loading = f'program = Runtime.get().load_program(Path("repro.pte"){data})'
-    loaded = "methods = {name: program.load_method(name) for name, _ in calls}"
-    return [
-        Line("load", loading, ("from executorch.runtime import Runtime",)),
+    source = 'Path("repro.pte").read_bytes()' if traits.from_bytes else 'Path("repro.pte")'
+    loading = f"Runtime.get().load_program({source}{data})"
+    found = [
+        Line("load", f"program = {loading}", ("from executorch.runtime import Runtime",)),
         Line("load", 'method = program.load_method("forward")'),
-        *[Line("load", loaded)] * ("calls" in traits.options),
     ]
+    if "calls" not in traits.options:
+        return found
+    if traits.shared_memory:
+        return [*found, Line("load", "methods = {n: program.load_method(n) for n, _ in calls}")]
+    return [*found, Line("load", _OWN_MEMORY.format(loading=loading))]

@@ -31,7 +31,10 @@ def convert(
     trial.note(pt2e=pt2e.__name__, qat=qat, export_for_training=own_export is not None)
 
     programs = trial.exported_by(own_export) if own_export else exported
-    modules = {name: program.module() for name, program in programs.items()}
+    # Some quantizers raise at the submodule that checks the guards.
+    unguarded = {"check_guards": False} if compat.guards_optional() else {}
+    trial.note(guards_optional=bool(unguarded))
+    modules = {name: program.module(**unguarded) for name, program in programs.items()}
     own = {name for module in modules.values() for name in buffers_of(module)}
     prepare = pt2e.prepare_qat_pt2e if qat else pt2e.prepare_pt2e
     prepared = {name: prepare(module, quantizer) for name, module in modules.items()}

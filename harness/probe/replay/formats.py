@@ -7,10 +7,11 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.probe.failure import Mismatch
+from harness.probe.flows import pte_file
 
 _PROGRAM, _DATA, _ZIP = rb".{4}ET\d\d", rb".{4}FT\d\d", rb"PK\x03\x04"
 _KINDS = {
@@ -20,8 +21,6 @@ _KINDS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
     rb"\Z": "empty",
 }
-# Fields by their place in the tables of executorch's schema/program.fbs.
-_PLANS, _SEGMENTS, _FIELDS_OF_A_PLAN = 1, 4, 9
 
 
 def flow_for(path: Path, data: Path | None) -> str:
@@ -32,7 +31,7 @@ def flow_for(path: Path, data: Path | None) -> str:
         _require(path, _ZIP, "a .pt2 archive")
         return _flow_of_archive(path)
     _require(path, _PROGRAM, "an ExecuTorch program")
-    _require_whole(path, _end_of_program)
+    _require_whole(path, pte_file.end_of_program)
     if data:
         _require(data, _DATA, "a .ptd file of weights")
         _require_whole(data, _end_of_data)
@@ -77,7 +76,7 @@ def _flow_of_archive(path: Path) -> str:
 
 
 def _require_whole(path: Path, end_of: Callable[[mmap.mmap], int]) -> None:
-    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as file:
+    with pte_file.mapped(path) as file:
         size = len(file)
         try:
             end = end_of(file)
@@ -91,42 +90,3 @@ def _end_of_data(file: mmap.mmap) -> int:
     if file[8:12] != b"FH01":
         return 0
     return int(sum(struct.unpack_from("<QQ", file, 32)))  # The segments' offset and size.
-
-
-def _end_of_program(file: mmap.mmap) -> int:
-    """The Python runtime does not verify a program, and reads wherever its offsets point."""
-    root = _follow(file, 0)
-    end, base = struct.unpack_from("<QQ", file, 16) if file[8:12] == b"eh00" else (0, 0)
-    ends = [end]
-    for segment in _tables(file, root, _SEGMENTS):
-        places = (_field(file, segment, number) for number in (0, 1))
-        offset, size = (_number(file, "Q", place) if place else 0 for place in places)
-        ends += [base + offset + size] if size else []
-    for plan in _tables(file, root, _PLANS):
-        name, *others = (_field(file, plan, number) for number in range(_FIELDS_OF_A_PLAN))
-        ends += [_follow(file, place) + 4 for place in others if place]
-        # A flatbuffer is written from its end, and a method's name comes first.
-        ends += [(text := _follow(file, name)) + 5 + _number(file, "I", text)] if name else []
-    return int(max(ends))
-
-
-def _tables(file: mmap.mmap, table: int, number: int) -> Iterator[int]:
-    if place := _field(file, table, number):
-        vector = _follow(file, place)
-        for index in range(_number(file, "I", vector)):
-            yield _follow(file, vector + 4 + 4 * index)
-
-
-def _field(file: mmap.mmap, table: int, number: int) -> int | None:
-    """Give the place of a field, or None where it has its default."""
-    layout, entry = table - _number(file, "i", table), 4 + 2 * number
-    offset = _number(file, "H", layout + entry) if entry < _number(file, "H", layout) else 0
-    return table + offset if offset else None
-
-
-def _follow(file: mmap.mmap, place: int) -> int:
-    return place + _number(file, "I", place)
-
-
-def _number(file: mmap.mmap, kind: str, place: int) -> int:
-    return int(struct.unpack_from(f"<{kind}", file, place if place >= 0 else len(file))[0])

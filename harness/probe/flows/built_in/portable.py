@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from harness.probe.authoring.cases import OPTIONS
 from harness.probe.flows import pte, pte_lines
 from harness.probe.flows.definition import Definition, Line, Recipe
+from harness.probe.flows.trial import Trial
 from harness.probe.protocol import Traits
 
 
-def _to_edge(programs: Any, options: Mapping[str, Any]) -> Any:
+def _to_edge(programs: Any, trial: Trial) -> Any:
     from executorch import exir
 
+    options = trial.example.options
     given = {name: options[name] for name in ["compile_config"] if name in options}
     edge = exir.to_edge(programs, **given)
     return edge.transform(options["passes"]) if "passes" in options else edge
