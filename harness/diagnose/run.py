@@ -16,7 +16,7 @@ from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
 from harness.engine.policy import Policy
-from harness.engine.prepare import prepare
+from harness.engine.prepare import prepare, require_runtime
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.expectations.known_file import read_known, read_waivers
@@ -98,6 +98,8 @@ def run_pins(
         if share
         else plan(listed, baseline, session.suites, session.flows, options.select)
     )
+    if command == "bump" or baseline == session.project.baseline:
+        require_runtime(session, [cell for cell in cells if cell.id.pin == baseline])
     cells = keep_files(session, cells, baseline)
     elsewhere = {baseline: PinRecord(notes=["other shards run this pin"])}
     record = replace(record, pins=elsewhere | {pin.name: pin.record for pin in listed})

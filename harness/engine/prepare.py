@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from packaging.version import Version
 
 from harness import files
 from harness.credentials import shareable, shorten_paths
@@ -22,12 +23,26 @@ from harness.errors import InputError, MachineError, unknown
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin
+from harness.pins.packages import wheel_advice
 from harness.pins.sources import without_credentials
+from harness.plan.cells import Cell
 from harness.plan.flows import TORCH_STEPS, available_flows
 from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import Collection, collect
 from harness.plan.suites import RepoSuite, Suite
-from harness.probe.protocol import CasesListed, DescribePin, ListCases, PinDescribed, Reply, Request
+from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.flows import pte
+from harness.probe.flows.registry import definitions
+from harness.probe.protocol import (
+    CasesListed,
+    DescribePin,
+    ListCases,
+    LoadRuntime,
+    PinDescribed,
+    Reply,
+    Request,
+    RuntimeLoaded,
+)
 from harness.results.attempts import lost
 from harness.results.record import WHOLE_SUITE, CellId, Outcome, PinRecord, Result
 
@@ -67,6 +82,18 @@ def prepare(session: Session, pins: Sequence[Pin], frozen: Mapping[str, Frozen])
         session.cancelled.set()
         raise
     return [prepared[pin.name] for pin in pins]
+
+
+def require_runtime(session: Session, cells: Sequence[Cell]) -> None:
+    """Stop if these cells of one pin need executorch's runtime, and it does not load."""
+    flows = {SHIPPED, *(name for name, flow in definitions().items() if flow.run is pte.run)}
+    pin = next((cell.pin for cell in cells if cell.id.flow in flows and not cell.settled), None)
+    if pin and "executorch" in pin.record.loaded and (why := _Asker(session, pin).load_failure()):
+        versions = (Version(pin.record.loaded[name]) for name in ("torch", "executorch"))
+        raise MachineError(
+            f"executorch's runtime does not load on the baseline {pin.name!r}, so no program can "
+            f"run there; {wheel_advice(*versions)}\n{why}"
+        )
 
 
 def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
@@ -124,6 +151,14 @@ class _Asker:
                 f"torch or executorch does not import: {failure and failure.message}"
             )
         return about
+
+    def load_failure(self) -> str | None:
+        """Say why a tiny program does not load. A failure to lower it is left to the cells."""
+        steps, doing = definitions()["portable"].warm_up, "loading the runtime"
+        _, failure = self._ask("", files.key(doing), doing, LoadRuntime(), steps, RuntimeLoaded)
+        if failure and failure.stage == "load":
+            return f"{failure.signature}: {failure.message}"
+        return None
 
     def list_cases(self, suite: Suite) -> list[str] | Result:
         request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)

@@ -8,11 +8,20 @@ import sys
 
 from harness.probe import compat
 from harness.probe.authoring import suites
-from harness.probe.authoring.calls import seed_everything
-from harness.probe.authoring.cases import all_cases
+from harness.probe.authoring.calls import runner_of, seed_everything
+from harness.probe.authoring.cases import Example, all_cases
 from harness.probe.authoring.own_flows import own_flows
 from harness.probe.channel import Channel
-from harness.probe.protocol import CasesListed, DescribePin, ListCases, PinDescribed
+from harness.probe.flows import registry
+from harness.probe.flows.trial import Trial
+from harness.probe.protocol import (
+    CasesListed,
+    DescribePin,
+    ListCases,
+    LoadRuntime,
+    PinDescribed,
+    RuntimeLoaded,
+)
 
 
 def describe_pin(request: DescribePin, channel: Channel) -> None:
@@ -42,6 +51,16 @@ def list_cases(request: ListCases, channel: Channel) -> None:
         raise LookupError("the file defines no @case; if it is shared code, start its name with _")
     flows = own_flows(cases, set(sys.modules) - before, request.root, request.seed)
     channel.send(CasesListed([case.name for case in cases], flows=flows))
+
+
+def load_runtime(request: LoadRuntime, channel: Channel) -> None:
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
+    trial = Trial(Example(model, (torch.ones(1, 2),)), channel)
+    trial.eager = trial.call(runner_of(model))
+    registry.find("portable").lower(trial)
+    channel.send(RuntimeLoaded())
 
 
 def _core_operators() -> list[str]:

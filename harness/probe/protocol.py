@@ -35,6 +35,13 @@ class DescribePin(Request):
 
 
 @dataclass(frozen=True)
+class LoadRuntime(Request):
+    """Lower a tiny module, and load its file in executorch's runtime."""
+
+    function = "inventory:load_runtime"
+
+
+@dataclass(frozen=True)
 class ListCases(Request):
     """`root` is the folder whose shared code the suite may import."""
 
@@ -347,6 +354,11 @@ class PinDescribed(Reply):
     wheel_commits: dict[str, str]
     packages: dict[str, str]
     core_operators: list[str]
+
+
+@dataclass(frozen=True)
+class RuntimeLoaded(Reply):
+    """The answer to `LoadRuntime`."""
 
 
 @dataclass(frozen=True)

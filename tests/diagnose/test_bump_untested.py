@@ -88,5 +88,5 @@ def test_latest_names_the_release_that_the_pins_python_cannot_take(project, inde
     assert why in project.harness("bump", "torch=latest", code=3).err
     project.harness("bump", "torch=10.3.0", "-k", "add", code=0)
 
-    project.pins(old=("10.2.0", "20.4.0"))
+    project.pins(old=("10.2.0", "20.1.0"))
     assert f"took 10.3.0, because {why}" in project.harness("bump", "torch=latest", "-k", "add").out
