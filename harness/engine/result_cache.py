@@ -141,6 +141,22 @@ class ResultCache:
         return None
 
 
+@functools.cache
+def is_outdated(stored: Path) -> bool:
+    """Say whether a file of the cache rests on a read of some file that has changed or gone.
+
+    Variables do not count, since the next command may have other ones than this.
+    """
+    try:
+        if stored.name.startswith("reads-"):
+            outside = msgspec.json.decode(stored.read_bytes(), type=_Reads).outside
+            return any(k != reads.VARIABLE and _digest(k, what) != was for k, what, was in outside)
+        names = msgspec.json.decode(stored.read_bytes(), type=_Entry).reads
+    except (OSError, ValueError, RecursionError):
+        return True
+    return any(is_outdated(stored.with_name(f"{name}.json")) for name in names)
+
+
 def _name_of(found: _Reads) -> str:
     return f"reads-{files.key(found.outside, found.pin)}"
 
