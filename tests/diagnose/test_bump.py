@@ -169,6 +169,8 @@ def test_which_index_a_version_comes_from(text, expected):
 
 def test_the_verdict_says_that_a_pair_installs_only_with_an_override(project):
     done = project.harness("bump", "torch=10.1.0", "-k", "add", "-n1", code=0)
+    assert done.record["headline"].endswith("but the pair installs only with an override")
+    assert "executorch 20.0.0 requires torch==10.0.0, and the candidate has 10.1.0" in done.out
     assert done.record["bump"]["overrides"] == [
         {
             "package": "executorch",
@@ -178,7 +180,7 @@ def test_the_verdict_says_that_a_pair_installs_only_with_an_override(project):
         }
     ]
     done = project.harness("bump", "torch=10.0.0", "-k", "add", "-n1", code=0)
-    assert done.record["bump"]["overrides"] == []
+    assert done.record["bump"]["overrides"] == [] and "override" not in done.out
 
 
 def test_a_broken_requirement_counts_only_where_its_marker_and_extra_apply(tmp_path):
