@@ -3,8 +3,9 @@
 import json
 import os
 import time
+from pathlib import Path
 
-from support import record, result
+from support import BASIC, record, result
 
 from harness.envs import upkeep
 from harness.envs.cache import Cache
@@ -24,6 +25,23 @@ def test_unused_results_go_with_their_programs_unless_a_command_is_running(tmp_p
         assert upkeep.prune(Cache(tmp_path), 30, None).results == 0
     assert upkeep.prune(Cache(tmp_path), 30, None).results == 1
     assert {path.name for path in folder.rglob("*")} == {".complete", "a.json", "files", LIVE}
+
+
+def test_the_results_of_a_suite_as_it_was_go_at_once_and_the_current_ones_stay(project):
+    def results():
+        stored = Path(project.variables["HARNESS_CACHE"]).glob("results/*/*.json")
+        return sum("cases::add" in path.read_text() for path in stored)
+
+    run = ("run", "-k", "add", "-n1")
+    project.harness(*run, code=0)
+    project.suite(f"{BASIC}\nEDITED = True")
+    project.harness(*run, code=0)
+    project.harness("cache", "prune", code=0)
+    assert results() == 1
+    assert project.harness(*run, code=0).cell("add")["cached"]
+    (project.folder / "suites/cases.py").unlink()
+    project.harness("cache", "prune", code=0)
+    assert results() == 0
 
 
 def test_stored_runs_go_only_when_asked_and_never_the_last_one(project):
