@@ -44,8 +44,14 @@ def command(
             raise InputError(f"{option} is not valid UTF-8")
     project, excuse = load_project(pins_file), Excuse(reason, link)
     with files.locked(project.folder):
-        record = Store(project.folder).last()
+        store = Store(project.folder)
+        record = store.last()
         check_acceptable(record)
+        for name in record.settings.namesakes:
+            click.echo(
+                f"Suite {name} is left out: the entries and snapshots under that name belong to "
+                "another suite. To accept it, rename its file and run again."
+            )
         if record.command == "bump":
             if not failures:
                 raise InputError("the last run was a bump, so --no-failures leaves nothing to do")
@@ -57,7 +63,8 @@ def command(
                 _tell("Waivers", spent)
         if snapshots != "none":
             new, changed = snapshots in ("all", "new"), snapshots in ("all", "changed")
-            _tell("Snapshots", accept_snapshots(project, record, new, changed))
+            ended = max(path.stat().st_mtime for path in store.paths())
+            _tell("Snapshots", accept_snapshots(project, record, new, changed, ended))
     return 0
 
 

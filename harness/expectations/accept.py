@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from harness.errors import InputError
 from harness.expectations.known_file import read_known, read_waivers, update
-from harness.expectations.neighbours import neighbours
+from harness.expectations.neighbours import edited_suites, neighbours
 from harness.pins.model import PACKAGES, Project
 from harness.results.assess import assess
 from harness.results.causes import cause_by_cell, status
@@ -22,15 +24,17 @@ from harness.results.record import (
     KnownFailure,
     Outcome,
     Record,
+    Result,
     Status,
     WaivedCell,
     Waiver,
 )
-from harness.results.severity import size_of
+from harness.results.severity import has_size, size_of
 from harness.results.waivers import version_of
 from harness.results.wording import plural
 
 _FOLDERS = re.compile(r"(?<![\w:/])(/[^\s/:'\"]+)+/")
+_Entry = TypeVar("_Entry", KnownFailure, Waiver)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Excuse:
 
 
 def check_acceptable(record: Record) -> None:
+    """Refuse a run that lacks results."""
     if record.not_run:
         raise InputError(
             f"the last bump stopped at --maxfail with {plural(len(record.not_run), 'cell')} not "
@@ -52,84 +57,155 @@ def check_acceptable(record: Record) -> None:
     if broken:
         raise InputError(
             f"the last run has `error` results ({broken[0]} is the first). They are the "
-            "harness's or the machine's fault and cannot be accepted; mend that and run again"
+            "harness's or the machine's fault and cannot be accepted; fix that and run again"
         )
     for result in record.results:
         if result.failing and result.case.endswith(WHOLE_SUITE):
-            raise InputError(f"suite {result.suite} does not import; mend that and run again")
+            raise InputError(f"suite {result.suite} does not import; fix that and run again")
+
+
+def still_valid(project: Project, record: Record) -> Record:
+    """Reduce a run to what it shows about the project as that is now.
+
+    It shows nothing about a suite's namesake, a pin added since, or an edited suite's new cases.
+    """
+    was, others = record.settings, neighbours(project)
+    pins = {*was.other_pins, *(name for each in (project, *others.projects) for name in each.pins)}
+    settings = replace(
+        was,
+        other_pins=sorted(pins - {*was.project_pins}),
+        other_suites=sorted({*was.other_suites, *edited_suites(project, was)}),
+    )
+    results = [result for result in record.results if result.suite not in was.namesakes]
+    return replace(record, settings=settings, results=results)
 
 
 def accept_failures(project: Project, record: Record, excuse: Excuse) -> Counter[str]:
-    """Bring the known failures in line with a run, and leave alone what it did not cover."""
-    entries, others = read_known(project), neighbours(project)  # Either may have changed since.
-    beside = {*record.settings.other_pins, *(name for p in others.projects for name in p.pins)}
-    settings = replace(record.settings, other_pins=sorted(beside - {*record.settings.project_pins}))
-    record = assess(replace(record, known_failures=entries, settings=settings))
+    """Add entries for a run's failures, and remove those that it saw pass or name nothing.
+
+    An entry that was written or changed after the run is left as it is.
+    """
+    entries = read_known(project)
+    seen = _seen(entries, record.known_failures)
+    record = assess(replace(still_valid(project, record), known_failures=entries))
     known = KnownFailures(entries, record.pins)
-    wrong, added = _differences(record, known, excuse)
+    passed, outgrown = _compare(record, known, seen)
+    editable = seen
+    if not neighbours(project).complete:  # Only an entry for one of our pins is surely not theirs.
+        editable = {number for number in seen if entries[number - 1].pin in record.pins}
+
+    lone = {number: [_id(cells[0])] for number, cells in outgrown.items() if len(cells) == 1}
+    amended = {
+        number: _amendments(entries[number - 1], outgrown[number][0])
+        for number in _listing_only(record, known, lone) & editable
+    }
     gone = {stale.number for stale in record.stale if not stale.cells}
-    gone -= {n for n in gone if entries[n - 1].pin in project.pins.keys() - record.pins.keys()}
-    gone |= _listing_only(record, known, wrong)
-    if not others.complete:  # Only an entry for one of this run's pins is surely not theirs.
-        gone = {number for number in gone if entries[number - 1].pin in record.pins}
-    narrowed = {number: cells for number, cells in wrong.items() if number not in gone}
-    update(project, "failure", gone, added, narrowed)
-    return Counter(added=len(added), narrowed=len(narrowed), removed=len(gone))
+    gone = ((gone | _listing_only(record, known, passed)) & editable) - amended.keys()
+    narrowed = {n: cells for n, cells in passed.items() if n not in gone and n not in amended}
+    now = [replace(entry, **amended.get(n, {})) for n, entry in enumerate(entries, 1)]
+    added = list(_new_failures(record, KnownFailures(now, record.pins), excuse))
+    update(project, "failure", gone, added, narrowed, amended)
+    done = Counter(added=len(added), narrowed=len(narrowed), removed=len(gone))
+    done.update({"updated": len(amended)} if amended else {})
+    return done
 
 
 def accept_waivers(project: Project, record: Record, excuse: Excuse) -> Counter[str]:
-    """Waive the regressions of a bump, and remove the waivers that the record shows to be spent."""
-    record = assess(replace(record, waivers=read_waivers(project)))
+    """Waive the regressions of a bump, and remove the waivers that the record saw to be spent."""
+    waivers = read_waivers(project)
+    seen = _seen(waivers, record.waivers)
+    record = assess(replace(still_valid(project, record), waivers=waivers))
     added = list(_new_waivers(record, excuse)) if record.command == "bump" else []
     sure = record.command == "bump" or neighbours(project).complete
-    gone = {stale.number for stale in record.stale_waivers if stale.spent and sure}
-    update(project, "waiver", gone, added, {})
+    gone = {stale.number for stale in record.stale_waivers if stale.spent and sure} & seen
+    update(project, "waiver", gone, added, {}, {})
     return Counter(added=len(added), removed=len(gone))
 
 
-def _differences(
-    record: Record, known: KnownFailures, excuse: Excuse
-) -> tuple[dict[int, list[CellId]], list[KnownFailure]]:
-    """Give the cells that each entry lists wrongly, by its number, and the missing entries."""
-    baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
-    wrong: dict[int, list[CellId]] = defaultdict(list)
-    added = []
+def _seen(entries: Sequence[_Entry], at_the_run: Sequence[_Entry]) -> set[int]:
+    """Give the numbers of the entries that the run read too. Their wording does not count."""
+
+    def terms(entry: _Entry) -> bytes:
+        # JSON has one kind of number, so a record gives 1.0 for the file's 1.
+        stored = msgspec.convert(msgspec.to_builtins(entry), type(entry))
+        return msgspec.json.encode(replace(stored, reason="", link=None))
+
+    read = set(map(terms, at_the_run))
+    return {number for number, entry in enumerate(entries, 1) if terms(entry) in read}
+
+
+def _compare(
+    record: Record, known: KnownFailures, seen: set[int]
+) -> tuple[dict[int, list[CellId]], dict[int, list[Result]]]:
+    """Give, by entry, the cells that passed and the cells whose failure it no longer describes."""
+    baseline = _on_baseline(record)
+    passed: dict[int, list[CellId]] = defaultdict(list)
+    outgrown: dict[int, list[Result]] = defaultdict(list)
     for result in record.results:
         excusing = known.excusing(result, baseline.get((result.case, result.flow)))
-        ways, flaky = signatures(result), result.outcome is Outcome.FLAKY
         for number, entry in known.listing(result.id).items():
-            about_this = result.failing or entry.signature in ways
-            fails_otherwise = about_this and result.known is None and number not in excusing
-            if now_passes(entry, result) or (flaky and not entry.flaky) or fails_otherwise:
-                wrong[number].append(replace(result.id, case=as_written(result.case)))
+            if number not in seen:
+                continue
+            if now_passes(entry, result) or (result.outcome is Outcome.FLAKY and not entry.flaky):
+                passed[number].append(_id(result))
+            unsized = not has_size(entry) and "max_error" in size_of(result, entry.signature)
+            if entry.signature in signatures(result) and (unsized or number not in excusing):
+                outgrown[number].append(result)
+    return passed, outgrown
+
+
+def _amendments(entry: KnownFailure, result: Result) -> dict[str, Any]:
+    """Give the keys to set, so that an entry describes how its one cell fails now."""
+    counts = {"non_finite": 0, "wrong_values": 0, "lost": 0.0}
+    keys = counts | size_of(result, entry.signature)
+    keys["flaky"] = entry.flaky or result.outcome is Outcome.FLAKY
+    return {key: value for key, value in keys.items() if getattr(entry, key) != value}
+
+
+def _new_failures(record: Record, known: KnownFailures, excuse: Excuse) -> Iterator[KnownFailure]:
+    """Give an entry for each way of failing that none excuses.
+
+    Where a wider entry lists the failure but no longer excuses it, its reason and link carry over.
+    """
+    baseline = _on_baseline(record)
+    for result in record.results:
+        excusing = known.excusing(result, baseline.get((result.case, result.flow)))
+        listed = {entry.signature: entry for entry in known.listing(result.id).values()}
         first_line = (result.message or result.regression or "").strip().partition("\n")[0][:200]
-        added += [
-            KnownFailure(
+        for signature in sorted(signatures(result) - {e.signature for e in excusing.values()}):
+            old = listed.get(signature)
+            reason = excuse.reason or (old.reason if old else _FOLDERS.sub("", first_line))
+            yield KnownFailure(
                 case=literal(result.case),
                 flow=result.flow,
                 pin=result.pin,
                 signature=signature,
-                reason=as_written(excuse.reason or _FOLDERS.sub("", first_line)) or signature,
-                link=as_written(excuse.link or "") or None,
-                flaky=flaky,
+                reason=as_written(reason) or signature,
+                link=as_written(excuse.link or "") or (old.link if old else None),
+                flaky=result.outcome is Outcome.FLAKY,
                 **size_of(result, signature),
             )
-            for signature in sorted(ways - {entry.signature for entry in excusing.values()})
-        ]
-    return wrong, added
 
 
-def _listing_only(record: Record, known: KnownFailures, wrong: dict[int, list[CellId]]) -> set[int]:
-    """Give the entries that list no cell of the folder but these wrong ones, selected or not."""
+def _on_baseline(record: Record) -> dict[tuple[str, str], Result]:
+    return {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
+
+
+def _id(result: Result) -> CellId:
+    return replace(result.id, case=as_written(result.case))
+
+
+def _listing_only(record: Record, known: KnownFailures, given: dict[int, list[CellId]]) -> set[int]:
+    """Give the entries that list only their `given` cells, among all that the folder has."""
     settings, suites = record.settings, listed_suites(record)
     named: dict[int, list[tuple[str, str]]] = defaultdict(list)
     for name, pin in record.pins.items():
         for case in pin.cases:
             for number, entry in known.naming(case).items():
-                if number in wrong and applies_to(entry, name, pin):
+                if number in given and applies_to(entry, name, pin):
                     named[number].append((name, as_written(case)))
     found = set()
-    for number, cells in wrong.items():
+    for number, cells in given.items():
         entry = record.known_failures[number - 1]
         pins = {entry.pin} if entry.pin else {*settings.project_pins, *settings.other_pins}
         all_known = not is_wild(entry.case) or entry.case.partition("::")[0] in suites

@@ -5,6 +5,7 @@ from collections import Counter
 
 from harness.errors import InputError
 from harness.expectations import snapshots
+from harness.expectations.accept import still_valid
 from harness.expectations.neighbours import neighbours
 from harness.pins.model import Project
 from harness.plan.suites import find_suites
@@ -12,19 +13,26 @@ from harness.results.known import listed_suites
 from harness.results.record import PACK, Record
 
 
-def accept_snapshots(project: Project, record: Record, new: bool, changed: bool) -> Counter[str]:
-    """Add and overwrite as asked, and prune those whose pin or case is known to be gone."""
+def accept_snapshots(
+    project: Project, record: Record, new: bool, changed: bool, ended: float
+) -> Counter[str]:
+    """Add and overwrite snapshots as asked, and prune those whose pin or case the run saw gone.
+
+    A snapshot that was written after the run `ended`, in seconds since the epoch, is left as it is.
+    """
     done: Counter[str] = Counter(added=0, overwritten=0, pruned=0)
-    others = neighbours(project)
+    record, others = still_valid(project, record), neighbours(project)
     pins = {name for each in (project, *others.projects) for name in each.pins}
+    ever = {*pins, *record.pins, *record.settings.project_pins, *record.settings.other_pins}
     cases = {name: set(pin.cases) for name, pin in record.pins.items()}
     suites, packed = listed_suites(record), _packed_suites(project, record)
     gone = []
     for path in snapshots.stored_snapshots(project.folder):
         cell = snapshots.read_snapshot(path).cell
         listed = cell.pin in cases and cell.case.partition("::")[0] in suites
-        no_pin = others.complete and cell.pin not in pins
-        if no_pin or (listed and cell.case not in cases[cell.pin]):
+        no_pin = others.complete and cell.pin not in ever
+        no_case = listed and cell.case not in cases[cell.pin]
+        if (no_pin or no_case) and path.stat().st_mtime <= ended:
             gone.append(path)
     fresh = []
     for result in record.results:
@@ -32,6 +40,8 @@ def accept_snapshots(project: Project, record: Record, new: bool, changed: bool)
         if not result.graphs or "graph" in result.varies or result.pin not in pins:
             continue
         path = snapshots.snapshot_path(project.folder, result.id)
+        if path.exists() and path.stat().st_mtime > ended:
+            continue
         stored = snapshots.read_snapshot(path).graphs if path.exists() else {}
         graphs = {**(result.graphs if new and result.suite not in packed else {}), **stored}
         graphs |= {s: graph for s, graph in result.graphs.items() if changed and s in stored}
@@ -46,7 +56,7 @@ def accept_snapshots(project: Project, record: Record, new: bool, changed: bool)
 
 
 def _packed_suites(project: Project, record: Record) -> set[str]:
-    """These have thousands of cases, and graphs only of those that happened to run alone."""
+    """Name the packed suites, which have graphs only of the cases that happened to run alone."""
     names = {r.suite for r in record.results if r.packed or f"::{PACK}" in r.case}
     for entry in record.settings.suites:  # With --no-pack or -k, no result need be packed.
         with contextlib.suppress(InputError):  # The suite has moved since.

@@ -22,8 +22,12 @@ def edit(
     remove: Collection[int],
     add: Sequence[Table],
     excepted: Mapping[int, Sequence[Table]],
+    amended: Mapping[int, Table],
 ) -> str:
-    """Edit the `[[kind]]` entries, numbered from 1. `excepted` are items for their `except`."""
+    """Edit the `[[kind]]` entries, which are numbered from 1.
+
+    `excepted` has items to add to an entry's `except`, and `amended` has keys to set in it.
+    """
     lines = (text.rstrip("\n") + "\n").split("\n")
     spans = _spans(lines)
     top = spans[0][1] if spans else len(lines)
@@ -32,6 +36,8 @@ def edit(
         listed: Any = document[kind]
         for number, items in excepted.items():
             _extend_except(listed[number - 1], items)
+        for number, keys in amended.items():
+            listed[number - 1].update(keys)
         for number in sorted(remove, reverse=True):
             del listed[number - 1]
         listed.extend(tomlkit.value(_value(entry)) for entry in add)
@@ -43,8 +49,16 @@ def edit(
             del lines[_start(lines, header, end) : end]
         elif number in excepted:
             lines[header:end] = _with_excepted(lines[header:end], kind, excepted[number])
+        elif number in amended:
+            lines[header:end] = _with_keys(lines[header:end], kind, amended[number])
     kept = "\n".join(lines).rstrip("\n") + "\n"
     return kept + "".join(f"\n[[{kind}]]\n{_keys(entry)}" for entry in add)
+
+
+def _with_keys(lines: list[str], kind: str, keys: Table) -> list[str]:
+    document: Any = tomlkit.parse("\n".join(lines) + "\n")
+    document[kind][0].update(keys)
+    return tomlkit.dumps(document).rstrip("\n").split("\n")
 
 
 def _with_excepted(lines: list[str], kind: str, items: Sequence[Table]) -> list[str]:
@@ -113,7 +127,7 @@ def _is_whole(lines: list[str]) -> bool:
 
 
 def _start(lines: list[str], header: int, end: int) -> int:
-    """An entry goes with the comment directly above it, and with one blank line."""
+    """Give the first line to delete with an entry: its comment goes too, and one blank line."""
     start = header
     while start and _is_comment(lines[start - 1]):
         start -= 1

@@ -21,7 +21,7 @@ from harness.results.severity import SIZES
 from harness.tables import Value
 
 FORMAT = 1
-_START = f"# Listed cells still run, and must fail in this very way.\nformat = {FORMAT}\n"
+_START = f"# Listed cells still run, and must fail in exactly this way.\nformat = {FORMAT}\n"
 
 
 def known_path(project: Project) -> Path:
@@ -42,9 +42,10 @@ def update(
     remove: Collection[int],
     add: Sequence[KnownFailure | Waiver],
     excepted: Mapping[int, list[CellId]],
+    amended: Mapping[int, dict[str, Any]],
 ) -> None:
     """Edit the `[[kind]]` entries. The old file stays unless the new one reads as intended."""
-    if not (remove or add or excepted):
+    if not (remove or add or excepted or amended):
         return
     path, reader = known_path(project), _Reader(project)
     intended = reader.read(path)
@@ -52,6 +53,8 @@ def update(
     for number, cells in excepted.items():
         entry = entries[number - 1]
         entries[number - 1] = msgspec.structs.replace(entry, excepted=entry.excepted + cells)
+    for number, keys in amended.items():
+        entries[number - 1] = msgspec.structs.replace(entries[number - 1], **keys)
     intended[kind] = [*(e for number, e in enumerate(entries, 1) if number not in remove), *add]
 
     def check(draft: Path) -> None:
@@ -60,7 +63,7 @@ def update(
 
     text = files.read_text(path) if path.exists() else _START
     items = {number: msgspec.to_builtins(cells) for number, cells in excepted.items()}
-    files.replace(path, edit(text, kind, remove, msgspec.to_builtins(add), items), check)
+    files.replace(path, edit(text, kind, remove, msgspec.to_builtins(add), items, amended), check)
 
 
 class _Reader:

@@ -4,7 +4,7 @@ import difflib
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def snapshot_path(folder: Path, cell: CellId) -> Path:
 
 
 def write_snapshots(folder: Path, snapshots: Iterable[Snapshot]) -> None:
-    """Write all of them, or none if one would not read back."""
+    """Write all the snapshots, or none if one would not read back."""
     files.replace_together(
         *(
             (snapshot_path(folder, each.cell), _text(each), functools.partial(_check, each))
@@ -75,10 +75,13 @@ def stored_snapshots(folder: Path) -> Iterator[Path]:
     return (folder / "snapshots").glob("*/*/*.txt")
 
 
-def with_snapshot_diff(folder: Path, result: Result) -> Result:
-    """Compare the stages that both have. A stage that was not reached is a failure of its own."""
+def with_snapshot_diff(folder: Path, result: Result, namesakes: Collection[str] = ()) -> Result:
+    """Add to a result how its graphs differ from its snapshot, at the stages that both have.
+
+    The suites in `namesakes` have no snapshots: those under their name are another suite's.
+    """
     path = snapshot_path(folder, result.id)
-    if not path.exists():
+    if result.suite in namesakes or not path.exists():
         return result
     stored = read_snapshot(path).graphs
     diff = "".join(
@@ -103,7 +106,7 @@ def _unquoted(text: str) -> str | None:
 
 
 def _safe(name: str) -> str:
-    """Keep a name inside its folder, and apart from others on a disk that ignores case."""
+    """Make a file name that stays in its folder, and is unique on a disk that ignores case."""
     if _PLAIN.fullmatch(name):
         return name
     return re.sub(r"[^A-Za-z0-9_\[\]-]", "_", name)[:100] + "-" + files.key(name)[:8]

@@ -1,4 +1,4 @@
-"""Which failures are known, and which entries have gone stale."""
+"""Match cells with the entries of known-failures.toml, and find the entries that are stale."""
 
 import functools
 import re
@@ -25,10 +25,12 @@ from harness.results.record import (
     Verdict,
 )
 from harness.results.replays import is_replayed
-from harness.results.severity import within
+from harness.results.severity import excess, within
 
 
 class KnownFailures:
+    """The entries of known-failures.toml, numbered from 1 and indexed by case."""
+
     def __init__(self, entries: Sequence[KnownFailure], pins: dict[str, PinRecord]) -> None:
         self._pins = pins
         self._entries: dict[str, list[tuple[int, KnownFailure]]] = defaultdict(list)
@@ -78,6 +80,7 @@ class KnownFailures:
 
 
 def applies_to(entry: KnownFailure, name: str, pin: PinRecord) -> bool:
+    """Say whether a pin has the name and the versions that an entry is limited to."""
     ranges = {"torch": entry.torch, "executorch": entry.executorch}
     return entry.pin in (None, name) and all(
         package in pin.loaded and _within(versions, pin.loaded[package])
@@ -104,21 +107,29 @@ def now_passes(entry: KnownFailure, result: Result) -> bool:
 
 
 def listed_suites(record: Record) -> set[str]:
-    """Name the suites whose every case this run knows. It can say nothing about any other."""
+    """Name the suites whose cases a run listed in full. Only there can it see that one is gone."""
+    settings = record.settings
+    if settings.seed:  # A suite may draw other cases under another seed.
+        return set()
     named = {case.partition("::")[0] for pin in record.pins.values() for case in pin.cases}
-    return named - set(record.settings.other_suites)
+    return named - {*settings.other_suites, *settings.namesakes}
 
 
 def find_stale(record: Record) -> list[Stale]:
+    """Find the entries whose cells pass or are much worse, and those that name nothing."""
     known = KnownFailures(record.known_failures, record.pins)
-    passing = defaultdict(list)
+    cells: dict[tuple[int, str], list[CellId]] = defaultdict(list)
     for result in record.results:
+        if result.suite in record.settings.namesakes:
+            continue
         for number, entry in known.listing(result.id).items():
             if now_passes(entry, result):
-                passing[number].append(result.id)
+                cells[number, "now passes"].append(result.id)
+            elif result.known is None and (problem := excess(entry, entry.signature, result)):
+                cells[number, problem].append(result.id)
     stale = [
-        Stale(number, record.known_failures[number - 1], "now passes", cells)
-        for number, cells in passing.items()
+        Stale(number, record.known_failures[number - 1], problem, found)
+        for (number, problem), found in cells.items()
     ]
     return sorted([*stale, *_naming_nothing(record, known)], key=lambda found: found.number)
 
@@ -137,15 +148,27 @@ def _naming_nothing(record: Record, known: KnownFailures) -> Iterator[Stale]:
             number not in naming
             and suite in suites
             and not name.startswith(PACK)
+            and not _in_unread_file(entry.case, cases)
             and (entry.pin or pins.keys() >= in_folder)
             and any(applies_to(entry, *pin) for pin in pins.items())
         ):
             yield Stale(number, entry, "names no case")
 
 
+def _in_unread_file(test: str, cases: set[str]) -> bool:
+    """Say whether a test is in a file or folder that pytest could not collect.
+
+    Such a file is itself a case, and stands for tests that nobody could list.
+    """
+    return any(test[: end.start()] in cases for end in re.finditer("::|/", test))
+
+
 @functools.cache
 def _within(versions: str, loaded: str) -> bool:
-    """A nightly or a source build of 2.17.0 counts as 2.17.0, unless the range is of nightlies."""
+    """Say whether a version is in a range.
+
+    A nightly or a source build of 2.17.0 counts as 2.17.0, unless the range names a nightly.
+    """
     wanted, version = SpecifierSet(versions), Version(loaded)
     of_nightlies = any(re.search(r"\d\.?(a|b|rc|dev)\d", part.version) for part in wanted)
     return wanted.contains(version if of_nightlies else version.base_version, prereleases=True)

@@ -50,6 +50,7 @@ def test_a_failure_is_known_only_where_and_how_it_is_listed(fields, exit_code):
         ({"case": "s::p", "flaky": True}, None),
         ({"case": "s::p", "torch": "<2.7"}, None),
         ({"case": "unloaded::x"}, None),
+        ({"case": "s::f[int32]::test_in_a_file_that_does_not_collect"}, None),
     ],
 )
 def test_stale_entries_are_red(fields, problem):
@@ -70,8 +71,10 @@ def test_a_flake_is_known_only_as_one_and_every_way_of_failing_must_be_listed():
 
 def accept(project, text, *results, cases=()):
     project.write("known-failures.toml", text)
+    project.pins(a=("10.0.0", "20.0.0"))
     loaded = load_project(project.folder / "pins.toml")
-    ran = record(*results, settings=Settings(project_pins=["a"], project_flows=["portable"]))
+    settings = Settings(project_pins=["a"], project_flows=["portable"])
+    ran = record(*results, settings=settings, known_failures=read_known(loaded))
     ran.pins["a"].cases.extend(cases)
     accept_failures(loaded, ran, Excuse("new reason"))
     assert assess(replace(ran, known_failures=read_known(loaded))).exit_code == 0
@@ -86,10 +89,11 @@ def entry(case, comment, signature="edge: Error"):
 def test_accept_adds_and_removes_and_keeps_comments_and_what_was_not_selected(project):
     head, unselected = "# About the file.\nformat = 1\n", entry("s::other", "Not selected.")
     text = head + entry("s::p", "Fixed.") + unselected + entry("s::gone", "Gone.")
-    text += entry("s::f[int32]", "Fails otherwise.", "run: Error") + "\n# The end.\n"
+    hidden = entry("s::f[int32]", "An earlier failure hides this one.", "run: Error")
+    text += hidden + "\n# The end.\n"
     written = accept(project, text, FAILS, PASSES, cases=["s::other"])
-    kept, added = written.split('\n[[failure]]\ncase = "s::f[int32]"')
-    assert kept == head + unselected + "\n# The end.\n"
+    kept, _, added = written.rpartition('\n[[failure]]\ncase = "s::f[int32]"')
+    assert kept == head + unselected + hidden + "\n# The end.\n"
     assert 'reason = "new reason"' in added
 
 
@@ -100,12 +104,12 @@ def test_accept_narrows_an_entry_that_still_stands_for_other_cells(project):
     assert "# Next.\n[[failure]]" in written
 
 
-def test_accept_lists_a_star_as_itself_and_replaces_an_entry_that_turned_flaky(project):
+def test_accept_lists_a_star_as_itself_and_marks_an_entry_that_turned_flaky(project):
     star = replace(FAILS, case="s::op[*]")
     flake = fold([FAILS, replace(PASSES, case=FAILS.case)])
-    accept(project, entry(FAILS.case, "Steady."), star, flake)
+    assert entry(FAILS.case, "Ours.") in accept(project, entry(FAILS.case, "Ours."), star, flake)
     entries = read_known(load_project(project.folder / "pins.toml"))
-    assert [(e.case, e.flaky) for e in entries] == [(r"s::op[\*]", False), (FAILS.case, True)]
+    assert [(e.case, e.flaky) for e in entries] == [(FAILS.case, True), (r"s::op[\*]", False)]
     other = replace(FAILS, case="s::op[+]")
     assert assess(record(star, flake, other, known_failures=entries)).results[2].known is None
 
@@ -130,6 +134,8 @@ def test_accept_refuses_errors():
         (entry("a", "") + 'flow = "portabel"', "did you mean 'portable'"),
         (entry("a", "") + "torch = 2.10", "must be a string"),
         (entry("a", "") + 'torch = "from 2.7"', "a version or a range"),
+        (entry("a", "") + 'any_error = "yes"', "true or false"),
+        (entry("a", "") + "wrong_values = 1.5", "whole number"),
         ("format = 2", "upgrade"),
     ],
 )
