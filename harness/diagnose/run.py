@@ -20,6 +20,7 @@ from harness.engine.prepare import prepare, require_runtime
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.expectations.known_file import read_known, read_waivers
+from harness.expectations.neighbours import with_suites
 from harness.expectations.snapshots import snapshot_path, with_snapshot_diff
 from harness.history.store import new_id
 from harness.machine import describe_machine
@@ -83,7 +84,7 @@ def run_pins(
         started=started.isoformat(timespec="seconds"),
         harness=harness.__version__,
         machine=describe_machine(),
-        settings=_settings(session),
+        settings=with_suites(_settings(session), session.project, session.suites),
         baseline=baseline,
         pins={},
         results=[],
@@ -108,7 +109,8 @@ def run_pins(
     alone = {cell.id for cell in budgeted}
     if command == "run":
         results = run_cells(session, cells, _policy_of_run(session, record, cells, pins, alone))
-        results = [with_snapshot_diff(session.project.folder, result) for result in results]
+        folder, namesakes = session.project.folder, record.settings.namesakes
+        results = [with_snapshot_diff(folder, result, namesakes) for result in results]
     else:
         results = run_cells(session, cells, _policy_of_bump(record, options.maxfail, alone))
     results = with_examined_answers(session, cells, results, [pin.name for pin in pins])
