@@ -100,8 +100,8 @@ def _place(cell: CellId) -> dict[str, str | None]:
 def _words(record: Record, result: Result, card: Card | None) -> dict[str, str | None]:
     """Give a cell's searchable fields. A column and its filter read the same one."""
     meaning, watched = status(record, result), result.passes_watched
-    more = [result.culprit_pass, watched and watched.name, result.known, result.waived]
-    more += [result.regression, result.origin and raised_at(result.origin)]
+    more = [result.culprit_pass, watched.name if watched else None, result.known, result.waived]
+    more += [result.regression, raised_at(result.origin) if result.origin else None]
     return {
         **_place(result.id),
         "level": level(record, result),
