@@ -9,7 +9,7 @@ from harness.history.store import Store, encode
 from harness.history.trends import WINDOW, read_history
 from harness.report.text import printable
 from harness.report.trends import summary
-from harness.results.assess import plural
+from harness.results.wording import plural
 
 
 @click.command()

@@ -5,7 +5,7 @@ import click
 from harness.cli.shared import open_session, pin_option, pins_option
 from harness.diagnose.locking import lock
 from harness.pins.lock import lock_path
-from harness.results.assess import plural
+from harness.results.wording import plural
 
 
 @click.command()

@@ -20,8 +20,8 @@ from harness.probe.protocol import (
     Request,
     RunTest,
 )
-from harness.results.assess import plural
 from harness.results.record import Outcome, Result
+from harness.results.wording import plural
 
 if TYPE_CHECKING:  # GitPython is slow to import.
     from harness.envs.checkout import Checkout

@@ -16,7 +16,6 @@ from harness.results.replays import find_replays, is_replayed, judged_replay
 from harness.results.stability import with_stability
 from harness.results.verdicts import judge, rule_for
 from harness.results.waivers import find_stale_waivers, waivers_by_pin
-from harness.results.wording import plural as plural
 
 _RULES = 2
 

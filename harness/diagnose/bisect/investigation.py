@@ -21,11 +21,11 @@ from harness.pins.model import PACKAGES, Binaries, Build, Commit, Release, binar
 from harness.plan.keywords import selector
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.measures import TIMED
-from harness.results.assess import plural
 from harness.results.attempts import fold
 from harness.results.bisection import Bisection, Side, Step
 from harness.results.budgets import Budget, spelt_move
 from harness.results.changes import package_changes
+from harness.results.wording import plural
 
 _NATIVE_HINT = (
     "over one wheel a change in native code cannot show: give versions, or compile with --build"

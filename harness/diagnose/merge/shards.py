@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from harness.errors import InputError, MachineError
-from harness.results.assess import plural
 from harness.results.record import (
     PACK,
     CellId,
@@ -15,6 +14,7 @@ from harness.results.record import (
     Shard,
 )
 from harness.results.replays import is_replayed
+from harness.results.wording import plural
 
 NO_RESULT = "no shard has a result for this cell"
 
