@@ -208,8 +208,9 @@ def _values(old: Answer, new: Answer) -> Iterator[Drift]:
         return
     how = []
     if wrong:
-        _, position, was, now = max(wrong, key=lambda each: each[0])
-        how += [f"{_place(new, position)}it is {now:.9g}, not {was:.9g}"]
+        distance, position, was, now = max(wrong, key=lambda each: each[0])
+        digits, off = 17 if exact else 7, f", a move of {distance:.3g}" * math.isfinite(distance)
+        how += [f"{_place(new, position)}it is {now:.{digits}g}, not {was:.{digits}g}{off}"]
         how += [f"{len(wrong)} of the {len(kept)} elements compared differ"] * (len(kept) > 1)
     elif summed and old.non_finite == new.non_finite:
         limit = max(old.one_error, new.one_error)
