@@ -89,7 +89,7 @@ def main() -> None:
         error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        click.echo("harness: interrupted; what has passed so far is cached", err=True)
+        click.echo("harness: interrupted; for run or bump, add --resume to continue", err=True)
         status = _INTERRUPTED
     except (HarnessError, OSError) as error:
         known = files.explained(error) if isinstance(error, OSError) else error

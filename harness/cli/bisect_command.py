@@ -8,6 +8,7 @@ from rich.console import Console
 from harness import files
 from harness.cli.shared import open_session, pins_option, run_options
 from harness.diagnose.bisect.investigation import bisect
+from harness.engine.execute import resumable
 from harness.pins.budgets import misnamed
 from harness.report.bisect import summary
 
@@ -62,7 +63,9 @@ def command(
     if measure is not None and (problem := misnamed(measure)):
         raise click.BadParameter(problem, param_hint="--measure")
     with open_session(**arguments) as session:
-        found = bisect(session, package, old, new, pin, build, trust_overlays, measure)
+        search = package, old, new, pin, build, trust_overlays, measure
+        with resumable(session, "bisect", search, unasked=True):
+            found = bisect(session, *search)
     Console().print(summary(found, verbose), soft_wrap=True)
     if json_file:
         files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")

@@ -8,12 +8,14 @@ from harness.cli.shared import (
     open_session,
     pins_option,
     replay_option,
+    resume_option,
     run_options,
 )
 from harness.diagnose.bump.against import against
 from harness.diagnose.bump.candidate import make_candidate
 from harness.diagnose.bump.main import bump
 from harness.diagnose.bump.write import pin_to_write, write_bump
+from harness.engine.execute import resumable
 from harness.history.store import Store
 
 
@@ -40,6 +42,7 @@ from harness.history.store import Store
 )
 @run_options
 @replay_option
+@resume_option
 @machine_options
 @output_options
 def command(
@@ -63,7 +66,8 @@ def command(
         if revision is not None:
             candidate = against(session, candidate, revision)
         pin = pin_to_write(session, candidate) if write else None
-        record = bump(session, candidate)
+        with resumable(session, "bump", moves, start, revision):
+            record = bump(session, candidate)
     try:
         record = write_bump(session.project, pin, record) if pin else record
     finally:  # The verdict stands, even if the pins file could not take it.

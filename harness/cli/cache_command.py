@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from harness.cli.shared import pins_option, size
-from harness.engine.result_cache import is_outdated
+from harness.engine.result_cache import outdated_entries
 from harness.envs import upkeep
 from harness.envs.cache import Cache
 from harness.history.store import Store
@@ -48,8 +48,10 @@ def command(context: click.Context, pins_file: object) -> int:
 )
 def prune(pins_file: Path, days: float | None, max_size: int | None, keep_runs: int | None) -> int:
     """Remove old entries, and results that no suite can reach. What is in use stays."""
+    with Cache() as cache:
+        outdated = outdated_entries(cache)
     days = 30 if days is None and max_size is None else days
-    done = upkeep.prune(Cache(), days, max_size, is_outdated)
+    done = upkeep.prune(Cache(), days, max_size, outdated.__contains__)
     kept = f"; kept {done.in_use} in use" if done.in_use else ""
     results = f" and {plural(done.results, 'result file')}" if done.results else ""
     click.echo(

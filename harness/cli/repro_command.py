@@ -8,7 +8,7 @@ from harness.cli.live import make_progress
 from harness.cli.shared import pins_option, seconds, size
 from harness.diagnose.repro.main import DEFAULT_BUDGET, Wishes, check_wishes, repro
 from harness.diagnose.repro.target import aim, find_cells
-from harness.engine.session import Session
+from harness.engine.session import start_session
 from harness.history.store import Store
 from harness.report.text import printable
 
@@ -68,7 +68,7 @@ def command(
     target = aim(record=store.find(record) if record else None, **arguments)
     with contextlib.ExitStack() as display:
         progress = display.enter_context(make_progress())
-        with Session(target.project, target.options, progress) as session:
+        with start_session(target.project, target.options, progress) as session:
             if target.flow:
                 check_wishes(wishes, [arguments["flow"]])
             cells = find_cells(session, target)

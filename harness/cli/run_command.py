@@ -9,9 +9,11 @@ from harness.cli.shared import (
     pin_option,
     pins_option,
     replay_option,
+    resume_option,
     run_options,
 )
 from harness.diagnose.run import run
+from harness.engine.execute import resumable
 from harness.history.store import Store
 
 
@@ -20,6 +22,7 @@ from harness.history.store import Store
 @pin_option
 @run_options
 @replay_option
+@resume_option
 @machine_options
 @output_options
 def command(names: tuple[str, ...], **arguments: Any) -> int:
@@ -28,6 +31,6 @@ def command(names: tuple[str, ...], **arguments: Any) -> int:
     Exits 0 if every failure is a known one, 1 if not, 2 on bad input, 3 if it could not tell.
     """
     outputs = Outputs(arguments)
-    with open_session(**arguments) as session:
-        record = run(session, names)
-    return outputs.deliver(Store(session.project.folder).keep(record))
+    with open_session(**arguments) as session, resumable(session, "run", names):
+        record = Store(session.project.folder).keep(run(session, names))
+    return outputs.deliver(record)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from harness.cli.live import make_progress
-from harness.engine.session import Session
+from harness.engine.session import Session, start_session
 from harness.litter import remove_litter
 from harness.pins.file import load_project
 from harness.plan.hosts import parse_hosts
@@ -118,6 +118,9 @@ replay_option = click.option(
     default=None,
     help="Also run the baseline's files on each other pin.  [default: as in the pins file]",
 )
+resume_option = click.option(
+    "--resume", is_flag=True, help="Continue this same command where it was stopped."
+)
 machine_options = stacked(
     click.option("--shard", metavar="I/N", help="Run part I of N, for `harness merge` to join."),
     click.option(
@@ -154,5 +157,5 @@ def open_session(
     options = Options(cache=not no_cache, pack=not no_pack, **given)
     if for_bump:
         project = with_bump_suites(project)
-    with make_progress() as progress, Session(project, options, progress) as session:
+    with make_progress() as progress, start_session(project, options, progress) as session:
         yield session

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from harness.engine.execute import run_cells
-from harness.engine.policy import Policy, Results
+from harness.engine.ledger import Policy, Results
 from harness.engine.session import Session
 from harness.plan.cells import Cell
 from harness.results import drift
@@ -76,7 +76,7 @@ def _examiners(
             alike[cell.id.pin, cell.id.case, repr(answers.values)].append(cell)
     examiners = {}
     for group in alike.values():
-        quickest = min(group, key=lambda cell: len(session.flow_specs[cell.id.flow].steps))
+        quickest = min(group, key=lambda cell: len(session.flow(cell.id.flow).steps))
         examiner = dataclasses.replace(quickest, examine=True, keep=None, together=None)
         examiners |= {cell.id: examiner for cell in group}
     return examiners

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 from msgspec.structs import replace
 
 from harness.engine.ending import to_result
+from harness.engine.execute import job_for, run_job
 from harness.engine.jobs import Job
 from harness.engine.session import Session
-from harness.engine.single import job_for, keep_servers, run_one
 from harness.errors import MachineError
+from harness.parallel import parallel_map
 from harness.plan.cells import Cell
 from harness.probe.flows.registry import definitions
 from harness.probe.protocol import FindPass, PassesWatched, RunCase
@@ -38,30 +38,27 @@ def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) 
     if not chosen or session.on_hosts:
         return record
 
-    def watch(cell: Cell) -> Result:
-        return watch_again(session, job_for(session, cell), results[cell.id])
+    notes: set[str] = set()
 
-    with (
-        session.progress.task("watching the passes of each cause"),
-        ThreadPoolExecutor(session.options.workers) as pool,
-    ):
+    def watch(cell: Cell) -> Result:
         try:
-            for pin in {cell.pin.name: cell.pin for cell in chosen}.values():
-                keep_servers(session, [pin])
-                session.leases.get(session.server(pin))  # Before the threads ask for it at once.
-                watched = pool.map(watch, [cell for cell in chosen if cell.pin is pin])
-                results |= {result.id: result for result in watched}
-        except KeyboardInterrupt:
-            session.cancelled.set()
-            raise
+            return watch_again(session, job_for(session, cell), results[cell.id])
         except (MachineError, OSError) as error:  # The verdict does not depend on this.
-            record = replace(record, notes=[*record.notes, f"no pass could be watched: {error}"])
+            notes.add(f"no pass could be watched: {error}")
+            return results[cell.id]
+
+    with session.progress.task("watching the passes of each cause"):
+        for pin in {cell.pin.name: cell.pin for cell in chosen}.values():
+            session.keep_servers([pin])
+            its_cells = [cell for cell in chosen if cell.pin is pin]
+            watched = parallel_map(watch, its_cells, session.options.workers, session.cancelled)
+            results |= {result.id: result for result in watched}
     if examples[MOST_CAUSES:]:
-        note = (
+        notes.add(
             f"the guilty pass was looked for in {MOST_CAUSES} of {len(examples):,} causes; "
             "`harness repro` looks for it in any cell"
         )
-        record = replace(record, notes=[*record.notes, note])
+    record = replace(record, notes=[*record.notes, *sorted(notes)])
     return with_shared_passes(replace(record, results=list(results.values())))
 
 
@@ -112,7 +109,7 @@ def watch_again(session: Session, job: Job, result: Result) -> Result:
     """Make one more attempt, which can add only `passes_watched` and `culprit_pass`."""
     assert isinstance(job.request, RunCase)
     job = dataclasses.replace(job, request=FindPass(job.request), timeout=min(job.timeout, SECONDS))
-    ending = run_one(session, job)
+    ending = run_job(session, job)
     watched, again = ending.last(PassesWatched), to_result(job, ending)
     if again.outcome is Outcome.TIMEOUT:
         return replace(result, passes_watched=Passes(finding="out of time"))

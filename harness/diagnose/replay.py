@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from harness.engine import kept_files
 from harness.engine.ending import only_operator
 from harness.engine.execute import run_cells
-from harness.engine.policy import Policy
+from harness.engine.ledger import Policy
 from harness.engine.session import Session
 from harness.plan.cells import Cell
 from harness.plan.listed import ListedPin
@@ -52,9 +52,8 @@ def with_replays(session: Session, record: Record, cells: Sequence[Cell]) -> Rec
     made = [(c, results[c.id]) for c in cells if c.keep and c.id in results]
     made = [(cell, result) for cell, result in made if result.outcome is Outcome.PASSED]
     pins = {c.id.pin: c.pin for c in cells if c.id.pin != record.baseline and c.pin.environment}
-    view = kept_files.for_replays(session, [record.baseline])
     for pin in pins.values():
-        record = _Replay(view, record, pin).run(made)
+        record = _Replay(session, record, pin).run(made)
     return replace(record, notes=[*record.notes, *notes_if_nothing_replayed(record)])
 
 

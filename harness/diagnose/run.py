@@ -15,7 +15,7 @@ from harness.diagnose.guilty_pass import with_guilty_passes
 from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
-from harness.engine.policy import Policy
+from harness.engine.ledger import Policy
 from harness.engine.prepare import prepare, require_runtime
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
@@ -31,7 +31,6 @@ from harness.plan.cells import Cell, cases_without_a_cell, needless_exclusions, 
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
 from harness.plan.measured import measured
-from harness.plan.replay import check_replay
 from harness.plan.shards import BumpShare, Share
 from harness.probe.authoring.shipped import SHIPPED
 from harness.results import doubts
@@ -53,18 +52,17 @@ def run(session: Session, names: Sequence[str] = ()) -> Record:
     """Run the project's pins, as locked."""
     pins = choose_pins(session.project, names)
     frozen = read_lock(session.project, pins)
-    return where_asked(session, pins, lambda: run_pins(session, pins, frozen))
+    return where_asked(session, pins, lambda session: run_pins(session, pins, frozen))
 
 
-def where_asked(session: Session, pins: Sequence[Pin], work: Callable[[], Record]) -> Record:
+def where_asked(session: Session, pins: Sequence[Pin], work: Callable[[Session], Record]) -> Record:
     """Have the cells of `work` run on the hosts, if the options name any."""
-    check_replay(session)
     if not session.options.hosts:
-        return work()
+        return work(session)
     from harness.engine.hosts.dispatch import on_hosts  # execnet is only needed here.
 
-    with on_hosts(session, pins) as hosts:
-        record = work()
+    with on_hosts(session, pins) as (remote, hosts):
+        record = work(remote)
     return replace(record, hosts=hosts.machines, notes=record.notes + hosts.notes)
 
 
@@ -94,6 +92,7 @@ def run_pins(
     kind = Share if command == "run" else BumpShare
     share = kind(session, options.part, pins) if options.part else None
     listed = prepare(session, share.pins if share else pins, frozen)
+    session.log.require_same({f"pin {p.name}": p.content for p in listed if p.environment})
     cells = (
         share.plan(listed)
         if share
@@ -119,11 +118,6 @@ def run_pins(
     results, untimed = with_timings(session, [] if stopped else budgeted, results, baseline)
     unlisted = {suite.name for pin in listed for suite in pin.unlisted}
     notes = [] if options.flows else cases_without_a_cell(listed, session.flows, options.select)
-    notes += [
-        f"the folder of {suite.name} is too large to hash, so it is not cached"
-        for suite, key in session.suite_keys.items()
-        if key is None
-    ]
     others = sorted({*record.settings.other_suites, *unlisted})
     record = replace(
         record,
@@ -170,7 +164,7 @@ def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
         baseline=record.baseline,
         known=known,
         comparing=True,
-        doubts=doubts.InABump(record.baseline, known, budgets, blocks),
+        doubts=lambda results: doubts.in_a_bump(results, record.baseline, known, budgets, blocks),
         alone=alone,
         maxfail=maxfail,
         blocks=blocks,

@@ -45,9 +45,8 @@ def _exchange(
         for maker, runner in (pair, pair[::-1])
         if made[maker].kept
     }
-    view = kept_files.for_replays(session, list(record.pins))
     found = {
-        result.id: result for result in run_cells(view, list(replays.values()), kept_files.QUIET)
+        result.id: result for result in run_cells(session, list(replays.values()), kept_files.QUIET)
     }
 
     def exchange(maker: CellId, runner: CellId) -> Exchange:

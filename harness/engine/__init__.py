@@ -1,8 +1,7 @@
-"""The engine takes cells and gives results. Every command uses these names, and no others.
+"""The engine takes cells and gives results. Every command goes through it.
 
-- `session.Session` holds the cache, the servers and the scratch space of one command.
+- `session.start_session` opens the cache, the servers and the log of attempts for one command.
 - `prepare.prepare` sets pins up and lists their cases.
-- `execute.run_cells` gives many cells their results, as a `policy.Policy` asks.
-- `single` makes one attempt at a time, for a search, or in the foreground.
-- `hosts.dispatch.on_hosts` makes `run_cells` use other machines.
+- `execute` makes attempts: for many cells as a `ledger.Policy` asks, or one at a time for a search.
+- `hosts.dispatch.on_hosts` gives a session whose cells run on other machines.
 """

@@ -1,17 +1,92 @@
-"""Get a result for every cell: from the cache, by an attempt, and by more where there is doubt."""
+"""Make attempts at cells. Each comes from the log of a stopped command, the cache, or a child."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
-from harness.engine import cell_cache, failed_packs, waves
-from harness.engine.cell_results import CellResults
-from harness.engine.jobs import Attempted, Task, make_job
-from harness.engine.policy import Policy
-from harness.engine.retries import Retries
-from harness.engine.session import Session
+from msgspec.structs import replace
+
+from harness import files
+from harness.engine import cell_cache
+from harness.engine.ending import Ending, to_attempted
+from harness.engine.jobs import Attempted, Job, Task, make_job
+from harness.engine.ledger import Ledger, Policy, Results, result_of
+from harness.engine.next_attempts import Batch, next_batch
+from harness.engine.packs import dealing
+from harness.engine.result_cache import context_key
+from harness.engine.servers import FIRST_HASH_SEED
+from harness.engine.session import Receive, Session
+from harness.engine.supervise import Foreground, supervise
 from harness.engine.tracker import Tracker
+from harness.errors import InputError, MachineError
+from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.probe.protocol import Search
-from harness.results.record import CellId, Outcome, Result
+from harness.results.attempts import lost
+from harness.results.record import Outcome, Result
+from harness.results.wording import plural
+
+
+@contextlib.contextmanager
+def resumable(session: Session, *command: object, unasked: bool = False) -> Iterator[None]:
+    """Log the attempts of the command that these values and the options identify.
+
+    With `--resume`, take up the log that it left when it was stopped. A command that resumes
+    `unasked` starts afresh where its code has changed, and any other refuses.
+    """
+    options, code = session.options, session.code_keys()
+    settings = asdict(options) | {"workers": None, "resume": None}
+    key = files.key(session.project.file, command, settings, unasked and code)
+    resume = options.cache if unasked else options.resume
+    with session.log.kept_in(session.project.folder, key, resume) as earlier:
+        session.log.require_same(code)
+        if earlier:
+            afresh = "; --no-cache starts afresh" if unasked else ""
+            session.progress.say(f"resuming after {plural(earlier, 'attempt')}{afresh}")
+        elif options.resume:
+            session.progress.say("--resume: this command was not stopped before, so it starts anew")
+        yield
+
+
+def job_for(session: Session, cell: Cell, repeat: int = 0, search: Search = "never") -> Job:
+    return make_job(session, cell, session.server(cell.pin, repeat), search)
+
+
+def run_job(session: Session, job: Job, foreground: Foreground | None = None) -> Ending:
+    """Run a job from this thread. Its server stays warm until it is released."""
+    server = job.server.spawning() if foreground else job.server
+    return supervise(job, session.leases.get(server), session.cancelled.is_set, foreground)
+
+
+def attempt(session: Session, cell: Cell, repeat: int, earlier: list[Attempted]) -> Result:
+    """Make one attempt at a cell now, for a search, and append it to the cell's `earlier` ones.
+
+    Each attempt of a cached pass stands in for one new attempt with the same hash seed.
+    """
+    if cell.settled:
+        return cell.settled
+    key, seed = _log_key(session, cell, repeat), FIRST_HASH_SEED + repeat
+    if found := session.log.take(key):
+        earlier.append(replace(found, resumed=True))
+        return found.result
+    made = sum(one.hash_seed == seed for each in earlier for one in each.result.attempts)
+    cached = cell_cache.recall(session, cell)
+    if cached and cached.result.outcome is Outcome.PASSED and not cached.result.packed:
+        for unused in [one for one in cached.result.attempts if one.hash_seed == seed][made:]:
+            earlier.append(replace(cached, result=replace(cached.result, attempts=[unused])))
+            return earlier[-1].result
+    job = job_for(session, cell, repeat)
+    try:
+        earlier.append(to_attempted(job, run_job(session, job)))
+    except (MachineError, OSError) as error:
+        earlier.append(Attempted(lost(cell.id, str(error))))
+    finally:
+        if repeat and session.options.repeat > 1:  # Each server holds half a gigabyte.
+            session.leases.release(job.server)
+    session.log.append({key: earlier[-1]})
+    cell_cache.remember(session, cell, result_of(earlier), earlier)
+    return earlier[-1].result
 
 
 def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[Result]:
@@ -19,121 +94,136 @@ def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[R
 
     A pack that failed although its members pass is run as a case on each pin, and comes last.
     """
-    execution = _Execution(session, cells, policy)
-    try:
-        return execution.run()
-    finally:
-        if execution.has_attempted:
-            cell_cache.forget_edited(session, execution.runnable)
+    run = _Run(session, Ledger(cells, policy, session.options.repeat, session.options.pack))
+    ledger = run.ledger
+    run.recall([cell for cell in cells if not cell.settled])
+    while batch := next_batch(ledger, session, run.last_run if ledger.waiting else {}):
+        run.carry_out(batch)
+
+    results, planned = ledger.results, {cell.id for cell in cells}
+    packs = sorted(ledger.cells.keys() - planned, key=lambda cell: (cell.case, cell.flow))
+    not_passed = (c for c in packs if c in results and results[c].outcome is not Outcome.PASSED)
+    failing = {(cell.case, cell.flow) for cell in not_passed}
+    session.notes.extend(
+        f"a pack failed once on {pack.pin} in {pack.flow}, and then passed, as did each of its "
+        f"members: {pack.case}"
+        for pack in sorted(ledger.failed_packs & results.keys())
+        if (pack.case, pack.flow) not in failing
+    )
+    missing = ledger.cells.keys() - results.keys()
+    shown = [*(cell.id for cell in cells), *(c for c in packs if (c.case, c.flow) in failing)]
+    # A result says nothing without the baseline's, if that was left out.
+    return [results[c] for c in shown if missing.isdisjoint([c, policy.on_baseline(c)])]
 
 
-class _Execution:
-    def __init__(self, session: Session, cells: Sequence[Cell], policy: Policy) -> None:
-        self._session, self._options, self._policy = session, session.options, policy
-        self.runnable = [cell for cell in cells if not cell.settled]
-        self.has_attempted = False
-        self._so_far = so_far = CellResults(session, cells, policy)
-        self._cells, self._results = so_far.cells, so_far.results
-        self._tracker = Tracker(session, policy, so_far.results, so_far.other_pins)
-        self._retries = Retries(session, policy, so_far, self._tracker, self._attempt_alone)
+class _Run:
+    """Carries out the batches of one `run_cells`, and enters their attempts in its ledger."""
 
-    def run(self) -> list[Result]:
-        for cell in self.runnable:
-            self._so_far.recall(cell)
-        self._run_missing(self.runnable)
-        passing = self._run_failed_packs()
-        missing = self._cells.keys() - self._results.keys()
-        # A result says nothing without the baseline's, if that was left out.
-        return [
-            self._results[cell]
-            for cell in self._cells
-            if cell not in passing and missing.isdisjoint([cell, self._so_far.on_baseline(cell)])
-        ]
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self._session, self.ledger, self._policy = session, ledger, ledger.policy
+        self._tracker = Tracker(session, ledger)
 
-    def _run_missing(self, cells: Sequence[Cell]) -> None:
-        """Retries may show that fewer cells block than it seemed, and then it goes on."""
-        while cells:
-            self._tracker.expect([cell for cell in cells if cell.id not in self._results])
-            for wave in waves.waves(self._session, self._policy, cells):
-                if not self._so_far.has_enough:
-                    self._first_attempt([cell for cell in wave if cell.id not in self._results])
-                self._retries.confirm_early()
-            self._tracker.expect([])
-            self._retries.confirm()
-            if self._so_far.has_enough or all(cell.id in self._results for cell in cells):
-                return
+    @functools.cached_property
+    def last_run(self) -> Results:
+        """The project's last results, which say what is slow and what is likely to fail."""
+        try:
+            return {r.id: r for r in Store(self._session.project.folder).last().results}
+        except InputError:
+            return {}
 
-    def _first_attempt(self, cells: Sequence[Cell]) -> None:
-        if cells:
-            session, workers = self._session, self._options.workers
-            packs = list(waves.packs(session, self._policy, cells, self._results, session.last_run))
-            tasks = [self._task(pack, n) for n in range(self._options.repeat) for pack in packs]
-            self._retries.sharing = min(workers, self._retries.sharing + len(tasks))
-            self._attempt("running", tasks, workers, may_stop=True)
+    def recall(self, cells: Sequence[Cell]) -> None:
+        """Enter the cached results that may stand. A resumed command takes those that it had."""
+        session, policy, recalled = self._session, self._policy, {}
+        for cell in cells:
+            key = _log_key(session, cell, "cached")
+            if found := session.log.take(key):
+                self.ledger.add(found)
+            elif session.log.has(_log_key(session, cell, 0)) or policy.lists_as_flaky(cell.id):
+                continue
+            elif (found := cell_cache.recall(session, cell)) and self._may_stand(
+                cell, found.result
+            ):
+                self.ledger.add(found)
+                recalled[key] = found
+        session.log.append(recalled)
 
-    def _attempt_alone(self, doing: str, cells: Sequence[tuple[CellId, int]], workers: int) -> None:
-        tasks = [self._task([self._cells[cell]], repeat) for cell, repeat in cells]
-        self._attempt(doing, tasks, workers)
+    def carry_out(self, batch: Batch) -> None:
+        session, ledger, tracker = self._session, self.ledger, self._tracker
+        tasks = []
+        for cells, repeat in batch.tasks:
+            jobs = []
+            for cell in cells:
+                if found := session.log.take(_log_key(session, cell, repeat)):
+                    self._enter(found)
+                else:
+                    jobs.append(job_for(session, cell, repeat, self._search(cell)))
+            tasks += [tuple(jobs)] if jobs else []
+        workers = 1 if batch.solo else min(session.options.workers, len(tasks))
 
-    def _run_failed_packs(self) -> set[CellId]:
-        """Run each pack that failed as a case. Give the cells of those that now pass everywhere."""
-        if self._so_far.has_enough or not self._options.pack:
-            return set()
-        failed = failed_packs.among(self.runnable, self._so_far.attempts)
-        packs = failed_packs.cells_for(failed, self.runnable)
-        self._cells |= {cell.id: cell for cell in packs}
-        self._run_missing(packs)
-        # A pack that fails and then passes may have a fault that shows only now and then.
-        wavering = {c.id for c in packs if c.id in failed and not self._is_failing(c.id)}
-        if wavering and not self._so_far.has_enough:
-            self._retries.look_again(wavering)
-        failing = {(c.id.case, c.id.flow) for c in packs if self._is_failing(c.id)}
-        passing = {cell.id for cell in packs if (cell.id.case, cell.id.flow) not in failing}
-        self._session.notes += map(failed_packs.note, sorted(wavering & passing))
-        return passing
+        def receive(task: Task, attempts: list[Attempted]) -> bool:
+            attempts = [replace(each, workers=workers, solo=batch.solo) for each in attempts]
+            cells, repeat = ledger.cells, task[0].server.repeat
+            session.log.append({_log_key(session, cells[a.result.id], repeat): a for a in attempts})
+            for each in attempts:
+                self._enter(each)
+                tracker.attempted(each.result)
+            return not (batch.first and ledger.has_enough)
 
-    def _task(self, cells: Sequence[Cell], repeat: int) -> Task:
-        server = self._session.server(cells[0].pin, repeat)
-        return tuple(make_job(self._session, cell, server, self._search(cell)) for cell in cells)
+        if tasks and not (batch.first and ledger.has_enough):
+            with tracker.batch(batch, [job.cell for task in tasks for job in task]):
+                self._dispatch(self._in_order(tasks), workers, receive)
+
+    def _may_stand(self, cell: Cell, cached: Result) -> bool:
+        if cached.packed and not dealing.packable(self._session, self._policy, cell):
+            return False
+        return cached.outcome is Outcome.PASSED or self._policy.expects(cached, self.ledger.results)
+
+    def _enter(self, attempted: Attempted) -> None:
+        ledger, cell = self.ledger, self.ledger.cells[attempted.result.id]
+        ledger.add(attempted)
+        if not self._policy.lists_as_flaky(cell.id):
+            result = ledger.results[cell.id]
+            expected = result.failing and self._policy.expects(result, ledger.results)
+            cell_cache.remember(self._session, cell, result, ledger.attempts[cell.id], expected)
 
     def _search(self, cell: Cell) -> Search:
-        """A search costs several attempts. A packed suite has too many old failures for that."""
-        if (earlier := self._results.get(cell.id)) and not earlier.packed:
+        """Choose when to look for a culprit. A packed suite has too many old failures for that."""
+        results = self.ledger.results
+        if (earlier := results.get(cell.id)) and not earlier.packed:
             return "never"
-        baseline = self._results.get(self._so_far.on_baseline(cell.id))
+        baseline = results.get(self._policy.on_baseline(cell.id))
         if not cell.suite.packed or (baseline and baseline.outcome is Outcome.PASSED):
             return "always"
         return "never" if self._policy.comparing else "wrong answers"
 
-    def _attempt(self, doing: str, tasks: list[Task], workers: int, may_stop: bool = False) -> None:
-        if not tasks:
-            return
-        from harness.engine.schedule import run_locally  # pytest is slow to import.
+    def _in_order(self, tasks: list[Task]) -> list[Task]:
+        """Sort tasks by server, and on each by the flows that are ready soonest.
 
-        session, so_far, self.has_attempted = self._session, self._so_far, True
+        Long tasks go first, so that no worker is left alone with one at the end.
+        """
         servers = {server: n for n, server in enumerate(dict.fromkeys(t[0].server for t in tasks))}
 
-        # One server after another, and on each the flows that are ready soonest. Long tasks go
-        # first, so that no worker is left alone with one at the end.
         def place(task: Task) -> tuple[int, ...]:
             cell = task[0].cell
-            last = session.last_run.get(cell) or session.last_run.get(so_far.on_baseline(cell))
+            last = self.last_run.get(cell) or self.last_run.get(self._policy.on_baseline(cell))
             seconds = int(last.attempts[0].seconds) if last and last.attempts else 0
             return servers[task[0].server], len(task[0].steps), -len(task), -seconds
 
-        def receive(attempted: Attempted) -> bool:
-            so_far.add(attempted)
-            result = attempted.result
-            self._tracker.attempted(result, result.failing and so_far.is_expected(result))
-            return not (may_stop and so_far.has_enough)
+        return sorted(tasks, key=place)
 
-        tasks.sort(key=place)
-        with self._tracker.batch(doing, [job.cell for task in tasks for job in task], may_stop):
-            if session.on_hosts:
-                pins = {task[0].cell.pin: self._cells[task[0].cell].pin for task in tasks}
-                session.on_hosts(pins, tasks, workers, receive)
-            else:
-                run_locally(session, tasks, workers, receive)
+    def _dispatch(self, tasks: list[Task], workers: int, receive: Receive) -> None:
+        from harness.engine.scheduler import run_locally  # pytest is slow to import.
 
-    def _is_failing(self, cell: CellId) -> bool:
-        return cell not in self._results or self._results[cell].outcome is not Outcome.PASSED
+        if on_hosts := self._session.on_hosts:
+            pins = {task[0].cell.pin: self.ledger.cells[task[0].cell].pin for task in tasks}
+            on_hosts(pins, tasks, workers, receive)
+        else:
+            run_locally(self._session, tasks, workers, receive)
+
+
+def _log_key(session: Session, cell: Cell, attempt: int | str) -> str:
+    """Name a cell's attempts on the server of a repeat, or its result from the cache."""
+    environment = cell.pin.environment and cell.pin.environment.key
+    return files.key(
+        context_key(), environment, cell.id.pin, cell_cache.key(session, cell), attempt
+    )

@@ -10,7 +10,6 @@ from harness.engine.servers import Server
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.protocol import ExamineCase, ReplayFile, Request, RunCase, RunShipped, Search
 from harness.results.record import CellId, Result
-from harness.results.replays import lowering_flow
 
 if TYPE_CHECKING:  # Every worker imports this module, and these would add a third to its start.
     from harness.plan.cells import Cell
@@ -49,17 +48,20 @@ class Attempted(Struct, frozen=True):
     result: Result
     reads: list[str] = []
     failed_pack: str | None = None
+    workers: int = 1  # How many attempts shared the machine.
+    solo: bool = False  # It was given the machine to itself, after a timeout.
+    resumed: bool = False  # It comes from the log of a stopped command.
 
 
 def make_job(selection: "Selection", cell: "Cell", server: Server, search: Search = "never") -> Job:
-    flow, options = selection.flow_specs[cell.id.flow], selection.options
-    suite, case = cell.suite, cell.id.case.partition("::")[2]
+    flow, options = selection.flow(cell.id.flow), selection.options
+    suite, case = cell.suite, cell.id.name
     request: Request
     if tests := cell.pin.collections.get(suite):
         request, steps = tests.request_for(case), tests.steps
     else:
         where = str(suite.path), str(suite.root)
-        name = str(flow.file or lowering_flow(flow.name))
+        name = str(flow.file or flow.name)
         keep = str(cell.keep) if cell.keep else None
         # A cell that is lowered again for its file has had its search.
         search = "never" if cell.together else search

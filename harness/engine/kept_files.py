@@ -1,15 +1,13 @@
 """Have a cell keep its file, and make the cell in which another pin runs that file."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.engine import cell_cache
-from harness.engine.policy import Policy
+from harness.engine.ledger import Policy
 from harness.engine.session import Session
 from harness.plan.cells import Cell
 from harness.plan.listed import ListedPin
-from harness.plan.replay import with_replayed_flows
 from harness.probe.packs.names import pack_name
 from harness.results.record import CellId, Result
 from harness.results.replays import replayed_flow, runtime_package
@@ -19,11 +17,11 @@ QUIET = Policy(comparing=True)
 
 
 def keeping(session: Session, cell: Cell) -> Cell:
-    """A file is kept beside its result, or else for as long as the command runs."""
+    """Have a cell keep its file: beside its cached result, or else until the command ends."""
     if cell.settled or not runtime_package(cell.id.flow):
         return cell
-    cached = cell_cache.is_on(session) and session.suite_keys.get(cell.suite)
-    folder = cached and session.results(cell.pin).folder
+    cached = session.options.reuses and cell_cache.is_cacheable(session, cell)
+    folder = cached and session.results.folder(cell.pin)
     return replace(cell, keep=(folder or session.scratch) / "files")
 
 
@@ -40,10 +38,3 @@ def replaying(maker: Cell, made: Result, pin: ListedPin) -> Cell:
     cell = CellId(pin.name, made.case, replayed_flow(made.flow, made.pin))
     together = made.kept if made.packed else None
     return Cell(cell, maker.suite, pin, file=maker.keep / made.kept, together=together)
-
-
-def for_replays(session: Session, makers: list[str]) -> Session:
-    """Give a view of the session that can also run the files of these pins."""
-    view = copy.copy(session)
-    view.flow_specs = with_replayed_flows(session, makers)
-    return view

@@ -4,16 +4,16 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from harness.engine.policy import Policy, Results
+from harness.engine.ledger import Policy, Results
 from harness.progress import Progress
-from harness.results.culprits import CauseKey, cause_key, without_place
+from harness.results.culprits import cause_key, without_place
 from harness.results.record import CellId, Outcome, Result
 
 _MOST_LINES = 20  # Of each kind.
 
 
 class News:
-    """Failures that a bump's pins share, and known failures, are no news."""
+    """Announces failures as they come, less known ones and those that a bump's pins share."""
 
     def __init__(
         self, progress: Progress, policy: Policy, results: Results, pins: set[str], retries: int
@@ -21,7 +21,6 @@ class News:
         self._progress, self._policy, self._results = progress, policy, results
         self._others, self._attempts = pins - {policy.baseline}, 1 + retries
         self._bad: set[CellId] = set()
-        self._examples: dict[CauseKey, CellId] = {}
         self._told: dict[str, set[Hashable]] = {"failed": set(), "suspected": set(), "new": set()}
 
     def tally(self) -> str:
@@ -29,7 +28,7 @@ class News:
         return f"{len(self._bad):,} {what}" if self._bad else ""
 
     def look_at(self, cell: CellId, early: bool = False, final: bool = False) -> None:
-        """`early` asks for suspicions too. `final` says that no attempt will follow."""
+        """Announce what a cell shows, `early` even a suspicion. `final` ends its retries."""
         if not self._policy.comparing:
             # The baseline's result may come last, and what is known of the others depends on it.
             for pin in [
@@ -39,7 +38,7 @@ class News:
                 if result := self._results.get(replace(cell, pin=pin)):
                     self._look_at_failure(result)
             return
-        before = self._results.get(self._on_baseline(cell))
+        before = self._results.get(self._policy.on_baseline(cell))
         for pin in self._others:
             after = self._results.get(other := replace(cell, pin=pin))
             self._bad.discard(other)
@@ -47,12 +46,8 @@ class News:
                 self._bad.add(other)
                 self._look_at_regression(before, after, early, final)
 
-    def unconfirmed(self) -> set[CellId]:
-        examples = [cell for key, cell in self._examples.items() if key not in self._told["new"]]
-        return {side for cell in examples for side in (cell, self._on_baseline(cell))}
-
     def _look_at_failure(self, result: Result) -> None:
-        known, before = self._policy.known, self._results.get(self._on_baseline(result.id))
+        known, before = self._policy.known, self._results.get(self._policy.on_baseline(result.id))
         self._bad.discard(result.id)
         unlisted = result.failing and not (known and known.reason(result, before))
         if unlisted or result.outcome is Outcome.ERROR:
@@ -61,7 +56,6 @@ class News:
 
     def _look_at_regression(self, before: Result, after: Result, early: bool, final: bool) -> None:
         key = signature, culprit = cause_key(before, after)
-        self._examples.setdefault(key, after.id)
         name = f"{signature} at {without_place(str(after.culprit))}" if culprit else signature
         tried = min(len(before.attempts), len(after.attempts)) >= self._attempts
         if (tried or final) and not after.packed:
@@ -76,6 +70,3 @@ class News:
                 self._progress.say(line)
             elif len(told) == _MOST_LINES + 1:
                 self._progress.say("there are more of these, which the summary will count")
-
-    def _on_baseline(self, cell: CellId) -> CellId:
-        return replace(cell, pin=self._policy.baseline or cell.pin)

@@ -31,7 +31,7 @@ def watching(folders: tuple[str, ...], scratch: str, sets: list[str]) -> Iterato
     watcher.opened()
     yield
     if (paths := watcher.opened()) is None:
-        sets.append("unknown")  # No set has this name, so the result is not cached.
+        sets.append(reads.UNKNOWN)
     elif paths:
         stamps = {(reads.FILE, path): reads.stamp(reads.FILE, path) for path in paths}
         sets.append(reads.write_set(scratch, stamps))

@@ -1,7 +1,5 @@
 """Build each pin, and ask it what it loads and which cases it has."""
 
-import queue
-import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,13 +11,13 @@ from packaging.version import Version
 
 from harness import files
 from harness.credentials import shareable, shorten_paths
-from harness.engine.cell_cache import listing_key
 from harness.engine.ending import to_attempted
+from harness.engine.execute import run_job
 from harness.engine.jobs import Job, folders_of
-from harness.engine.server_pool import KEPT_SERVERS
+from harness.engine.servers import KEPT_SERVERS
 from harness.engine.session import Session
-from harness.engine.single import run_one
 from harness.errors import InputError, MachineError, unknown
+from harness.parallel import parallel_map
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin
@@ -54,34 +52,15 @@ _LEAST_SECONDS = 300
 
 def prepare(session: Session, pins: Sequence[Pin], frozen: Mapping[str, Frozen]) -> list[ListedPin]:
     """Set up several pins at once. One that cannot be built does not stop the others."""
-    slots = threading.Semaphore(min(max(session.options.workers, 2), _MOST_AT_ONCE))
-    done: queue.Queue[ListedPin | BaseException] = queue.Queue()
 
-    def work(number: int, pin: Pin) -> None:
-        try:
-            found = _prepare(session, pin, frozen.get(pin.name))
-            if found.environment and number >= KEPT_SERVERS:
-                session.leases.release(session.server(found))
-            done.put(found)
-        except BaseException as error:
-            done.put(error)
-        finally:
-            slots.release()
+    def work(pin: Pin) -> ListedPin:
+        found = _prepare(session, pin, frozen.get(pin.name))
+        if found.environment and pin not in pins[:KEPT_SERVERS]:
+            session.leases.release(session.server(found))
+        return found
 
-    prepared = {}
-    try:
-        for number, pin in enumerate(pins):
-            slots.acquire()
-            # Daemons, so that an interrupt need not wait for an install; uv ends with us.
-            threading.Thread(target=work, args=(number, pin), daemon=True).start()
-        for _ in pins:
-            if isinstance(found := done.get(), BaseException):
-                raise found
-            prepared[found.name] = found
-    except BaseException:
-        session.cancelled.set()
-        raise
-    return [prepared[pin.name] for pin in pins]
+    at_once = min(max(session.options.workers, 2), _MOST_AT_ONCE)
+    return parallel_map(work, pins, at_once, session.cancelled)
 
 
 def require_runtime(session: Session, cells: Sequence[Cell]) -> None:
@@ -162,7 +141,7 @@ class _Asker:
 
     def list_cases(self, suite: Suite) -> list[str] | Result:
         request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)
-        steps, key = (*TORCH_STEPS, *suite.steps), listing_key(self.session, suite)
+        steps, key = (*TORCH_STEPS, *suite.steps), files.key(request)
         doing = f"listing {suite.name}"
         listed, failure = self._ask(suite.name, key, doing, request, steps, CasesListed)
         if listed and listed.flows:
@@ -206,8 +185,8 @@ class _Asker:
         steps: tuple[str, ...],
         kind: type[R],
     ) -> tuple[R | None, Result | None]:
-        session, cache = self.session, self.session.results(self.pin)
-        if session.options.cache and (known := cache.get(key, kind)):
+        session = self.session
+        if session.options.cache and (known := session.results.get(self.pin, key, kind)):
             return known[0], None
         cell = CellId(self.pin.name, suite and f"{suite}::{WHOLE_SUITE}", "")
         timeout = max(session.options.timeout or 0, _LEAST_SECONDS)
@@ -216,15 +195,16 @@ class _Asker:
         server = session.server(self.pin)
         job = Job(cell, server, steps, request, timeout, project=project, watched=watched)
         with session.progress.task(f"{self.pin.name}: {doing}"):
-            ending = run_one(session, job)
+            ending = run_job(session, job)
             if not ending.answered:  # It was killed or lost, so it gets another try.
-                ending = run_one(session, job)
+                ending = run_job(session, job)
         attempted, reply = to_attempted(job, ending), ending.last(kind)
         if attempted.result.outcome is Outcome.ERROR:
             raise MachineError(str(attempted.result.message))
         if attempted.result.outcome is not Outcome.PASSED:
             return reply, attempted.result
-        cache.put(key, reply, attempted.reads)
+        declared = session.reads.declared(named[0].data) if named else []
+        session.results.put(self.pin, key, reply, [*attempted.reads, *declared])
         return reply, None
 
 

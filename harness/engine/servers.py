@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from harness.probe.server import wire
 
 BOOT = Path(harness.probe.__file__).with_name("boot.py")
 FIRST_HASH_SEED = 1
+KEPT_SERVERS = 2
 _START_SECONDS = 120
 # One parallel op in a server would deadlock every later child; cells are parallel instead.
 _ONE_THREAD = (
@@ -48,8 +50,12 @@ class Server(Struct, frozen=True):
         address = f"{self.address}-{repeat}" if repeat else self.address
         return replace(self, address=address, hash_seed=FIRST_HASH_SEED + repeat)
 
+    def spawning(self) -> "Server":
+        """Name the server whose children start as this one's do, but in a fresh interpreter."""
+        return replace(self, address=f"{self.address}s", isolation="spawn")
+
     def environment(self) -> dict[str, str]:
-        """The user's variables, less those that would let anything but the pin be imported."""
+        """Give the user's variables, less those that would let anything but the pin be imported."""
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -90,7 +96,7 @@ class Lease:
         """Have the server take these steps now, and do not wait for it."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            self.request(wire.Request(steps, *[theirs.fileno()] * 4))
+            self.request(wire.Request(steps, *[theirs.fileno()] * 5))
 
     def _connect(self) -> socket.socket:
         address = self.server.address
@@ -129,14 +135,16 @@ class Leases:
 
     def __init__(self) -> None:
         self._held: dict[Server, Lease] = {}
+        self._getting = threading.Lock()
 
     def get(self, server: Server) -> Lease:
-        self._held[server] = lease = self._held.pop(server, None) or Lease(server)
+        with self._getting:
+            self._held[server] = lease = self._held.pop(server, None) or Lease(server)
         return lease
 
     @property
     def servers(self) -> list[Server]:
-        """The most recently used comes first."""
+        """The servers that are held, the most recently used first."""
         return list(self._held)[::-1]
 
     def release(self, server: Server) -> None:
@@ -159,7 +167,7 @@ def _dial(address: str) -> socket.socket:
 
 
 def _greeted(connection: socket.socket) -> socket.socket:
-    """A server that is on its way out closes the connection instead."""
+    """Wait for a server's greeting. One that is on its way out closes the connection instead."""
     connection.settimeout(_START_SECONDS)
     with contextlib.suppress(OSError):
         if connection.recv(1) == wire.READY:

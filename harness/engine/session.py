@@ -1,89 +1,94 @@
-"""What one command shares between its runs: the cache, servers and scratch space."""
+"""What all the work of one command shares: its options, the cache, servers and the log."""
 
 import contextlib
-import functools
-import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import files, litter
+from harness.engine.attempt_log import AttemptLog
 from harness.engine.jobs import Attempted, Task
+from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache
 from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
-from harness.errors import InputError
-from harness.history.store import Store
 from harness.pins.model import Project
 from harness.plan.listed import ListedPin
 from harness.plan.options import Options
-from harness.plan.selection import Selection
+from harness.plan.selection import Selection, select
 from harness.progress import Progress
-from harness.results.record import CellId, Result
 
-Receive = Callable[[Attempted], bool]
-"""Takes each attempt as it ends, and says whether to go on."""
+Receive = Callable[[Task, list[Attempted]], bool]
+"""Takes each task as it ends, with its attempts, and says whether to go on."""
 Dispatch = Callable[[Mapping[str, ListedPin], Sequence[Task], int, Receive], None]
 """Runs tasks of these pins in about their order, so many at once on each machine."""
 
 
+@dataclass(frozen=True)
 class Session(Selection):
-    """`on_hosts` is set while cells run on other machines. `notes` are for the run's record."""
+    """A selection with the services that run its cells. Copies made by `replace` share those.
 
-    def __init__(self, project: Project, options: Options, progress: Progress) -> None:
-        super().__init__(project, options)
-        self.progress, self.cache = progress, Cache()
-        self.builder = Builder(project.repos, self.cache, progress)
-        self.leases = Leases()
-        self.cancelled = threading.Event()
-        self.on_hosts: Dispatch | None = None
-        self.notes: list[str] = []
-        self._servers: dict[tuple[str, Path], Server] = {}
-        self._results: dict[str | None, ResultCache] = {}
-        self._numbers = itertools.count()
-        self._stack = contextlib.ExitStack()
+    `on_hosts` runs cells on other machines. `notes` are for the run's record.
+    """
 
-    def __enter__(self) -> "Session":
-        self.scratch = self._stack.enter_context(litter.scratch_folder())
-        self._stack.enter_context(self.cache)
-        self._stack.callback(self.leases.keep_only, [])
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.cancelled.set()  # Before the servers go, so that no thread records their end.
-        self._stack.close()
+    progress: Progress
+    scratch: Path
+    cache: Cache
+    builder: Builder
+    reads: ReadSets
+    results: ResultCache
+    log: AttemptLog
+    on_hosts: Dispatch | None = None
+    leases: Leases = field(default_factory=Leases)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    notes: list[str] = field(default_factory=list)
+    _servers: dict[str, Server] = field(default_factory=dict)
 
     def server(self, pin: ListedPin, repeat: int = 0) -> Server:
         """Name a pin's server for a repeat, from 0. Nothing starts until it is leased."""
         assert pin.environment is not None
-        key = pin.name, pin.environment.python
-        if key not in self._servers:
-            self._servers[key] = self._new_server(pin.environment)
-        return self._servers[key].for_repeat(repeat)
+        if (name := files.key(pin.name, pin.environment.python)[:10]) not in self._servers:
+            self._servers[name] = self._new_server(name, pin.environment)
+        return self._servers[name].for_repeat(repeat)
 
-    def results(self, pin: ListedPin) -> ResultCache:
-        key = pin.environment.key if pin.environment else None
-        if key not in self._results:
-            self._results[key] = ResultCache(self.cache, key, self.scratch)
-        return self._results[key]
+    def keep_servers(self, pins: Collection[ListedPin]) -> None:
+        """Let the servers of every other pin end."""
+        kept = tuple(self.server(pin).address for pin in pins if pin.environment)
+        self.leases.keep_only([s for s in self.leases.servers if s.address.startswith(kept)])
 
-    @functools.cached_property
-    def last_run(self) -> dict[CellId, Result]:
-        """The project's last run says which cells are long, and which are likely to fail."""
-        try:
-            return {result.id: result for result in Store(self.project.folder).last().results}
-        except InputError:
-            return {}
-
-    def _new_server(self, environment: Environment) -> Server:
+    def _new_server(self, name: str, environment: Environment) -> Server:
         def folder(kind: str) -> str:
             return str(self.cache.entry(kind, environment.key or files.key(environment.python)))
 
         variables = {"TORCHINDUCTOR_CACHE_DIR": folder("inductor")}
         if environment.key is None:  # Not ours to write to, not even bytecode.
             variables["PYTHONPYCACHEPREFIX"] = folder("bytecode")
-        address, python = str(self.scratch / str(next(self._numbers))), str(environment.python)
+        address, python = str(self.scratch / name), str(environment.python)
         return Server(
             address, python, FIRST_HASH_SEED, self.options.isolation, (*variables.items(),)
         )
+
+
+@contextlib.contextmanager
+def start_session(project: Project, options: Options, progress: Progress) -> Iterator[Session]:
+    """Check the options against the project, and open the services for the length of a command."""
+    selection = select(project, options)
+    with litter.scratch_folder() as scratch, Cache() as cache:
+        reads = ReadSets(cache, scratch)
+        session = Session(
+            **vars(selection),
+            progress=progress,
+            scratch=scratch,
+            cache=cache,
+            builder=Builder(project.repos, cache, progress),
+            reads=reads,
+            results=ResultCache(cache, reads),
+            log=AttemptLog(reads),
+        )
+        try:
+            yield session
+        finally:
+            session.cancelled.set()  # Before the servers go, so that no thread records their end.
+            session.leases.keep_only([])

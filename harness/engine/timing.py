@@ -11,8 +11,8 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from harness.engine.ending import to_result
+from harness.engine.execute import job_for, run_job
 from harness.engine.session import Session
-from harness.engine.single import job_for, keep_servers, run_one
 from harness.errors import MachineError
 from harness.plan.cells import Cell
 from harness.probe.measures import TIMED
@@ -34,7 +34,7 @@ def timed_attempt(session: Session, cell: Cell, measures: Collection[str]) -> Re
         return lost(cell.id, "a repository's own test has no lowering or program to time")
     job = dataclasses.replace(job, request=TimeCase(case, "latency" in measures))
     try:
-        return to_result(job, run_one(session, job))
+        return to_result(job, run_job(session, job))
     except (MachineError, OSError) as error:
         return lost(cell.id, str(error))
 
@@ -59,7 +59,7 @@ def with_timings(
 
 
 def _groups(ready: Mapping[CellId, Cell], baseline: str, alone: bool) -> list[tuple[Cell, ...]]:
-    """A run of one pin has nothing to compare, but history follows its figures."""
+    """Pair each cell with the baseline's. With one pin each is timed `alone`, for the history."""
     if alone:
         return [(cell,) for cell in ready.values()]
     return [
@@ -80,8 +80,8 @@ class _Timer:
         return [name for name in self._budgets if can_be_timed(name, cell.flow)]
 
     def measure(self, group: tuple[Cell, ...]) -> None:
-        """`group` is the baseline's cell, and then the cell that is held against it, if any."""
-        keep_servers(self._session, [cell.pin for cell in group])
+        """Time the baseline's cell, and in turn the cell that is compared with it, if any."""
+        self._session.keep_servers([cell.pin for cell in group])
         passes: dict[CellId, list[Result]] = {cell.id: [] for cell in group}
         failures: list[Result] = []
         names = self.measures_of(group[0].id)

@@ -3,29 +3,27 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from harness.engine import waves
 from harness.engine.forecast import Forecast, Kind
+from harness.engine.ledger import Ledger
 from harness.engine.news import News
-from harness.engine.policy import Policy, Results
+from harness.engine.next_attempts import MANY_LEFT, Batch
+from harness.engine.packs.dealing import packable
 from harness.engine.session import Session
-from harness.plan.cells import Cell
 from harness.progress import Standing
 from harness.results.record import CellId, Result
 
-# With this much work left, in seconds of attempts, news is worth having before the end. Confirming
-# a cause between two waves costs the start of up to four servers.
-LONG = 300.0
 # A member of a pack costs about this share of a cell that runs alone.
 _PACKED = 0.15
 
 
 class Tracker:
-    """`results` is the engine's own mapping, and is up to date whenever a method is called."""
+    """Follows a ledger's attempts, and reports the count, the time left and what is found."""
 
-    def __init__(self, session: Session, policy: Policy, results: Results, pins: set[str]) -> None:
-        self._session, self._policy = session, policy
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self._session, self._ledger, policy = session, ledger, ledger.policy
+        results, pins = ledger.results, ledger.other_pins
         self._forecast = Forecast()
         self._news = News(session.progress, policy, results, pins, session.options.retries)
         self._kinds: dict[CellId, Kind] = {}
@@ -35,30 +33,32 @@ class Tracker:
         self._doing, self._place = "", ""
         self._further: list[int] | None = None  # Done and total, in a batch of further attempts.
 
-    def expect(self, cells: Sequence[Cell]) -> None:
-        """These cells, and no others, are still to get their first attempts."""
-        session, repeat = self._session, self._session.options.repeat
+    def _count_waiting(self) -> None:
+        session, repeat, cells = self._session, self._session.options.repeat, self._ledger.waiting
         self._forecast.left.clear()
         for cell in cells:
-            share = _PACKED if waves.packable(session, self._policy, cell) else 1
-            weight = share * len(session.flow_specs[cell.id.flow].steps) ** 2
+            share = _PACKED if packable(session, self._ledger.policy, cell) else 1
+            weight = share * len(session.flow(cell.id.flow).steps) ** 2
             self._kinds[cell.id] = kind = Kind(cell.suite.name, cell.id.flow, weight)
             self._forecast.left[kind] += repeat
         self._planned = self._made + repeat * len(cells)
 
     @contextlib.contextmanager
-    def batch(self, doing: str, cells: Sequence[CellId], first: bool) -> Iterator[None]:
-        """Each of `cells` is attempted once for each time that it is named."""
-        self._doing, self._place = doing, _place(cells[0])
-        self._further = None if first else [0, len(cells)]
+    def batch(self, batch: Batch, cells: Sequence[CellId]) -> Iterator[None]:
+        """Show a batch's progress. `cells` names each cell once for each of its attempts."""
+        self._count_waiting()
+        self._doing, self._place = batch.doing, _place(cells[0])
+        self._further = None if batch.first else [0, len(cells)]
         if self._further:
             for cell, number in Counter(cells).items():
                 self._owe(cell, number - self._owed[cell])
         with self._session.progress.counting(self._standing()):
             yield
+        for cell in () if batch.first else dict.fromkeys(cells):
+            self._news.look_at(cell, final=True)
 
-    def attempted(self, attempt: Result, due_again: bool) -> None:
-        """`due_again` says that a first attempt will be followed by a second in any case."""
+    def attempted(self, attempt: Result) -> None:
+        """Count an attempt that the ledger has just taken in."""
         cell, seconds = attempt.id, sum(each.seconds for each in attempt.attempts)
         self._place = _place(cell)
         if self._further:
@@ -68,23 +68,13 @@ class Tracker:
         else:
             self._made += 1
             self._seconds.setdefault(cell, seconds)
-            self._owe(cell, int(due_again))
+            expected = attempt.failing and self._ledger.policy.expects(
+                attempt, self._ledger.results
+            )
+            self._owe(cell, int(expected))
             self._forecast.spend(seconds, time.monotonic(), self._kinds.get(cell))
-        self._news.look_at(cell, early=self._is_long)
+        self._news.look_at(cell, early=self._planned - self._made >= MANY_LEFT)
         self._session.progress.advance(self._standing())
-
-    def retried(self, cells: Collection[CellId]) -> None:
-        """These cells have had all the attempts that they will get."""
-        for cell in cells:
-            self._news.look_at(cell, final=True)
-
-    def worth_confirming(self) -> set[CellId]:
-        """Name both sides of one regression of each new cause, if the end is far off."""
-        return self._news.unconfirmed() if self._is_long else set()
-
-    @property
-    def _is_long(self) -> bool:
-        return self._forecast.work_left() >= LONG
 
     def _owe(self, cell: CellId, attempts: int) -> None:
         self._owed[cell] += attempts

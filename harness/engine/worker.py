@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 import pytest
 
-from harness.engine import replay_packs
 from harness.engine.ending import Ending
 from harness.engine.jobs import Attempted, Job, Task
-from harness.engine.packs import Splitter
+from harness.engine.packs.splitting import Splitter
 from harness.engine.servers import Lease
-from harness.engine.supervise import run_job
+from harness.engine.supervise import supervise
 from harness.errors import MachineError
 from harness.results.attempts import lost
 
@@ -32,8 +31,6 @@ class Worker:
 
     def attempt(self, task: Task) -> list[Attempted]:
         try:
-            if replay_packs.is_pack(task[0]):
-                return replay_packs.results(task, self._run, self._name)
             return Splitter(self._run, self._name).results(task)
         except (MachineError, OSError) as error:
             return [Attempted(lost(job.cell, str(error))) for job in task]
@@ -44,7 +41,7 @@ class Worker:
         if self._lease is None or self._lease.server != job.server:
             self._release()
             self._lease = Lease(job.server)
-        return run_job(job, self._lease, self._cancelled)
+        return supervise(job, self._lease, self._cancelled)
 
     @pytest.hookimpl
     def pytest_collection(self, session: pytest.Session) -> bool:
@@ -72,7 +69,7 @@ class Worker:
 
 
 class TaskItem(pytest.Item):
-    """It passes whenever there is a result to report; what the result means is decided later."""
+    """A task as a test, which passes whenever there is a result to report."""
 
     def __init__(self, *, run: tuple[Worker, Task], **arguments: Any) -> None:
         super().__init__(**arguments)

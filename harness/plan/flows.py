@@ -4,14 +4,13 @@ import os
 import re
 import shutil
 import sys
-import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import files
 from harness.errors import InputError, unknown
 from harness.pins.model import Project
-from harness.plan.suites import PYTEST_FLOW, content_key, find_suites, own_files
+from harness.plan.suites import PYTEST_FLOW, find_suites
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.definition import Definition
 from harness.probe.flows.registry import definitions
@@ -27,7 +26,7 @@ _NAME = re.compile(r"\w[\w.+-]{0,63}")
 class FlowSpec:
     """`steps` warm up the server that its children are forked from. A user's flow has a `file`.
 
-    `key` hashes whatever outside the probe decides its results. `choose_flows` fills it in.
+    `key` hashes the C++ compiler of a flow that `compiles`. `choose_flows` fills it in.
     """
 
     name: str
@@ -39,6 +38,11 @@ class FlowSpec:
     inputs: tuple[Path, ...] = ()
     compiles: bool = False
     packs: bool = False
+
+    @property
+    def data(self) -> tuple[Path, ...]:
+        """The files that a user's flow declares with `needs`."""
+        return self.inputs[1:]
 
 
 def available_flows(project: Project) -> dict[str, FlowSpec]:
@@ -77,7 +81,7 @@ def choose_flows(project: Project, names: tuple[str, ...] = ()) -> dict[str, Flo
                 f"for run or bump, name {lowering} and pass --replay"
             )
         raise InputError(where + unknown("flow", name, available))
-    return {name: _with_key(available[name], project) for name in names or listed or DEFAULT_FLOWS}
+    return {name: _with_key(available[name]) for name in names or listed or DEFAULT_FLOWS}
 
 
 def _is_file(entry: str) -> bool:
@@ -101,13 +105,9 @@ def _from_file(entry: str, project: Project) -> FlowSpec:
     )
 
 
-def _with_key(flow: FlowSpec, project: Project) -> FlowSpec:
-    if flow.compiles:
-        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-        found = shutil.which(compiler)
-        return replace(flow, key=files.key(compiler, found and files.file_key(Path(found))))
-    if not flow.inputs:
+def _with_key(flow: FlowSpec) -> FlowSpec:
+    if not flow.compiles:
         return flow
-    content = content_key(flow.inputs, own_files(project))
-    # What is too large to hash gets a key that nothing was ever stored under.
-    return replace(flow, key=content or uuid.uuid4().hex)
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    found = shutil.which(compiler)
+    return replace(flow, key=files.key(compiler, found and files.file_key(Path(found))))

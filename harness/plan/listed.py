@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from harness import files
 from harness.envs.builder import Environment
 from harness.pins.model import Pin
 from harness.plan.repo_tests import Collection
@@ -21,3 +22,8 @@ class ListedPin:
     collections: dict[Suite, Collection] = field(default_factory=dict)  # Of repositories' tests.
     definition: Pin | None = None
     flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.
+
+    @property
+    def content(self) -> str:
+        """A hash of what the pin has installed."""
+        return files.key(self.environment and self.environment.key, self.record.packages)

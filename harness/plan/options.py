@@ -37,3 +37,9 @@ class Options:
     isolation: str = "fork" if sys.platform == "linux" else "spawn"
     part: Part | None = None
     hosts: tuple[Host, ...] = ()
+    resume: bool = False
+
+    @property
+    def reuses(self) -> bool:
+        """Whether cached results may stand. `--repeat` is there to measure them anew."""
+        return self.cache and self.repeat == 1

@@ -1,6 +1,7 @@
 """The suites and flows that a command has chosen."""
 
 import contextlib
+from dataclasses import dataclass
 
 from harness import files
 from harness.errors import InputError
@@ -8,22 +9,42 @@ from harness.pins.model import Project
 from harness.plan.flows import FlowSpec, choose_flows
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
-from harness.plan.suites import Suite, builtin_names, choose_suites, content_key, own_files
+from harness.plan.suites import Suite, builtin_names, choose_suites, code_of
 from harness.probe.authoring.shipped import SHIPPED
+from harness.results.replays import lowering_flow
 
 
+@dataclass(frozen=True)
 class Selection:
-    """Checks the options against the project at once, before anything slow begins."""
+    """A project and a command's options, with the suites and flows that they come to.
 
-    def __init__(self, project: Project, options: Options) -> None:
-        self.project, self.options = project, options
-        self.suites, self.flow_specs = _choose(project, options)
-        self.flows = tuple(self.flow_specs)
-        # Fixed now, so that a copy which is narrowed to one suite keeps the same environments.
-        needs = [suite.packages for suite in self.suites]
-        needs += [flow.packages for flow in self.flow_specs.values()]
-        self.packages = sorted({package for packages in needs for package in packages})
-        self.suite_keys = self.hash_suites()
+    `packages` are what those need. A copy with fewer suites keeps them, and so its environments.
+    """
+
+    project: Project
+    options: Options
+    suites: list[Suite]
+    flow_specs: dict[str, FlowSpec]
+    packages: list[str]
+
+    @property
+    def flows(self) -> tuple[str, ...]:
+        return tuple(self.flow_specs)
+
+    def flow(self, name: str) -> FlowSpec:
+        """Look up a cell's flow. A replayed one, such as `xnnpack@stable`, is that of its file."""
+        return self.flow_specs[lowering_flow(name)]
+
+    def code_keys(self) -> dict[str, str]:
+        """Hash the code and declared data of each suite, and of each flow of the user's."""
+        own = self.flow_specs.values()
+        keys = {f"suite {suite.name}": code_of(suite) for suite in self.suites}
+        keys |= {
+            f"flow {f.name}": code_of(Suite(f.file, f.file.parent, data=f.data))
+            for f in own
+            if f.file
+        }
+        return {what: files.key(code) for what, code in keys.items()}
 
     @property
     def other_suites(self) -> list[str]:
@@ -33,15 +54,14 @@ class Selection:
             existing.update(suite.name for suite in choose_suites(self.project))
         return sorted(existing - {suite.name for suite in self.suites})
 
-    def hash_suites(self) -> dict[Suite, str | None]:
-        """Hash each suite's whole folder and declared data. One that is too large gets None."""
-        own, suites = own_files(self.project), [suite for suite in self.suites if suite.inputs]
-        keys = {paths: content_key(paths, own) for paths in {suite.inputs for suite in suites}}
-        return {s: keys[s.inputs] and files.key(keys[s.inputs], s.path, s.root) for s in suites}
 
-
-def _choose(project: Project, options: Options) -> tuple[list[Suite], dict[str, FlowSpec]]:
+def select(project: Project, options: Options) -> Selection:
     """Keep the suites that have a cell in some chosen flow, and the flows that some suite has."""
+    if options.replay and options.hosts:
+        raise InputError(
+            "--replay cannot be used with --host, since a file stays on the host that made it; "
+            "use --shard, or add --no-replay"
+        )
     named = tuple(name for name in options.flows if name != PYTEST.name)
     flows = choose_flows(project, named) | choose_flows(project, (SHIPPED,)) | {PYTEST.name: PYTEST}
     flows = {name: flow for name, flow in flows.items() if name in (options.flows or flows)}
@@ -54,4 +74,6 @@ def _choose(project: Project, options: Options) -> tuple[list[Suite], dict[str, 
             f"have the flow {PYTEST.name}, and no other suite does"
         )
     used = {name for suite in suites for name in suite.flows_among(flows)}
-    return suites, {name: flow for name, flow in flows.items() if name in used}
+    flows = {name: flow for name, flow in flows.items() if name in used}
+    needs = [*(suite.packages for suite in suites), *(flow.packages for flow in flows.values())]
+    return Selection(project, options, suites, flows, sorted(set[str]().union(*needs)))

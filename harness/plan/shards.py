@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 import harness
 from harness import files
-from harness.envs.cache import Cache
 from harness.envs.contents import installed_hash
 from harness.errors import InputError
 from harness.history import store
@@ -20,13 +19,11 @@ from harness.pins.lock import Frozen
 from harness.pins.model import Pin, PinnedBy
 from harness.pins.sources import without_credentials
 from harness.plan.cells import Cell, NothingSelected, plan
-from harness.plan.flows import FlowSpec
 from harness.plan.keywords import selector
 from harness.plan.listed import ListedPin
 from harness.plan.options import Part
 from harness.plan.repo_tests import PYTEST
 from harness.plan.selection import Selection
-from harness.plan.suites import RepoSuite, Suite, files_below
 from harness.results.record import CellId, KnownFailure, Result, Shard, Waiver
 from harness.results.split import Span, cells_in, costs_of, spans
 
@@ -99,13 +96,13 @@ class Share:
             (pin.name, None if pin.interpreter else without_credentials(pin_to_toml(pin, folder)))
             for pin in self._all
         ]
-        snapshots = sorted(folder.glob("snapshots/*/*/*.txt"))
+        snapshots, code = sorted(folder.glob("snapshots/*/*/*.txt")), selection.code_keys()
         inputs = {
             "the harness's version": harness.__version__,
             "the pins": pins,
             "the lock": msgspec.to_builtins(dict(frozen)),
-            "the suites": [_code(suite) for suite in selection.suites],
-            "the flows": [_flow_code(flow) for flow in selection.flow_specs.values()],
+            "the suites": [item for item in code.items() if item[0].startswith("suite")],
+            "the flows": [selection.flows, [i for i in code.items() if i[0].startswith("flow")]],
             "the known failures": msgspec.to_builtins(entries),
             "the waivers": msgspec.to_builtins(waivers),
             "the budgets": sorted(selection.project.budgets.items()),
@@ -187,25 +184,3 @@ def _contents(listed: Sequence[ListedPin], pins: Sequence[Pin]) -> dict[str, str
                 ran.wheel_commits.get(package),
             )
     return found
-
-
-def _code(suite: Suite) -> list[object]:
-    """Hash a suite, its shared code and its data, but no reports that lie in its folder."""
-    if isinstance(suite, RepoSuite):
-        return [suite.name, suite.tests]
-    shared = [
-        path
-        for path in files_below(suite.root, [Cache().root.resolve()])
-        if path.suffix == ".py"
-        and "_" in (initials := {part[0] for part in path.relative_to(suite.root).parts})
-        and "." not in initials
-    ]
-    data = [path for top in suite.data for path in files_below(top)]
-    return [suite.name, *map(files.file_key, filter(Path.is_file, [suite.path, *shared, *data]))]
-
-
-def _flow_code(flow: FlowSpec) -> object:
-    if not flow.file:
-        return flow.name
-    folder, *data = flow.inputs
-    return _code(Suite(flow.file, folder, data=tuple(data)))

@@ -27,8 +27,6 @@ _PACKAGE = Path(harness.__file__).parent
 # Inside the package in a wheel, beside it in a checkout.
 BUILTIN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "suites"
 
-# Hashing more than this would cost more than the cache saves.
-_MOST_FILES, _MOST_BYTES = 20_000, 2**30
 _NOT_INPUT = {".git", ".harness", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 
 
@@ -139,23 +137,19 @@ def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
     return list(found.values())
 
 
-def own_files(project: Project) -> list[Path]:
-    """Give what the harness itself keeps, which is no input of a suite that lies beside it."""
-    own = [project.file, project.file.with_suffix(".lock"), Cache().root]
-    own += [project.folder / "known-failures.toml", project.folder / "snapshots"]
-    return [path.resolve() for path in own]
-
-
-def content_key(paths: Sequence[Path], leave_out: Sequence[Path]) -> str | None:
-    """Hash every file below these paths, or give None where they are too many or too large."""
-    found, size = [], 0
-    for number, top in enumerate(paths):
-        for path in files_below(top, leave_out):
-            size += path.stat().st_size
-            found.append((number, path.relative_to(top), path))
-            if len(found) > _MOST_FILES or size > _MOST_BYTES:
-                return None
-    return files.key([(number, name, files.file_key(path)) for number, name, path in sorted(found)])
+def code_of(suite: Suite) -> list[object]:
+    """Hash a suite, its shared code and its data, but no reports that lie in its folder."""
+    if isinstance(suite, RepoSuite):
+        return [suite.name, suite.tests]
+    shared = [
+        path
+        for path in files_below(suite.root, [Cache().root.resolve()])
+        if path.suffix == ".py"
+        and "_" in (initials := {part[0] for part in path.relative_to(suite.root).parts})
+        and "." not in initials
+    ]
+    data = [path for top in suite.data for path in files_below(top)]
+    return [suite.name, *map(files.file_key, filter(Path.is_file, [suite.path, *shared, *data]))]
 
 
 def files_below(top: Path, leave_out: Sequence[Path] = ()) -> Iterator[Path]:

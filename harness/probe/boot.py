@@ -1,7 +1,7 @@
-"""The script that a pin's interpreter starts: `boot.py ROLE FD [ISOLATION]`.
+"""The script that a pin's interpreter starts: `boot.py server FD ISOLATION` or `boot.py child FD`.
 
-The role is `server`, `child` or `foreground`. The script makes `harness`, `harness.probe` and
-`harness.credentials` importable, and nothing else of the controller's.
+It makes `harness`, `harness.probe` and `harness.credentials` importable, and nothing else of the
+controller's.
 """
 
 import sys
@@ -38,8 +38,7 @@ if __name__ == "__main__":
     _mount_probe()
     from harness.probe import reads
 
-    if sys.argv[1] != "foreground":
-        reads.watch(os.getcwd())
+    reads.watch(os.getcwd())
     if sys.argv[1] == "server":
         from harness.probe.server import fork_server
 

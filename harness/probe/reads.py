@@ -22,6 +22,8 @@ from typing import Any
 FILE, FOLDER, MODULES, VARIABLE = "file", "folder", "modules", "variable"
 """The kinds of read. `MODULES` is a folder that the import system has searched."""
 EVERY_VARIABLE = "*"
+UNKNOWN = "unknown"
+"""Stands among the names of sets for reads that cannot be checked later."""
 
 _stat, _listdir = os.stat, os.listdir
 _NOT_READING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL

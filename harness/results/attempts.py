@@ -42,6 +42,12 @@ def fold(results: Sequence[Result]) -> Result:
     )
 
 
+def is_steady(result: Result, attempts: int = 2) -> bool:
+    """Say whether a cell has failed so often, and not by a timeout or a kill from outside."""
+    failed = result.outcome in (Outcome.FAILED, Outcome.CRASHED) and result.exception != KILLED
+    return failed and len(result.attempts) >= attempts
+
+
 def was_crowded_out(timeout: Result, alone: Result, workers: int) -> bool:
     """Say whether sharing the machine explains a timeout, given an attempt that had it to itself.
 

@@ -12,9 +12,6 @@ from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Result, Verdict
 from harness.results.verdicts import differ, judge
 
-# Up to this many differences, confirming them all costs a bump little.
-_FEW = 12
-
 
 def in_a_run(
     results: Mapping[CellId, Result],
@@ -33,50 +30,36 @@ def in_a_run(
     }
 
 
-class InABump:
-    """Chooses the cells that a bump attempts again: both sides of one difference of each cause.
+def in_a_bump(
+    results: Mapping[CellId, Result],
+    baseline: str,
+    known: KnownFailures,
+    budgets: Budgets,
+    blocks: Callable[[Result, Result], bool],
+) -> set[CellId]:
+    """Name both sides of one difference of each cause, or of all its cells if that one is flaky.
 
-    If that one is flaky, the cause's other cells follow. Regressions that block are confirmed
-    apart from waived ones, since a waived one says nothing of whether they are flakes.
+    Regressions that block are confirmed apart from waived ones, since a waived one says nothing of
+    whether they are flakes.
     """
-
-    def __init__(
-        self,
-        baseline: str,
-        known: KnownFailures,
-        budgets: Budgets,
-        blocks: Callable[[Result, Result], bool],
-    ) -> None:
-        self._baseline, self._known, self._budgets = baseline, known, budgets
-        self._blocks = blocks
-        self._named: set[CellId] = set()
-
-    def __call__(self, results: Mapping[CellId, Result]) -> set[CellId]:
-        differences = list(_differences(results, self._baseline, self._budgets))
-        causes: dict[tuple[Verdict, CauseKey, bool], list[tuple[Result, Result]]] = defaultdict(
-            list
-        )
-        blocking = {new.id for old, new in differences if self._blocks(old, new)}
-        for old, new in differences:
-            verdict, cause = judge(old, new, self._budgets), cause_key(old, new, self._budgets)
-            causes[verdict, cause, new.id in blocking].append((old, new))
-        chosen = []
-        for pairs in causes.values():
-            tried = [new for _, new in pairs if new.id in self._named]
-            fresh = [pair for pair in pairs if pair[1].id not in self._named]
-            if len(differences) <= _FEW or any(new.outcome is Outcome.FLAKY for new in tried):
-                chosen += fresh
-            elif not tried:
-                chosen += fresh[:1]
-        self._named |= {side.id for pair in chosen for side in pair}
-        # A failure that both pins share is no surprise, but a timeout or a kill may come from load.
-        # One that blocks is confirmed by its cause, since timeouts are retried one at a time.
-        return self._named | {
-            cell
-            for cell, result in results.items()
-            if result.exception in ("timeout", KILLED) and not self._known.reason(result)
-            if cell not in blocking
-        }
+    causes: dict[tuple[Verdict, CauseKey, bool], list[tuple[Result, Result]]] = defaultdict(list)
+    for old, new in _differences(results, baseline, budgets):
+        cause = judge(old, new, budgets), cause_key(old, new, budgets), blocks(old, new)
+        causes[cause].append((old, new))
+    chosen: set[CellId] = set()
+    for pairs in causes.values():
+        flaky = any(new.outcome is Outcome.FLAKY for _, new in pairs)
+        most_tried = max(pairs, key=lambda pair: len(pair[1].attempts))
+        chosen |= {side.id for pair in (pairs if flaky else [most_tried]) for side in pair}
+    blocking = {new.id for (*_, blocked), pairs in causes.items() if blocked for _, new in pairs}
+    # A failure that both pins share is no surprise, but a timeout or a kill may come from load.
+    # One that blocks is confirmed by its cause, since timeouts are retried one at a time.
+    return chosen | {
+        cell
+        for cell, result in results.items()
+        if result.exception in ("timeout", KILLED) and not known.reason(result)
+        if cell not in blocking
+    }
 
 
 def undecided(results: Mapping[CellId, Result], baseline: str) -> set[CellId]:

@@ -179,6 +179,11 @@ class CellId(Struct, frozen=True, order=True):
     case: str
     flow: str
 
+    @property
+    def name(self) -> str:
+        """The case's name within its suite."""
+        return self.case.partition("::")[2]
+
     def __str__(self) -> str:
         return f"{self.case} ({self.flow}, {self.pin})"
 

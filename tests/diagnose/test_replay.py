@@ -1,13 +1,8 @@
 """Replayed files and the side of a cause, on the stand-in packages."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-
-from harness.errors import InputError
-from harness.plan.options import Options
-from harness.plan.replay import check_replay
 
 OLD, NEW, WRONG_ADD = ("10.0.0", "20.0.0"), ("10.0.0", "20.1.0"), ("10.0.0", "20.3.0")
 
@@ -109,10 +104,9 @@ def test_merged_shards_say_that_nothing_was_replayed(picky):
     assert whole[0].startswith("nothing was replayed")
 
 
-def test_a_replay_on_hosts_is_refused():
-    check_replay(SimpleNamespace(options=Options(hosts=(object(),))))
-    with pytest.raises(InputError, match="--replay does not go with --host"):
-        check_replay(SimpleNamespace(options=Options(hosts=(object(),), replay=True)))
+def test_a_replay_on_hosts_is_refused(project):
+    done = project.harness("run", "--replay", "--host", "localhost", code=2)
+    assert "--replay cannot be used with --host" in done.err
 
 
 def test_repro_runs_the_other_pins_file(picky):

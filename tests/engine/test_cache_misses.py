@@ -14,9 +14,13 @@ from support import ROOT
 import harness
 from harness import files
 from harness.engine import result_cache
+from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache, code_key
+from harness.envs.builder import Environment
 from harness.envs.cache import Cache
+from harness.plan.listed import ListedPin
 from harness.plan.suites import BUILTIN
+from harness.results.record import PinRecord
 
 # What only the reports and `init` read.
 NO_CODE = ("harness/report/page", "harness/cli/starter", "harness/py.typed")
@@ -25,7 +29,7 @@ NO_CODE = ("harness/report/page", "harness/cli/starter", "harness/py.typed")
 def test_the_hash_that_results_and_hosts_go_by_has_every_file_of_ours(monkeypatch):
     hashed = set()
     monkeypatch.setattr(files, "file_key", lambda path: hashed.add(path) or "")
-    result_cache._context.__wrapped__()
+    result_cache.context_key.__wrapped__()
     modules = [*pkgutil.walk_packages(harness.__path__, "harness.")]
     assert len(modules) > 100
     assert {Path(m.module_finder.find_spec(m.name).origin) for m in modules} <= hashed
@@ -68,14 +72,15 @@ def test_an_edit_in_a_folder_of_any_name_changes_the_hash(tmp_path, monkeypatch)
 def test_a_damaged_entry_is_a_miss(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path))
     with Cache() as folder:
-        cache = ResultCache(folder, "environment", tmp_path)
-        cache.put("a", ["failed"])
-        cache.put("b", ["passed"])
-        assert cache.get("a", list[str]) == (["failed"], [])
-        assert cache.get("a", dict[str, int]) is None
+        cache = ResultCache(folder, ReadSets(folder, tmp_path))
+        pin = ListedPin("a", PinRecord(), Environment(Path("python"), "environment"))
+        cache.put(pin, "a", ["failed"], [])
+        cache.put(pin, "b", ["passed"], [])
+        assert cache.get(pin, "a", list[str]) == (["failed"], [])
+        assert cache.get(pin, "a", dict[str, int]) is None
         ours, other = sorted(tmp_path.glob("results/*/?.json"))
         ours.write_bytes(damage(ours.read_bytes(), other.read_bytes()))
-        assert cache.get("a", list[str]) is None
+        assert cache.get(pin, "a", list[str]) is None
 
 
 def test_an_edit_of_a_file_imported_through_sys_path_is_a_miss_after_a_pass_or_a_crash(project):

@@ -1,5 +1,6 @@
 """Which cells of a bump are attempted again, against made-up pins whose luck the test chooses."""
 
+import dataclasses
 import math
 from collections import Counter
 from pathlib import Path
@@ -10,12 +11,11 @@ from report_records import wrong
 from support import record, result
 
 from harness.diagnose.run import _policy_of_bump
-from harness.engine.cell_cache import is_steady
 from harness.engine.execute import run_cells
 from harness.engine.jobs import Attempted
+from harness.engine.ledger import Policy
 from harness.engine.news import News
-from harness.engine.policy import Policy
-from harness.engine.session import Session
+from harness.engine.session import start_session
 from harness.envs.builder import Environment
 from harness.pins.file import load_project
 from harness.plan.cells import cells_for
@@ -23,7 +23,7 @@ from harness.plan.listed import ListedPin
 from harness.plan.options import Options
 from harness.progress import Progress
 from harness.results.assess import assess
-from harness.results.attempts import fold
+from harness.results.attempts import fold, is_steady
 from harness.results.blame import Crossing
 from harness.results.flakes import ROUNDS, passes_less_often
 from harness.results.known import KnownFailures
@@ -44,17 +44,21 @@ def bump(project, monkeypatch):
         pairs, made = [*pairs, (".", ".")], Counter()
 
         def dispatch(pins, tasks, workers, receive):
-            for job in (job for task in tasks for job in task):
+            for (job,) in tasks:
                 cell = job.cell
                 letters = pairs[int(cell.case.partition("::")[2])][cell.pin == "b"]
                 like = LETTERS[letters[min(made[cell], len(letters) - 1)]]
                 made[cell] += 1
                 attempts = [replace(like.attempts[0], hash_seed=job.server.hash_seed)]
-                receive(Attempted(replace(like, pin=cell.pin, case=cell.case, attempts=attempts)))
+                receive(
+                    (job,),
+                    [Attempted(replace(like, pin=cell.pin, case=cell.case, attempts=attempts))],
+                )
 
         empty = record(PASS, replace(PASS, pin="b"), command="bump", **fields)
-        with Session(load_project(project.folder / "pins.toml"), Options(), Progress()) as session:
-            session.on_hosts = dispatch
+        loaded = load_project(project.folder / "pins.toml")
+        with start_session(loaded, Options(), Progress()) as local:
+            session = dataclasses.replace(local, on_hosts=dispatch)
             names = [(f"cases::{number}", "portable") for number in range(len(pairs))]
             cells = cells_for(pins, session.suites, names)
             results = run_cells(session, cells, _policy_of_bump(empty, 0, set()))
@@ -150,3 +154,9 @@ def test_progress_counts_a_known_failure_that_is_much_worse_than_the_baseline(or
 def test_a_kill_is_never_cached_as_a_steady_failure():
     assert is_steady(fold([result("crashed", "run", "SIGSEGV")] * 3))
     assert not is_steady(fold([result("crashed", "run", "SIGKILL")] * 3))
+
+
+def test_one_cause_in_eleven_cells_is_confirmed_with_four_more_attempts(bump):
+    made = bump(*[(".", "F")] * 11)
+    assert sum(len(result.attempts) - 1 for result in made.results) == 4
+    assert [cell.verdict for cell in on_candidate(made)] == ["regressed"] * 11

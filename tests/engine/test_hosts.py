@@ -17,12 +17,11 @@ from test_shards import cells
 
 from harness.engine.hosts.connections import _difference
 from harness.engine.hosts.upload import choose_upload
-from harness.engine.session import Session
 from harness.errors import InputError
 from harness.pins.file import load_project
 from harness.plan.hosts import Host, parse_hosts
 from harness.plan.options import Options
-from harness.progress import Progress
+from harness.plan.selection import select
 from harness.results.record import OverlayRecord, PinRecord
 
 # On a host, each case says that it has begun, and waits to be let go.
@@ -187,7 +186,7 @@ def test_what_is_sent(project, monkeypatch):
     project.write("fix.diff", "")
     patched = '{ git = "main", binaries = "20.0.0", patches = ["fix.diff"] }'
     project.pins(a=("10.0.0", patched), b=("10.0.0", '{ path = ".", binaries = "20.0.0" }'))
-    session = Session(load_project(project.folder / "pins.toml"), Options(), Progress())
+    session = select(load_project(project.folder / "pins.toml"), Options())
     a, b = session.project.pins.values()
 
     upload = pickle.loads(pickle.dumps(choose_upload(session, [a])))

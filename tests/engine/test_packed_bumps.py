@@ -1,5 +1,6 @@
 """A bump of a packed suite, against made-up pins. A pack neither makes nor hides a regression."""
 
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +10,9 @@ from support import record, result
 from harness.diagnose.run import _policy_of_bump
 from harness.engine.execute import run_cells
 from harness.engine.jobs import Attempted
-from harness.engine.session import Session
+from harness.engine.session import start_session
 from harness.envs.builder import Environment
+from harness.history.store import Store
 from harness.pins.file import load_project
 from harness.plan.cells import cells_for, plan
 from harness.plan.listed import ListedPin
@@ -30,7 +32,7 @@ def opened(project, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", project.variables["HARNESS_CACHE"])
     project.suite("needs(packed=True)")
     loaded = load_project(project.folder / "pins.toml")
-    return lambda **options: Session(loaded, Options(**options), Progress())
+    return lambda **options: start_session(loaded, Options(**options), Progress())
 
 
 @pytest.fixture
@@ -40,12 +42,13 @@ def bump(opened):
     def run(attempt, budgets=None, last_run=(), **options):
         def dispatch(pins, tasks, workers, receive):
             for task in tasks:
-                for job in task:
-                    receive(attempt(job.cell, len(task) > 1))
+                receive(task, [attempt(job.cell, len(task) > 1) for job in task])
 
         empty = record(result(), result(pin="b"), settings=Settings(budgets=budgets or {}))
-        with opened(**options) as session:
-            session.on_hosts, session.last_run = dispatch, {r.id: r for r in last_run}
+        with opened(**options) as local:
+            session = replace(local, on_hosts=dispatch)
+            if last_run:
+                Store(session.project.folder).save(record(*last_run))
             cells = cells_for(PINS, session.suites, [(case, "portable") for case in CASES])
             results = run_cells(session, cells, _policy_of_bump(empty, 0, set()))
         judged = assess(record(*results, command="bump")).results

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
-from harness.engine.packs import Splitter
+from harness.engine.packs.splitting import Splitter
 from harness.probe import protocol
 from harness.probe.packs.names import tag, tags_in
 from harness.results.record import CellId, Outcome

@@ -8,11 +8,10 @@ from support import result
 from harness.cli.live import Lines, describe
 from harness.diagnose.bump.candidate import make_candidate
 from harness.diagnose.bump.main import bump
-from harness.engine import tracker
 from harness.engine.forecast import Forecast, Kind
+from harness.engine.ledger import Policy
 from harness.engine.news import News
-from harness.engine.policy import Policy
-from harness.engine.session import Session
+from harness.engine.session import start_session
 from harness.pins.file import load_project
 from harness.plan.options import Options
 from harness.progress import Progress, Standing
@@ -125,12 +124,13 @@ def test_a_long_bump_keeps_one_count_and_confirms_a_cause_before_its_last_wave(
 
     for name, value in project.variables.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(tracker, "LONG", 0)
+    for module in ("tracker", "next_attempts"):
+        monkeypatch.setattr(f"harness.engine.{module}.MANY_LEFT", 0)
     # With so low a --maxfail the cases are dealt into two rounds, and the first has one cause.
-    monkeypatch.setattr("harness.engine.waves._FIRST_ROUND", 0.1)
+    monkeypatch.setattr("harness.engine.packs.dealing._FIRST_ROUND", 0.1)
     project.suite("@case(n=range(3))\ndef convert(n): return Example(Ops('_to_copy'), (1.0,))")
     heard, pins = Counted(), load_project(project.folder / "pins.toml")
-    with Session(pins, Options(workers=1, maxfail=10), heard) as session:
+    with start_session(pins, Options(workers=1, maxfail=10), heard) as session:
         assert bump(session, make_candidate(session, ["torch=10.2.0"], None)).exit_code == 1
 
     said = "\n".join(heard.lines)

@@ -9,15 +9,14 @@ import pytest
 from standin_index import package_files, publish, repository_files, write_wheel
 from support import Repository, result
 
-from harness.engine.session import Session
 from harness.envs.checkout import Checkout
 from harness.errors import InputError
 from harness.pins.file import load_project
 from harness.pins.model import RepoTests
 from harness.plan.options import Options
 from harness.plan.repo_tests import Collection, needless
+from harness.plan.selection import select
 from harness.plan.suites import RepoSuite
-from harness.progress import Progress
 
 OLD = ("10.0.0", "20.0.0")
 PASSES = "def test_ok():\n    pass\n"
@@ -394,7 +393,7 @@ def test_tests_that_cannot_be_had_are_never_a_pass(project, repo):
 )
 def test_what_runs(project, repo, top, options, suites, flows):
     configure(project, repo, top=top)
-    session = Session(load_project(project.folder / "pins.toml"), Options(**options), Progress())
+    session = select(load_project(project.folder / "pins.toml"), Options(**options))
     lowering = tuple(flow for flow in session.flows if flow != "shipped")  # Any suite may ship.
     assert ([suite.name for suite in session.suites], lowering) == (suites, flows)
     assert ("own" in session.other_suites) == ("own" not in suites)
@@ -423,4 +422,4 @@ def test_what_runs(project, repo, top, options, suites, flows):
 def test_bad_input_says_where_and_what(project, repo, table, options, said):
     configure(project, repo, table)
     with pytest.raises(InputError, match=said):
-        Session(load_project(project.folder / "pins.toml"), Options(**options), Progress())
+        select(load_project(project.folder / "pins.toml"), Options(**options))

@@ -52,7 +52,9 @@ def bisect(
     package = name
     selector(session.options.select)  # A typo should not have to wait for an install.
     if measure in TIMED:  # Nothing may run beside a timing.
-        session.options = dataclasses.replace(session.options, workers=1)
+        session = dataclasses.replace(
+            session, options=dataclasses.replace(session.options, workers=1)
+        )
     if build and package not in PACKAGES:
         raise InputError(f"--build is for torch and executorch; {package} is searched by release")
     ends = [points.read_end(old), points.read_end(new)]
@@ -72,7 +74,6 @@ def bisect(
         found = _Investigation(session, attempts, found, build, trust_overlays).run(first, last)
     finally:
         attempts.keep_warm([])
-    attempts.finish()
     seconds = round(time.monotonic() - clock, 2)
     return replace(found, exit_code=0 if found.first_changed else 3, seconds=seconds)
 

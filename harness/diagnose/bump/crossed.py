@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from harness.diagnose.bump.candidate import moved_pin
 from harness.diagnose.drift import with_examined_answers
 from harness.engine.execute import run_cells
-from harness.engine.policy import Policy
+from harness.engine.ledger import Policy
 from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.engine.timing import with_timings

@@ -95,7 +95,7 @@ def _originals(
         found = {name: file for name in names if (file := tree.file(name))}
         contents = tree.read(found.values())
         return {name: contents[file.id] for name, file in found.items()}
-    include = Path(ran.paths["torch"], "include").expanduser().expanduser()
+    include = Path(ran.paths["torch"], "include").expanduser()
     if not include.is_dir():
         raise MachineError(f"torch {ran.describe('torch')} has no headers")
     return {name: (include / name).read_bytes() for name in names if (include / name).is_file()}

@@ -23,7 +23,7 @@ def bump(session: Session, candidate: Candidate) -> Record:
     """Run both pins and judge the move. Only `write.write_bump` edits the pins file."""
     check_baseline_lacks_the_change(session, candidate)
     pins = [candidate.old, candidate.held]
-    return where_asked(session, pins, lambda: _bump(session, candidate))
+    return where_asked(session, pins, lambda session: _bump(session, candidate))
 
 
 def _bump(session: Session, candidate: Candidate) -> Record:

@@ -4,15 +4,16 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.engine.execute import run_cells
-from harness.engine.policy import Policy
+from harness.engine.execute import attempt, job_for, run_cells, run_job
+from harness.engine.ledger import Policy
+from harness.engine.packs.splitting import pack_job
 from harness.engine.session import Session
-from harness.engine.single import SingleAttempts, passing_together
 from harness.plan.cells import Cell
 from harness.plan.listed import ListedPin
 from harness.plan.suites import Suite
 from harness.probe.programs.model import Program
 from harness.probe.programs.source import CASE, render
+from harness.probe.protocol import Passed
 from harness.progress import Progress
 from harness.results.record import CellId, Result
 
@@ -45,13 +46,15 @@ class ProgramCells:
 
     def attempt(self, pin: str, program: Program, flow: str) -> Result:
         """Make one attempt. Several threads may do so at once."""
-        return SingleAttempts().attempt(self._session, self._alone(pin, program, flow), 0)
+        return attempt(self._session, self._alone(pin, program, flow), 0, [])
 
     def passing(self, pin: str, programs: Sequence[Program], flow: str) -> list[Program]:
         """Try programs as one pack, and give those that pass in it. Threads may do so at once."""
-        cells = self._pack(pin, programs, flow)
-        passed = passing_together(self._session, cells)
-        return [program for program, cell in zip(programs, cells, strict=True) if cell in passed]
+        session, cells = self._session, self._pack(pin, programs, flow)
+        if not (cells and session.flow(flow).packs):
+            return []
+        replies = run_job(session, pack_job([job_for(session, cell) for cell in cells])).members
+        return [p for p, c in zip(programs, cells, strict=True) if Passed() in replies[c.id.name]]
 
     def confirm(self, pin: str, wanted: Sequence[tuple[Program, str]]) -> list[Result]:
         """Run programs as `run` would: a failure is retried, and its culprit is searched for."""

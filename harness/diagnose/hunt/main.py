@@ -1,5 +1,6 @@
 """Set the pins up, and search on them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from harness.diagnose.hunt import steering
@@ -31,7 +32,7 @@ def hunt(
             raise MachineError(f"the pin {each.name} could not be set up: {each.record.error}")
 
     # The engine would count each of the hunt's many small batches aloud.
-    progress, session.progress = session.progress, Progress()
+    progress, session = session.progress, replace(session, progress=Progress())
 
     def found(failure: Failure) -> None:
         # An interrupt in the middle of this brings the same failure here again.

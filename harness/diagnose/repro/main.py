@@ -15,11 +15,11 @@ from harness.diagnose.repro.proof import Scripter
 from harness.diagnose.repro.replayed import replaying
 from harness.diagnose.repro.script import Seen
 from harness.diagnose.repro.target import Target
-from harness.engine.foreground import Show, run_here
+from harness.engine.execute import job_for, run_job
 from harness.engine.jobs import Job
 from harness.engine.servers import FIRST_HASH_SEED
 from harness.engine.session import Session
-from harness.engine.single import job_for
+from harness.engine.supervise import Foreground, Show
 from harness.errors import InputError
 from harness.history.store import Store
 from harness.plan.cells import Cell
@@ -67,8 +67,7 @@ def check_wishes(wishes: Wishes, flows: list[str]) -> None:
 def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, show: Show) -> int:
     """Try the cells until one does not pass, and give the exit code."""
     if target.lowered_on:
-        session, cell = replaying(session, target, cells[0])
-        cells = [cell]
+        cells = [replaying(session, target, cells[0])]
     check_wishes(wishes, [cell.id.flow for cell in cells])
     if wishes.scripting:
         cells = [cell for cell in cells if cell.id.flow in definitions()]
@@ -123,7 +122,7 @@ def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) ->
             log.write(f"-- {text}\n" if kind == "stage" else text)
             show(kind, text)
 
-        ending = run_here(replace(job, request=request), folder, tee, pdb)
+        ending = run_job(session, replace(job, request=request), Foreground(folder, tee, pdb))
     seen = Seen.of(job, ending)
     result = with_watched(seen.result, watched := ending.last(PassesWatched))
     if not (watched or pdb) and may_be_a_pass(result) and (folder / "passes").is_dir():
@@ -132,9 +131,8 @@ def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) ->
     files.write(folder / "result.json", msgspec.json.format(msgspec.json.encode(result)) + b"\n")
     if pdb and isinstance(request, WatchCase) and result.outcome is Outcome.CRASHED:
         show("summary", f"{result.message}; running it again, to stop as {result.stage} begins")
-        run_here(
-            replace(job, request=replace(request, stop_before=result.stage)), folder, show, pdb
-        )
+        again = replace(job, request=replace(request, stop_before=result.stage))
+        run_job(session, again, Foreground(folder, show, pdb))
     return seen
 
 

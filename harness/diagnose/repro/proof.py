@@ -13,9 +13,10 @@ from harness.diagnose.repro.script import Opening, Seen, Unscriptable, from_sour
 from harness.diagnose.repro.shrink import from_graph
 from harness.diagnose.repro.target import Target
 from harness.engine.ending import to_result
-from harness.engine.foreground import run_here
+from harness.engine.execute import run_job
 from harness.engine.jobs import Job
 from harness.engine.session import Session
+from harness.engine.supervise import Foreground
 from harness.pins.model import PACKAGES
 from harness.plan.cells import Cell
 from harness.probe.protocol import RunScript
@@ -91,7 +92,7 @@ class Scripter:
 
     def _metadata(self, opening: Opening) -> metadata.Metadata:
         session, pin, frozen = self.session, self.target.pin, self.target.frozen
-        extras = [*pin.requirements, *session.flow_specs[self.cell.id.flow].packages]
+        extras = [*pin.requirements, *session.flow(self.cell.id.flow).packages]
         if opening.seen is self.seen or "import torchvision" in opening.imports:
             extras += self.cell.suite.packages
         if pin.interpreter:
@@ -107,4 +108,4 @@ class Scripter:
             timeout = self.job.timeout + _IMPORT_SECONDS
             # On its own a script has no memory limit, so one that only passes ours shows nothing.
             job = replace(self.job, steps=(), request=request, timeout=timeout, memory=None)
-            return to_result(job, run_here(job, path.parent, lambda kind, text: None))
+            return to_result(job, run_job(self.session, job, Foreground(path.parent)))

@@ -12,8 +12,8 @@ from harness.plan.cells import Cell, cells_for
 from harness.results.replays import runtime_package
 
 
-def replaying(session: Session, target: Target, cell: Cell) -> tuple[Session, Cell]:
-    """`cell` is the fresh one. Give the cell that runs the other pin's file, and its session."""
+def replaying(session: Session, target: Target, cell: Cell) -> Cell:
+    """Lower `cell` on the other pin, and give the cell that runs that file."""
     name = str(target.lowered_on)
     if not runtime_package(cell.id.flow):
         raise InputError(f"--flow {cell.id.flow}@{name}: that flow writes no file to replay")
@@ -30,4 +30,4 @@ def replaying(session: Session, target: Target, cell: Cell) -> tuple[Session, Ce
         raise MachineError(f"{made.id} made no file: {made.signature}: {made.message}")
     if made.failing:
         session.progress.say(f"note: the file fails on {name} too: {made.signature}")
-    return kept_files.for_replays(session, [name]), kept_files.replaying(maker, made, cell.pin)
+    return kept_files.replaying(maker, made, cell.pin)

@@ -10,9 +10,9 @@ from harness.diagnose.repro.cut import Cut, Graph, Node, exposes_uninitialised, 
 from harness.diagnose.repro.script import Opening, Seen, Unscriptable, own_options
 from harness.diagnose.repro.search import smaller
 from harness.engine.ending import R, to_result
+from harness.engine.execute import run_job
 from harness.engine.jobs import Job
 from harness.engine.session import Session
-from harness.engine.single import run_one
 from harness.probe.protocol import (
     GraphTraced,
     Request,
@@ -137,7 +137,7 @@ class _Shrinker:
         code = "\n".join([*imports, self._options + seeded(code, self._case.seed)])
         request = RunCut(self._case, self._values, code, self._wanted.traits)
         job = replace(self._job, request=request, timeout=min(left, self._job.timeout))
-        seen = Seen.of(job, run_one(self._session, job))
+        seen = Seen.of(job, run_job(self._session, job))
         if seen.result.outcome is Outcome.TIMEOUT and job.timeout < self._job.timeout:
             raise _OutOfTime  # Our own limit, which must not pass for the cell's timeout.
         self._tried += 1
@@ -149,7 +149,7 @@ class _Shrinker:
 
     def _ask(self, request: Request, kind: type[R]) -> R:
         job = replace(self._job, request=request, timeout=max(self._job.timeout, _LEAST_SECONDS))
-        ending = run_one(self._session, job)
+        ending = run_job(self._session, job)
         if (reply := ending.last(kind)) is None:
             said = str(to_result(job, ending).message).partition("\n")[0]
             raise Unscriptable(f"its graph cannot be written out: {said}")

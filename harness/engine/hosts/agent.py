@@ -20,8 +20,8 @@ from harness.engine.hosts.upload import Upload, below, pin_below
 from harness.engine.jobs import Job, Task, make_job
 from harness.engine.prepare import prepare
 from harness.engine.result_cache import code_key
-from harness.engine.server_pool import ServerPool
-from harness.engine.session import Session
+from harness.engine.scheduler import ServerPool
+from harness.engine.session import start_session
 from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
@@ -84,7 +84,7 @@ class _Agent:
     def open(self, upload: Upload, workers: int) -> None:
         project, options = upload.unpacked(self._mirror)
         project.folder.mkdir(parents=True, exist_ok=True)
-        session = Session(project, replace(options, workers=workers), Progress())
+        session = start_session(project, replace(options, workers=workers), Progress())
         self._session = self._stack.enter_context(session)
 
     def build(self, pins: Sequence[Pin], frozen: Mapping[str, Frozen]) -> dict[str, PinRecord]:

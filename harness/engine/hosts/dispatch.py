@@ -10,10 +10,10 @@ import execnet
 import pytest
 
 from harness.credentials import redact
-from harness.engine.batch import Batch, lose
 from harness.engine.hosts.connections import Hosts, Link
 from harness.engine.hosts.upload import choose_upload
 from harness.engine.jobs import Task
+from harness.engine.scheduler import XdistRun, lose
 from harness.engine.session import Receive, Session
 from harness.pins.model import Pin
 from harness.plan.listed import ListedPin
@@ -26,8 +26,8 @@ _CLOSING_SECONDS = 10
 
 
 @contextlib.contextmanager
-def on_hosts(session: Session, pins: Sequence[Pin]) -> Iterator[Hosts]:
-    """Reach the hosts and send them the project. Meanwhile `options.workers` is for each host."""
+def on_hosts(session: Session, pins: Sequence[Pin]) -> Iterator[tuple[Session, Hosts]]:
+    """Reach the hosts and send them the project. Give a session whose cells run there."""
     upload, options, group = choose_upload(session, pins), session.options, execnet.Group()
     with contextlib.ExitStack() as stack:
         stack.callback(group.terminate, _CLOSING_SECONDS)
@@ -36,12 +36,10 @@ def on_hosts(session: Session, pins: Sequence[Pin]) -> Iterator[Hosts]:
             stack.callback(link.close)
             with session.progress.task(f"{link.host.name}: sending the suites"):
                 link.deliver(upload)
-        stack.callback(vars(session).update, options=options, on_hosts=None)
         # A result holds for the machine that measured it, so ours are neither read nor written.
         workers = max(link.workers for link in hosts.links)
-        session.options = replace(options, workers=workers, cache=False)
-        session.on_hosts = partial(_dispatch, session, hosts)
-        yield hosts
+        options = replace(options, workers=workers, cache=False)
+        yield replace(session, options=options, on_hosts=partial(_dispatch, session, hosts)), hosts
 
 
 def _dispatch(
@@ -57,16 +55,12 @@ def _dispatch(
     xdist would replace a lost worker on the same host, and give up on all if it cannot.
     """
 
-    def give_up(task: Task, why: str, kind: str = "no result") -> None:
-        for attempted in lose(task, why, kind):
-            receive(attempted)
-
     def without_dangerous(tasks: Iterable[Task]) -> Iterator[Task]:
         for task in tasks:
             if hosts.losses[task[0].cell] < _MOST_LOSSES:
                 yield task
             else:
-                give_up(task, "its worker was lost twice while running this cell")
+                receive(task, lose(task, "its worker was lost twice while running this cell"))
 
     session.leases.keep_only([])
     hosts.build(pins)
@@ -75,7 +69,7 @@ def _dispatch(
         hosts.batch(left, workers)
         if not (links := list(hosts.links)):
             break
-        batch = _HostBatch(links, left, workers, receive)
+        batch = _HostRun(links, left, workers, receive)
         batch.run(batch.gateways, restarts=0)
         if batch.stopped:
             return
@@ -89,11 +83,11 @@ def _dispatch(
         left = list(without_dangerous([left[number] for number in sorted(batch.pending)]))
     for task in left:
         reason = why if hosts.links else "; ".join(hosts.notes)
-        give_up(task, f"no host could run this cell: {reason}", "no host")
+        receive(task, lose(task, f"no host could run this cell: {reason}", "no host"))
 
 
-class _HostBatch(Batch):
-    """It ends soon after any worker does. `cut_short` are the cells that lost their worker."""
+class _HostRun(XdistRun):
+    """A run on the hosts, which ends soon after any worker does, with its cell `cut_short`."""
 
     def __init__(
         self, links: Sequence[Link], tasks: Sequence[Task], workers: int, receive: Receive
@@ -113,7 +107,7 @@ class _HostBatch(Batch):
 
     @property
     def unreachable(self) -> Link | None:
-        """Workers start in order, and the first that cannot ends the batch."""
+        """The host of the first worker that could not start, since they start in order."""
         return self._seats[self._started][0] if self._started < len(self._seats) else None
 
     def received(self, number: int, report: Any, answer: str | None) -> None:

@@ -1,16 +1,20 @@
 """What a host receives of a project: its files, laid out below one folder as they are here."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.engine.session import Session
+from harness.envs.cache import Cache
 from harness.errors import InputError
 from harness.pins.model import Commit, Pin, PinnedBy, Project, Source, Wheel, WorkTree
 from harness.plan.flows import available_flows
 from harness.plan.options import Options
-from harness.plan.suites import TESTS, content_key, files_below
+from harness.plan.selection import Selection
+from harness.plan.suites import TESTS, files_below
+
+_MOST_FILES, _MOST_BYTES = 20_000, 2**30
 
 
 def below(mirror: Path, path: Path) -> Path:
@@ -64,14 +68,15 @@ class Upload:
         return replace(project, file=file, pins=pins, suites=suites, flows=flows), options
 
 
-def choose_upload(session: Session, pins: Sequence[Pin]) -> Upload:
+def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
     """Choose what to send: the suites' folders and data, flow files, wheels and patches."""
-    project, options = session.project, session.options
+    project, options = selection.project, selection.options
     tops = [path for flow in available_flows(project).values() for path in flow.inputs]
-    tops += [path for suite in session.suites for path in suite.inputs]
-    ours = [session.cache.root.resolve()]
+    tops += [path for suite in selection.suites for path in suite.inputs]
+    ours = [Cache().root.resolve()]
     for top in dict.fromkeys(tops):
-        if content_key([top], ours) is None:
+        found = list(itertools.islice(files_below(top, ours), _MOST_FILES + 1))
+        if len(found) > _MOST_FILES or sum(path.stat().st_size for path in found) > _MOST_BYTES:
             raise InputError(
                 f"--host: {top} is too large to send; give suites and flows a folder of their own"
             )

@@ -137,12 +137,14 @@ class _Server:
         return self.copies[step]
 
     def _start_child(self, request: wire.Request) -> None:
+        streams = [request.stdin, request.stdout, request.stderr]
+
         def become_child() -> None:
             linux.die_with_parent()
             linux.adopt_orphans()
-            os.dup2(request.stdout, 1)
-            os.dup2(request.stderr, 2)
-            _close([request.control, request.stdout, request.stderr])
+            for standard, fd in enumerate(streams):
+                os.dup2(fd, standard)
+            _close([request.control, *streams])
             if self.spawn:
                 os.set_inheritable(request.channel, True)
                 boot = str(Path(__file__).parents[1] / "boot.py")
@@ -150,7 +152,7 @@ class _Server:
             child.main(request.channel)
 
         pid = self._fork(become_child)
-        _close([request.channel, request.stdout, request.stderr])
+        _close([request.channel, *streams])
         self.controls[pid] = request.control
         _tell(request.control, pid)
 

@@ -22,12 +22,13 @@ class Request:
     steps: Sequence[str]
     control: int
     channel: int
+    stdin: int
     stdout: int
     stderr: int
 
     @property
     def fds(self) -> list[int]:
-        return [self.control, self.channel, self.stdout, self.stderr]
+        return [self.control, self.channel, self.stdin, self.stdout, self.stderr]
 
     def send(self, connection: socket.socket) -> None:
         message = json.dumps(list(self.steps)).encode()
@@ -39,7 +40,7 @@ class Request:
 def receive(connection: socket.socket) -> Request | None:
     """Read one request, or None where the other end has gone."""
     try:
-        message, fds, _, _ = socket.recv_fds(connection, _SIZE, 4)
+        message, fds, _, _ = socket.recv_fds(connection, _SIZE, 5)
     except ConnectionError:
         return None
     return Request(json.loads(message), *fds) if message else None

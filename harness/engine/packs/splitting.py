@@ -1,7 +1,4 @@
-"""Run the jobs of a pack: together while they pass, and apart once they do not.
-
-A pack only ever gives passes. Any other result comes from a job that ran alone.
-"""
+"""Run the jobs of a pack: together while they pass, and apart once they do not."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +9,15 @@ from harness.engine.ending import Ending, to_attempted, to_result
 from harness.engine.jobs import Attempted, Job
 from harness.probe import protocol
 from harness.probe.packs.names import pack_name
-from harness.probe.protocol import NotPackable, Passed, RunCase, RunPack, Suspected, Tainted
+from harness.probe.protocol import (
+    NotPackable,
+    Passed,
+    ReplayFile,
+    RunCase,
+    RunPack,
+    Suspected,
+    Tainted,
+)
 from harness.results.attempts import KILLED
 from harness.results.record import Outcome, Result
 
@@ -24,22 +29,24 @@ _LIMITS = ("timeout", "out of memory", KILLED)
 
 
 class Splitter:
-    """`run` makes one attempt. A splitter is for one task."""
+    """Gets a result for each job of one task. `run` makes one attempt."""
 
     def __init__(self, run: Callable[[Job], Ending], worker: str) -> None:
         self._run, self._worker = run, worker
         self._alone: list[Result] = []
 
     def results(self, jobs: Sequence[Job], guessing: bool = True) -> list[Attempted]:
-        """`guessing` allows it to set apart the members that a failure seems to point at."""
+        """Run jobs as a pack. With `guessing`, those that a failure points at are set apart."""
+        if jobs and isinstance(jobs[0].request, ReplayFile) and jobs[0].request.packed:
+            return self._replayed(jobs)
         if len(jobs) < _SMALLEST:
             return self._each_alone(jobs)
-        whole = replace(jobs[0], request=RunPack(tuple(map(_case, jobs))))
+        whole = pack_job(jobs)
         ending = self._run(whole)
         failure = to_result(whole, ending)
 
         def having(reply: protocol.Reply) -> list[Job]:
-            return [job for job in jobs if reply in ending.members[_case(job).case]]
+            return [job for job in jobs if reply in ending.members[job.cell.name]]
 
         unpacked, suspects = having(NotPackable()), having(Suspected())
         members = [job for job in jobs if job not in unpacked]
@@ -49,6 +56,7 @@ class Splitter:
             found = self._each_alone(suspects)
             unexplained = any(each.result.outcome is Outcome.PASSED for each in found)
             passed = [(number, job) for number, job in enumerate(members) if job not in suspects]
+            assert all(Passed() in ending.members[job.cell.name] for _, job in passed)
             found += [self._packed(job, ending, number, len(members)) for number, job in passed]
         else:
             suspects = suspects or _holding_operator(members, ending, failure)
@@ -58,7 +66,7 @@ class Splitter:
         # With a member that fails alone, the pack's own case would only repeat that failure.
         failing = {each.result.id for each in found if each.result.failing}
         if unexplained and len(sound := [job for job in members if job.cell not in failing]) > 1:
-            name = pack_name(_case(job).case for job in sound)
+            name = pack_name(job.cell.name for job in sound)
             found = [msgspec.structs.replace(each, failed_pack=name) for each in found]
         return found + self._each_alone(unpacked)
 
@@ -85,8 +93,15 @@ class Splitter:
         self._alone += [each.result for each in found]
         return found
 
+    def _replayed(self, jobs: Sequence[Job]) -> list[Attempted]:
+        """Run a pack's file. It cannot be split, so even a failure is marked `packed`."""
+        requests = [job.request for job in jobs if isinstance(job.request, ReplayFile)]
+        cases = tuple(request.cases[0] for request in requests)
+        ending = self._run(replace(jobs[0], request=replace(requests[0], cases=cases)))
+        return [self._packed(job, ending, number, len(jobs)) for number, job in enumerate(jobs)]
+
     def _packed(self, job: Job, ending: Ending, number: int, count: int) -> Attempted:
-        """Each member is given an equal share of the pack's time."""
+        """Make one member's attempt from the pack's, with an equal share of its time."""
         shared = [
             replace(reply, seconds=round(reply.seconds / count, 4))
             if isinstance(reply, protocol.Timed)
@@ -94,17 +109,16 @@ class Splitter:
             for reply in ending.replies
             if isinstance(reply, protocol.Timed | protocol.Warned | protocol.Read)
         ]
-        share = round(ending.seconds / count, 4)
-        own = ending.members[_case(job).case]
-        assert Passed() in own
+        share, own = round(ending.seconds / count, 4), ending.members[job.cell.name]
         part = Ending([*shared, *own], started=ending.started + number * share, seconds=share)
-        found = to_attempted(job, part, self._worker)
+        found = to_attempted(job, part if part.answered else ending, self._worker)
         return Attempted(msgspec.structs.replace(found.result, packed=True), found.reads)
 
 
-def _case(job: Job) -> RunCase:
-    assert isinstance(job.request, RunCase)
-    return job.request
+def pack_job(jobs: Sequence[Job]) -> Job:
+    """Give the job that lowers the cases of these jobs as one program."""
+    cases = tuple(job.request for job in jobs if isinstance(job.request, RunCase))
+    return replace(jobs[0], request=RunPack(cases))
 
 
 def _holding_operator(members: list[Job], ending: Ending, failure: Result) -> list[Job]:
@@ -112,7 +126,7 @@ def _holding_operator(members: list[Job], ending: Ending, failure: Result) -> li
     named = {_bare(word) for word in str(failure.signature).split() if "." in word}
 
     def holds(job: Job) -> bool:
-        graphs = [r for r in ending.members[_case(job).case] if isinstance(r, protocol.GraphMade)]
+        graphs = [r for r in ending.members[job.cell.name] if isinstance(r, protocol.GraphMade)]
         return any(_bare(name) in named for graph in graphs[-1:] for name in graph.operators)
 
     return list(filter(holds, members))

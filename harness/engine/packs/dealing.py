@@ -2,7 +2,7 @@
 
 A pack that fails is lowered again and again, so cells that are likely to fail must stay out of
 packs. What is likely is learnt from earlier waves: the baseline goes before the other pins, and
-cheap flows before dear ones.
+cheap flows before expensive ones.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness import files
-from harness.engine.policy import Policy
+from harness.engine.ledger import Ledger, Policy
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
 from harness.results.record import PACK, CellId, Outcome, Result
@@ -22,12 +22,13 @@ _FIRST_ROUND = 1.3
 
 
 def packable(selection: Selection, policy: Policy, cell: Cell) -> bool:
+    """Say whether a cell may share a pack."""
     options = selection.options
     return (
         cell.suite.packed
         and options.pack
         and options.repeat == 1
-        and selection.flow_specs[cell.id.flow].packs
+        and selection.flow(cell.id.flow).packs
         and PACK not in cell.id.case
         and (cell.together is not None or cell.file is None)  # A file stays as it was made.
         and cell.id not in policy.alone
@@ -36,23 +37,27 @@ def packable(selection: Selection, policy: Policy, cell: Cell) -> bool:
 
 
 def depth(selection: Selection, flow: str) -> int:
-    """Flows that build on more others are dearer. `aten` is too cheap for a wave of its own."""
-    return max(len(selection.flow_specs[flow].steps), 2)
+    """Rank a flow by its cost. `aten` is too cheap for a wave of its own."""
+    return max(len(selection.flow(flow).steps), 2)
 
 
-def waves(selection: Selection, policy: Policy, cells: Sequence[Cell]) -> list[list[Cell]]:
-    """Give the cells in groups, each of which runs once the one before it has ended."""
+def next_wave(selection: Selection, ledger: Ledger) -> list[Cell]:
+    """Give those of the waiting cells that run next. Packs that became cases come last."""
+    policy, cells = ledger.policy, [cell for cell in ledger.cells.values() if not cell.settled]
     packing = any(packable(selection, policy, cell) for cell in cells)
-    others = [cell for cell in cells if cell.id.pin != policy.baseline]
-    # Hand-written suites are small and each case differs, and the order of a hash is broad.
-    ranked = sorted({(c.suite.packed, files.key(c.id.case), c.id.case) for c in others})
+    others = {(c.suite.packed, c.id.case) for c in cells if c.id.pin != policy.baseline}
     count = math.ceil(policy.maxfail * _FIRST_ROUND)
-    later = {case for *_, case in ranked[count:]} if 0 < 2 * count < len(ranked) else set()
-    groups: dict[tuple[bool, int], list[Cell]] = defaultdict(list)
-    for cell in cells:
+    later = set()
+    if 0 < 2 * count < len(others):
+        # Hand-written suites are small and each case differs, and the order of a hash is broad.
+        ranked = sorted((packed, files.key(case), case) for packed, case in others)
+        later = {case for *_, case in ranked[count:]}
+    waves: dict[tuple[bool, bool, int], list[Cell]] = defaultdict(list)
+    for cell in ledger.waiting:
         step = depth(selection, cell.id.flow) + (cell.id.pin != policy.baseline) if packing else 0
-        groups[cell.id.case in later, step].append(cell)
-    return [groups[key] for key in sorted(groups)]
+        is_pack = PACK in cell.id.case
+        waves[(True, False, 0) if is_pack else (False, cell.id.case in later, step)].append(cell)
+    return waves[min(waves)]
 
 
 def packs(

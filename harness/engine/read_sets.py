@@ -1,0 +1,114 @@
+"""Keep what attempts have read, and tell later whether all of it is unchanged."""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from harness import files
+from harness.envs.cache import Cache
+from harness.plan.suites import files_below
+from harness.probe import reads
+
+# These differ from one shell to the next, and the harness or a terminal is what reads them.
+_IGNORED_VARIABLES = {"COLUMNS", "LD_LIBRARY_PATH", "LINES", "PATH", "PWD", "TERM", "TMPDIR"}
+_VARIABLES = dict(os.environ)  # As the user set them: pytest adds its own while cells run.
+# A larger file is known by its size and time, since hashing it would take too long.
+_LARGEST_HASHED = 2**28
+
+
+class _ReadSet(msgspec.Struct):
+    """A set of reads, each as its kind and its name.
+
+    Those `outside` the pin come with a digest of what was found. The environment's key vouches for
+    those in the `pin`, whose names are relative to site-packages.
+    """
+
+    outside: list[tuple[str, str, str]]
+    pin: list[tuple[str, str]]
+
+    @property
+    def name(self) -> str:
+        return f"reads-{files.key(self.outside, self.pin)}"
+
+
+class ReadSets:
+    """Copies the sets that the probe writes to the scratch folder into the cache, with digests."""
+
+    def __init__(self, cache: Cache, scratch: Path) -> None:
+        self._cache, self._scratch = cache, scratch
+        self._root = (f"{cache.root}{os.sep}", f"{cache.root.resolve()}{os.sep}")
+        self._kept: dict[str, str] = {}
+        self._current: dict[str, bool] = {}
+        self._declared: dict[tuple[Path, ...], list[str]] = {(): []}
+
+    def keep(self, sets: Collection[str]) -> list[str]:
+        """Give the sets' names in the cache. One whose files have changed becomes `UNKNOWN`."""
+        for name in sets:
+            if name not in self._kept:
+                self._kept[name] = name if self._current.get(name) else self._store(name)
+        return sorted({self._kept[name] for name in sets})
+
+    def is_current(self, name: str) -> bool:
+        """Say whether all that a kept set has read is as it was."""
+        if name not in self._current:
+            self._current[name] = self.changes(name) == []
+            with contextlib.suppress(OSError):
+                os.utime(self._folder / f"{name}.json")  # `cache prune` goes by the last use.
+        return self._current[name]
+
+    def changes(self, name: str) -> list[str]:
+        """Give the kind of each read of a kept set that has changed. A lost set is a file."""
+        with contextlib.suppress(OSError, ValueError):
+            found = msgspec.json.decode((self._folder / f"{name}.json").read_bytes(), type=_ReadSet)
+            if name == found.name:
+                return [kind for kind, what, was in found.outside if _digest(kind, what) != was]
+        return [reads.FILE]
+
+    def declared(self, data: tuple[Path, ...]) -> list[str]:
+        """Make the set of a `needs(data=...)`, which counts as read whoever reads it."""
+        if data not in self._declared:
+            paths = [path for top in data for path in files_below(top)]
+            folders = {*filter(Path.is_dir, data), *(p.parent for p in paths if p not in data)}
+            found = [(reads.FILE, p) for p in paths] + [(reads.FOLDER, p) for p in folders]
+            stamps = {(kind, str(path)): reads.stamp(kind, str(path)) for kind, path in found}
+            self._declared[data] = [reads.write_set(str(self._scratch), stamps)]
+        return self._declared[data]
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        return self._cache.entry("results", files.key("reads"))
+
+    def _store(self, name: str) -> str:
+        found = _ReadSet([], [])
+        with contextlib.suppress(OSError, ValueError):
+            for kind, what, stamp in json.loads((self._scratch / name).read_bytes()):
+                if what.startswith(self._root):
+                    _, installed, inside = what.partition("/site-packages/")
+                    found.pin += [(kind, inside)] if installed else []
+                elif kind != reads.VARIABLE and reads.stamp(kind, what) != stamp:
+                    return reads.UNKNOWN
+                elif what not in _IGNORED_VARIABLES:
+                    found.outside.append((kind, what, _digest(kind, what)))
+            files.write(self._folder / f"{found.name}.json", msgspec.json.encode(found))
+            return found.name
+        return reads.UNKNOWN
+
+
+def _digest(kind: str, name: str) -> str:
+    """Hash what a read would find now."""
+    if kind == reads.VARIABLE:
+        return files.key(_VARIABLES if name == reads.EVERY_VARIABLE else _VARIABLES.get(name))
+    stamp = reads.stamp(kind, name)
+    small = kind == reads.FILE and stamp[0].isdigit() and int(stamp.split()[0]) <= _LARGEST_HASHED
+    return file_hash(name, stamp) if small and os.access(name, os.R_OK) else stamp
+
+
+@functools.cache
+def file_hash(path: str, stamp: str) -> str:
+    """Hash a file, once for each `stamp` that it has."""
+    return files.file_key(Path(path))
