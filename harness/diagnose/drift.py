@@ -74,7 +74,7 @@ def _examiners(
     for cell in cells:
         if (answers := found[cell.id].answers) and not answers.examined:
             alike[cell.id.pin, cell.id.case, repr(answers.values)].append(cell)
-    examiners = {}
+    examiners: dict[CellId, Cell] = {}
     for group in alike.values():
         quickest = min(group, key=lambda cell: len(session.flow(cell.id.flow).steps))
         examiner = dataclasses.replace(quickest, examine=True, keep=None, together=None)
@@ -86,6 +86,6 @@ def _with_examination(result: Result, examination: Result | None) -> Result:
     """An examination that fails explains nothing, so the drift stands."""
     # What a case gave in a pack or in an earlier run is not one more attempt like these.
     own = None if result.packed or result.cached else result.answers
-    answers = drift.merged([examination and examination.answers, own]) or result.answers
+    answers = drift.merged([examination.answers if examination else None, own]) or result.answers
     assert answers
     return replace(result, answers=replace(answers, examined=True))

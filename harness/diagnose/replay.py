@@ -150,7 +150,7 @@ class _Replay:
         for members in reversed(self._failed_packs):  # The smallest come first.
             if len(members) > 1 and unexplained >= {cell.id for cell in members}:
                 unexplained -= {cell.id for cell in members}
-                first, names = members[0], [cell.id.case.partition("::")[2] for cell in members]
+                first, names = members[0], [cell.id.name for cell in members]
                 cell = replace(first.id, case=f"{first.suite.name}::{pack_name(names)}")
                 cells.append(kept_files.keeping(self._session, Cell(cell, first.suite, first.pin)))
         made = [each for each in self._lower(cells) if each[1].outcome is Outcome.PASSED]

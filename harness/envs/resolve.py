@@ -188,7 +188,7 @@ def current_hashes(
         return {}
 
     def ask() -> Hashes:
-        found = {}
+        found: dict[str, Located] = {}
         for indexes, lines in by_indexes.items():
             options = ["--no-deps", f"--python-version={python}", *uv.refreshing(lines)]
             with tempfile.TemporaryDirectory() as scratch:

@@ -17,6 +17,7 @@ from harness.results.assess import assess
 from harness.results.causes import cause_by_cell, status
 from harness.results.culprits import regressions, signatures
 from harness.results.known import KnownFailures, applies_to, listed_suites, now_passes
+from harness.results.names import CaseId
 from harness.results.patterns import as_written, is_wild, literal
 from harness.results.record import (
     WHOLE_SUITE,
@@ -208,7 +209,7 @@ def _listing_only(record: Record, known: KnownFailures, given: dict[int, list[Ce
     for number, cells in given.items():
         entry = record.known_failures[number - 1]
         pins = {entry.pin} if entry.pin else {*settings.project_pins, *settings.other_pins}
-        all_known = not is_wild(entry.case) or entry.case.partition("::")[0] in suites
+        all_known = not is_wild(entry.case) or CaseId.parse(entry.case).suite in suites
         flows = {entry.flow} if entry.flow else {cell.flow for cell in cells}
         if not (entry.flow or flows <= {"pytest", "shipped"}):  # Such a case has no other flow.
             flows |= {*settings.project_flows, *settings.flows}

@@ -29,7 +29,7 @@ def accept_snapshots(
     gone = []
     for path in snapshots.stored_snapshots(project.folder):
         cell = snapshots.read_snapshot(path).cell
-        listed = cell.pin in cases and cell.case.partition("::")[0] in suites
+        listed = cell.pin in cases and cell.suite in suites
         no_pin = others.complete and cell.pin not in ever
         no_case = listed and cell.case not in cases[cell.pin]
         if (no_pin or no_case) and path.stat().st_mtime <= ended:

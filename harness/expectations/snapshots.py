@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from harness import files
 from harness.errors import InputError
+from harness.results.names import CaseId
 from harness.results.record import CellId, Result
 
 FORMAT = 1
@@ -28,7 +29,7 @@ class Snapshot:
 
 
 def snapshot_path(folder: Path, cell: CellId) -> Path:
-    suite, _, case = cell.case.partition("::")
+    suite, case = CaseId.parse(cell.case)
     return folder / "snapshots" / cell.pin / _safe(suite) / f"{_safe(case)}.{_safe(cell.flow)}.txt"
 
 

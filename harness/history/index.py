@@ -16,6 +16,7 @@ from harness import files
 from harness.errors import InputError
 from harness.history.store import LARGEST_RECORD, Store, load_whole, started_at
 from harness.probe.stages import AFTER_LOWERING, BUILDING
+from harness.results.names import CaseId
 from harness.results.record import Outcome, PinRecord, Record, Result
 
 _FORMAT = 2
@@ -166,7 +167,7 @@ def _evidence(pin: PinRecord, results: Sequence[Result]) -> Iterator[Evidence]:
         return  # A work tree has moved on since, and nobody else can install it.
     defined: dict[str, set[str]] = defaultdict(set)
     for case in pin.cases:
-        defined[case.partition("::")[0]].add(case)
+        defined[CaseId.parse(case).suite].add(case)
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
         if result.outcome is not Outcome.ERROR:

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from harness.errors import InputError
 from harness.plan.keywords import selector, terms_of
 from harness.plan.listed import ListedPin
-from harness.plan.repo_tests import file_of, needless
+from harness.plan.repo_tests import needless
 from harness.plan.suites import Suite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.results.attempts import lost
+from harness.results.names import CaseId
 from harness.results.record import PACK, CellId, Outcome, Result
 
 MOST_CELLS = 500_000
@@ -137,7 +138,7 @@ def cells_for(
     """Give each pin a cell for each of these cases and flows, whether or not it lists the case."""
     named = {suite.name: suite for suite in suites}
     return [
-        _cell(CellId(pin.name, case, flow), named[case.partition("::")[0]], pin)
+        _cell(CellId(pin.name, case, flow), named[CaseId.parse(case).suite], pin)
         for pin in pins
         for case, flow in wanted
     ]
@@ -156,12 +157,11 @@ def _uncollected_matches(
         return []
     found = []
     for file, failure in pin.collections[suite].uncollected.items():
-        whole = f"{suite.name}::{file}"
-        inside = (f"{whole}::", f"{whole}/")
+        whole = CaseId(suite.name, file)
         if select.startswith(f"{suite.name}::") and " " not in select.partition("[")[0]:
-            found += [select] if select.startswith(inside) else []  # One test's whole id.
-        elif failure.failing and not any(case.startswith(inside) for case in cases):
-            found.append(whole)
+            found += [select] if whole.holds(select) else []  # One test's whole id.
+        elif failure.failing and not any(map(whole.holds, cases)):
+            found.append(str(whole))
     return found
 
 
@@ -174,7 +174,7 @@ def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
             failure = replace(failure, message=f"{suite.not_listed}: {failure.message}")
         return Cell(cell, suite, pin, failure)
     if suite in pin.collections:
-        hung = pin.collections[suite].uncollected.get(file_of(cell.case.partition("::")[2]))
+        hung = pin.collections[suite].uncollected.get(CaseId.parse(cell.case).file)
         if hung and hung.outcome is Outcome.TIMEOUT:  # Each of its tests would wait as long.
             return Cell(cell, suite, pin, replace(hung, case=cell.case, flow=cell.flow))
     return Cell(cell, suite, pin)

@@ -10,8 +10,8 @@ from harness import files
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
 from harness.probe.measures import SIZES, TIMED
-from harness.results.budgets import PREFIX
 from harness.results.known import KnownFailures
+from harness.results.names import Signature
 from harness.results.record import CellId
 
 SAMPLE = 40
@@ -29,4 +29,4 @@ def measured(selection: Selection, cells: Sequence[Cell], known: KnownFailures) 
 
 
 def _listed_for_a_budget(known: KnownFailures, cell: CellId) -> bool:
-    return any(entry.signature.startswith(PREFIX) for entry in known.listing(cell).values())
+    return any(Signature.parse(entry.signature).measure for entry in known.listing(cell).values())

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from harness.results import budgets, drift
+from harness.results.names import Signature
 from harness.results.record import WHOLE_SUITE, Cause, PinRecord, Record, Settings, Status
 from harness.results.replays import is_replayed
 
@@ -22,7 +22,7 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
     repro = ["harness", "repro", cell.case, "--pin", cell.pin, *shared]
     # A candidate exists only in the record, and so does the hash seed under which a flake failed,
     # and the answers from which a cell has drifted.
-    if record.command == "bump" or settings.repeat > 1 or cause.signature.startswith(drift.PREFIX):
+    if record.command == "bump" or settings.repeat > 1 or Signature.parse(cause.signature).is_drift:
         runs = os.path.join(os.path.dirname(settings.pins_file), ".harness", "runs")
         repro += ["--from", os.path.join(runs, f"{record.id}.json")]
     if cell.case.startswith("-"):
@@ -38,8 +38,8 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
         package = str(guilty[0])
         if (start := _end(old, package)) and (stop := _end(new, package)) and start != stop:
             selection = ["--pin", record.baseline, "-k", cell.case, *shared]
-            if cause.signature.startswith(budgets.PREFIX):
-                selection += ["--measure", cause.signature.removeprefix(budgets.PREFIX)]
+            if measure := Signature.parse(cause.signature).measure:
+                selection += ["--measure", measure]
             commands.append(["harness", "bisect", package, start, stop, *selection])
     return [shlex.join(command) for command in commands]
 

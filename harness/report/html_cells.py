@@ -93,7 +93,7 @@ def _bounded(text: str) -> str:
 
 
 def _place(cell: CellId) -> dict[str, str | None]:
-    suite = cell.case.partition("::")[0]
+    suite = cell.suite
     return {"pin": cell.pin, "suite": suite, "case": cell.case, "flow": cell.flow}
 
 

@@ -74,7 +74,7 @@ def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> 
         suite,
         "testcase",
         classname=suite.attrib["name"],
-        name=f"{result.case.partition('::')[2] or result.case} ({result.flow})",
+        name=f"{result.id.name or result.case} ({result.flow})",
         time=f"{0 if result.cached else sum(a.seconds for a in result.attempts):.3f}",
     )
     meaning = status(record, result)

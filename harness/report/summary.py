@@ -13,8 +13,8 @@ from harness.report.text import LEVELS, Level, attempts, percent, printable, rai
 from harness.results import passes
 from harness.results.causes import blocks, cause_by_cell, status
 from harness.results.culprits import as_regressed
+from harness.results.names import Signature
 from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
-from harness.results.signature import names_operator
 from harness.results.wording import counted, plural
 
 # Failures with these statuses are no news, so reports fold them or give them one line.
@@ -86,7 +86,7 @@ class Card:
     def name(self) -> str:
         """The signature, and the culprit too where causes may share that signature."""
         signature, culprit = self.cause.signature, self.cause.culprit
-        telling = culprit and not names_operator(signature)
+        telling = culprit and not Signature.parse(signature).operator
         return f"{signature} at {culprit}" if telling else signature
 
     @property
@@ -140,7 +140,7 @@ class Summary:
         suites: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
         for result in record.results:
             suites[result.suite][result.pin].append(result)
-        not_run = Counter((cell.case.partition("::")[0], cell.pin) for cell in record.not_run)
+        not_run = Counter((cell.suite, cell.pin) for cell in record.not_run)
         self.tallies = {
             name: {pin: Tally(record, suites[name][pin], not_run[name, pin]) for pin in record.pins}
             for name in [*suites, *(suite for suite, _ in not_run)]

@@ -1,5 +1,7 @@
 """From what a run measured to everything that follows from it, down to the exit code."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from harness.results.blame import by_signature
@@ -81,7 +83,7 @@ def judged(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUD
     rule = rule_for(baseline, replace(candidate, answers=None), budgets)  # Drift apart.
     over, drift = over_budget(baseline, candidate, budgets), drifted(baseline, candidate)
     only_drift = bool(drift) and rule.verdict is not Verdict.REGRESSED
-    why = [] if only_drift else [*over.values()] or [rule.why]
+    why: Sequence[str | None] = [] if only_drift else [*over.values()] or [rule.why]
     return replace(
         candidate,
         verdict=Verdict.REGRESSED if drift else rule.verdict,

@@ -11,7 +11,6 @@ from harness.probe.measures import BYTES, LESS_IS_WORSE, TIMED
 from harness.results import noise
 from harness.results.record import Outcome, Result
 
-PREFIX = "budget: "
 SNR_DROP_DB = 6
 # Noise this far below the signal is within float32's tolerance, so all such ratios count as equal.
 _EXACT_DB = 80.0

@@ -12,6 +12,7 @@ from harness.results.culprits import (
     missing_backend,
     without_place,
 )
+from harness.results.names import DRIFT, Signature
 from harness.results.record import Blame, Cause, CellId, Outcome, Record, Result, Status, Verdict
 from harness.results.replays import is_replayed, runtime_package
 from harness.results.sides import side_of_cause
@@ -92,7 +93,7 @@ def _harm(result: Result) -> int:
     """Give 0 for a crash, 1 for a wrong or changed answer, and 2 for any other failure."""
     if any(attempt.outcome is Outcome.CRASHED for attempt in result.attempts):
         return 0
-    return 1 if cause_signature(result).startswith(("compare:", "drift:")) else 2
+    return 1 if Signature.parse(cause_signature(result)).stage in ("compare", DRIFT) else 2
 
 
 def cause_by_cell(record: Record) -> dict[CellId, Cause]:

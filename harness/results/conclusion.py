@@ -11,6 +11,7 @@ from harness.probe.stages import BUILDING
 from harness.results import budget_use
 from harness.results.causes import blocks, status
 from harness.results.coverage import cases_without_a_flow, core_shares, idle_flows, lost_cases
+from harness.results.names import CaseId
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
 from harness.results.replays import is_replayed
 from harness.results.wording import counted, plural
@@ -196,15 +197,11 @@ def _flows_without_a_pass(record: Record) -> list[str]:
 def _uncollected(record: Record) -> list[str]:
     """Name the test files that the baseline could not collect, and that fail on the candidate."""
     failing = [r for r in record.results if r.flow == "pytest" and r.failing]
-    # Such a file is one cell, whose id names no test in it.
-    unread = [r.case for r in failing if r.pin == record.baseline and r.case.count("::") == 1]
+    before = [CaseId.parse(r.case) for r in failing if r.pin == record.baseline]
     others = [f"{r.case}::" for r in failing if r.pin != record.baseline]
-    return [
-        file
-        for file in unread
-        if not file.endswith(WHOLE_SUITE)
-        and any(case.startswith((f"{file}::", f"{file}/")) for case in others)
-    ]
+    # Such a file is one cell, whose id names no test in it.
+    unread = [case for case in before if case.file == case.name != WHOLE_SUITE]
+    return [str(file) for file in unread if any(map(file.holds, others))]
 
 
 def _got_past_eager(result: Result) -> bool:

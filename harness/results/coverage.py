@@ -90,7 +90,7 @@ def lost_cases(record: Record) -> Iterator[LostCases]:
     listed, suites = set(record.pins[record.baseline].cases), defaultdict(set)
     for cell in cells:
         if cell.pin == record.baseline and cell.case in listed and cell.flow != "pytest":
-            suites[cell.case.partition("::")[0]].add(cell.case)
+            suites[cell.suite].add(cell.case)
     # A shard's own passes are too few to stand for the suite's.
     known = [] if record.shard else record.results
     passed = {r.case for r in known if r.pin == record.baseline and r.outcome is Outcome.PASSED}

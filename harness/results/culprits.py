@@ -5,9 +5,9 @@ import re
 from msgspec.structs import replace
 
 from harness.results import drift
-from harness.results.budgets import NO_BUDGETS, PREFIX, Budgets, over_budget
+from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
+from harness.results.names import BUDGET, Signature
 from harness.results.record import Outcome, Result, Verdict
-from harness.results.signature import names_operator
 
 CauseKey = tuple[str, str | None]
 """A signature and a culprit."""
@@ -23,7 +23,7 @@ def cause_key(
 ) -> CauseKey:
     """Give the cause that a regressed pair belongs to, as far as the pair alone can tell."""
     if baseline and (over := over_budget(baseline, candidate, budgets)):
-        return PREFIX + next(iter(over)), None
+        return Signature.spell(BUDGET, next(iter(over))), None
     return cause_signature(candidate), missing_backend(candidate) or culprit_key(candidate)
 
 
@@ -39,7 +39,7 @@ def cause_signature(result: Result) -> str:
     if result.only_drift:
         return drift.signatures(result.drift)[0]
     if result.over_budget:
-        return PREFIX + result.over_budget[0]
+        return Signature.spell(BUDGET, result.over_budget[0])
     return result.signature or result.outcome.value
 
 
@@ -57,7 +57,7 @@ def _besides_drift(result: Result) -> set[str]:
     if result.older_runtime:
         return set()
     if result.outcome is Outcome.PASSED:
-        return {PREFIX + name for name in result.over_budget}
+        return {Signature.spell(BUDGET, name) for name in result.over_budget}
     if not result.failing:
         return {cause_signature(result)} if result.verdict is Verdict.REGRESSED else set()
     found = {result.signature, *(attempt.signature for attempt in result.attempts)}
@@ -71,7 +71,7 @@ def culprit_key(result: Result) -> str | None:
     that decompose into that one. A runtime that does not load, or that lacks a backend, is no
     operator's fault.
     """
-    if not result.culprit or names_operator(result.signature or ""):
+    if not result.culprit or Signature.parse(result.signature).operator:
         return None
     return None if native_code_fails(result) or missing_backend(result) else family(result.culprit)
 

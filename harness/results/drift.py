@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from harness.probe import sketch
+from harness.results.names import DRIFT, Signature
 from harness.results.record import (
     Answer,
     Answers,
@@ -21,7 +22,6 @@ from harness.results.record import (
     WaivedCell,
 )
 
-PREFIX = "drift: "
 _KINDS = ("output count", "structure", "type", "dtype", "shape", "values")
 _BY_GENERATOR = "other answers in eager, from other random numbers"
 _UNSTEADY = "other answers in eager, which vary between attempts on one pin too"
@@ -54,7 +54,7 @@ def excuses(baseline: Result, candidate: Result) -> list[str]:
 
 
 def signatures(drifts: Iterable[Drift]) -> list[str]:
-    return [PREFIX + drift.kind for drift in drifts]
+    return [Signature.spell(DRIFT, drift.kind) for drift in drifts]
 
 
 def merged(attempts: Sequence[Answers | None]) -> Answers | None:
@@ -90,7 +90,7 @@ def excess(accepted: KnownFailure | WaivedCell, signature: str, result: Result) 
 
 def _of_values(result: Result, signature: str) -> Drift | None:
     """Only a drift of values has a size."""
-    sized = result.drift if signature == f"{PREFIX}values" else []
+    sized = result.drift if signature == Signature.spell(DRIFT, "values") else []
     return next((drift for drift in sized if drift.kind == "values"), None)
 
 

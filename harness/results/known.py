@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from harness.probe.measures import TIMED
-from harness.results import budgets, drift
 from harness.results.culprits import cause_signature, signatures
+from harness.results.names import CaseId, Signature
 from harness.results.patterns import PatternIndex, as_written
 from harness.results.record import (
     PACK,
@@ -91,15 +91,15 @@ def applies_to(entry: KnownFailure, name: str, pin: PinRecord) -> bool:
 
 def now_passes(entry: KnownFailure, result: Result) -> bool:
     """Say whether a cell that an entry lists shows the entry to be out of date."""
-    if entry.signature.startswith(drift.PREFIX):  # Only the baseline's answers can tell.
+    signature = Signature.parse(entry.signature)
+    if signature.is_drift:  # Only the baseline's answers can tell.
         compared = result.answers is not None and result.verdict is Verdict.SAME
         return compared and not entry.flaky
     if result.outcome is not Outcome.PASSED or entry.flaky:
         return False
     if is_replayed(result.flow) and entry.flow is None:
         return False  # The baseline's file says nothing of a fault in this pin's lowering.
-    if entry.signature.startswith(budgets.PREFIX):  # Only a pass on the baseline can tell.
-        measure = entry.signature.removeprefix(budgets.PREFIX)
+    if measure := signature.measure:  # Only a pass on the baseline can tell.
         compared = result.verdict in (Verdict.SAME, Verdict.REGRESSED)
         compared = compared and (measure not in TIMED or measure in result.timings)
         return compared and entry.signature not in signatures(result)
@@ -111,7 +111,7 @@ def listed_suites(record: Record) -> set[str]:
     settings = record.settings
     if settings.seed:  # A suite may draw other cases under another seed.
         return set()
-    named = {case.partition("::")[0] for pin in record.pins.values() for case in pin.cases}
+    named = {CaseId.parse(case).suite for pin in record.pins.values() for case in pin.cases}
     return named - {*settings.other_suites, *settings.namesakes}
 
 
@@ -141,7 +141,7 @@ def _naming_nothing(record: Record, known: KnownFailures) -> Iterator[Stale]:
     cases = {case for pin in pins.values() for case in pin.cases}
     naming = {number for case in cases for number in known.naming(case)}
     for number, entry in enumerate(record.known_failures, 1):
-        suite, _, name = entry.case.partition("::")
+        suite, name = CaseId.parse(entry.case)
         if entry.pin and entry.pin not in in_folder | record.pins.keys():
             yield Stale(number, entry, f"names no pin: there is no {entry.pin!r}")
         elif (

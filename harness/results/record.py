@@ -9,6 +9,7 @@ from harness.probe import sketch
 from harness.probe.measures import PERCENTAGE
 from harness.probe.packs.names import PACK as PACK
 from harness.probe.stages import STAGES as STAGES
+from harness.results.names import CaseId
 
 SCHEMA = 1
 WHOLE_SUITE = "<import>"
@@ -180,9 +181,13 @@ class CellId(Struct, frozen=True, order=True):
     flow: str
 
     @property
+    def suite(self) -> str:
+        return CaseId.parse(self.case).suite
+
+    @property
     def name(self) -> str:
         """The case's name within its suite."""
-        return self.case.partition("::")[2]
+        return CaseId.parse(self.case).name
 
     def __str__(self) -> str:
         return f"{self.case} ({self.flow}, {self.pin})"
@@ -246,7 +251,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def suite(self) -> str:
-        return self.case.partition("::")[0]
+        return self.id.suite
 
     @property
     def failing(self) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 from harness.probe.measures import TIMED
 from harness.results import budgets, drift, harm
+from harness.results.names import Signature
 from harness.results.record import KnownFailure, NumericError, Result, WaivedCell
 from harness.results.verdicts import error_grew as error_grew
 
@@ -14,11 +15,11 @@ _MOVE_FACTOR = 1.25
 
 def size_of(result: Result, signature: str) -> dict[str, Any]:
     """Give the values of `SIZES` that describe a cell's failure of this signature."""
-    if signature.startswith(drift.PREFIX):
+    if Signature.parse(signature).is_drift:
         return drift.size_of(result, signature)
-    if signature == f"{budgets.PREFIX}snr_db":
+    if (measure := Signature.parse(signature).measure) == "snr_db":
         return {"snr_db": budgets.snr_db(result)}
-    if (measure := signature.removeprefix(budgets.PREFIX)) in result.over_budget:
+    if measure and measure in result.over_budget:
         # A time from one machine says nothing on another.
         figure = None if measure in TIMED else budgets.figure(result, measure)
         return {} if figure is None else {"figure": figure}
@@ -45,7 +46,7 @@ def within(
         return accepted.snr_db - budgets.snr_db(result) <= budgets.SNR_DROP_DB
     if accepted.figure is not None:
         pair = baseline and budgets.figures(
-            baseline, result, signature.removeprefix(budgets.PREFIX)
+            baseline, result, str(Signature.parse(signature).measure)
         )
         return bool(
             pair and abs(pair[1] - pair[0]) <= abs(accepted.figure - pair[0]) * _MOVE_FACTOR
@@ -58,7 +59,7 @@ def within(
 
 def excess(accepted: KnownFailure | WaivedCell, signature: str, result: Result) -> str | None:
     """Say how a wrong answer goes beyond what an entry excuses, if it does."""
-    if signature.startswith(drift.PREFIX):
+    if Signature.parse(signature).is_drift:
         return drift.excess(accepted, signature, result)
     error = _error(result, signature)
     if error is None or accepted.any_error:

@@ -3,6 +3,7 @@
 import re
 
 from harness.probe.stages import RUNTIME
+from harness.results.names import Signature
 from harness.results.record import Origin
 
 _OPERATOR = re.compile(
@@ -28,11 +29,7 @@ def signature(
         # A bare RuntimeError would stand for too much; where it was raised narrows it.
         module = origin.file.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
         details = ["in", module if origin.function == "<module>" else origin.function]
-    return " ".join([f"{stage}:", kind, *filter(None, details)])
-
-
-def names_operator(signature: str) -> bool:
-    return any("." in word for word in signature.split()[2:3])
+    return Signature.spell(stage, kind, *filter(None, details))
 
 
 def _operator(message: str) -> str | None:

@@ -11,6 +11,7 @@ from harness.diagnose.bisect.evidence import Question, ask
 from harness.plan.options import Options
 from harness.results import drift
 from harness.results.attempts import fold
+from harness.results.names import DRIFT, Signature
 from harness.results.record import Outcome, Result
 
 # Before two passing ends are said to agree: further attempts in all, under each hash seed.
@@ -104,7 +105,7 @@ def _as_failure(old: Result, kind: str, attempt: Result) -> Result:
         return attempt
     found = [each for each in drift.drifted(old, attempt) if each.kind == kind]
     message = found[0].message if found else next(iter(drift.excuses(old, attempt)), None)
-    signature = message and drift.PREFIX + (kind if found else "unknown")
+    signature = message and Signature.spell(DRIFT, kind if found else "unknown")
     outcome, stage = (Outcome.FAILED, "eager") if message else (Outcome.PASSED, None)
     return replace(attempt, outcome=outcome, stage=stage, signature=signature, message=message)
 

@@ -11,7 +11,8 @@ from harness.diagnose.bisect.ends import Subject
 from harness.diagnose.bisect.evidence import Question
 from harness.probe.measures import TIMED
 from harness.results import noise
-from harness.results.budgets import PREFIX, Budget, Budgets, figure, snr_db
+from harness.results.budgets import Budget, Budgets, figure, snr_db
+from harness.results.names import BUDGET, Signature
 from harness.results.record import Outcome, Result
 
 # The steps of a search cannot tell a smaller difference in time from noise.
@@ -65,7 +66,7 @@ def choose_measured(
             continue
         old, new = sides
         seen = attempts.seen(ends[new < old], target, [0])[0]
-        failure = replace(seen, signature=PREFIX + measure)
+        failure = replace(seen, signature=Signature.spell(BUDGET, measure))
         question = MeasureQuestion(
             failure, "new" if new < old else "old", frozenset(), measure, (old + new) / 2
         )

@@ -109,7 +109,7 @@ def _echoes(
 ) -> dict[str, float]:
     """Measure how far each commit uses the words of the failure. A rare word counts for more."""
     operators = [base_name(name) for stage in failure.operators.values() for name in stage]
-    said = [failure.case.partition("::")[2], (failure.message or "")[:500], *operators]
+    said = [failure.id.name, (failure.message or "")[:500], *operators]
     wanted = set(_WORD.findall(" ".join(said).lower())) - {"executorch", "the", "for", "and"}
     shared = {}
     for commit in commits:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from harness.probe.programs.model import Dynamic, Program
 from harness.results.culprits import culprit_key, native_code_fails
+from harness.results.names import Signature
 from harness.results.record import Outcome, Result
-from harness.results.signature import names_operator
 
 # What export raises for code that it does not support, or for a size that it has to specialise.
 _EXPORT_REFUSALS = (
@@ -47,7 +47,7 @@ def _is_refusal(result: Result) -> bool:
     if result.stage == "export":
         return result.exception in _EXPORT_REFUSALS
     if result.stage == "load":
-        return _OPERATOR_MISSING in str(result.signature).split()
+        return _OPERATOR_MISSING in Signature.parse(result.signature).words
     if result.stage == "run":
         return result.outcome is Outcome.FAILED and _DTYPE_MISSING in result.stderr
     return bool(result.origin and result.origin.file == _REFUSING_FILES.get(str(result.exception)))
@@ -88,4 +88,8 @@ def _fails_layout_check(result: Result) -> bool:
 
 def _signature_is_exact(result: Result) -> bool:
     raised_in_python = result.origin is not None and result.stage not in ("load", "run")
-    return raised_in_python or names_operator(str(result.signature)) or native_code_fails(result)
+    return (
+        raised_in_python
+        or bool(Signature.parse(result.signature).operator)
+        or native_code_fails(result)
+    )

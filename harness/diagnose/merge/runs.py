@@ -1,7 +1,7 @@
 """Join the shards of a `run`, each of which planned its own pins without the others."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from harness.errors import InputError, MachineError
 from harness.plan.keywords import selector
 from harness.plan.repo_tests import PYTEST
 from harness.results.attempts import lost
+from harness.results.names import CaseId
 from harness.results.record import (
     WHOLE_SUITE,
     Attempt,
@@ -53,12 +54,12 @@ class _Pin:
         if working:
             self.record = working[0].record.pins[name]
             for case, flow in working[0].shard.planned[name]:
-                self._planned[case.partition("::")[0]].append((case, flow))
+                self._planned[CaseId.parse(case).suite].append((case, flow))
         elif self._error:
             self.record = next(record for record in records if record.error)
         self._cases: dict[str, set[str]] = defaultdict(set)
         for case in self.record.cases:
-            self._cases[case.partition("::")[0]].add(case)
+            self._cases[CaseId.parse(case).suite].add(case)
         self._uncollected = [r for p in working[:1] for r in p.shard.uncollected if r.pin == name]
 
         self._results: dict[CellId, Result] = {}
@@ -97,10 +98,12 @@ class _Pin:
         if flow == PYTEST.name:
             message = "the repository does not have this test on this pin"
             for file in self._uncollected:
-                if _any_inside(file.case, [case]):
+                if CaseId.parse(file.case).holds(case):
                     return replace(file, case=case)
             # A file is a case where it does not list, and here it does.
-            if case.count("::") == 1 and _any_inside(case, self.cases(cell.suite)):
+            if (whole := CaseId.parse(case)).file == whole.name and any(
+                map(whole.holds, self.cases(cell.suite))
+            ):
                 return replace(cell, attempts=[Attempt(outcome=Outcome.PASSED)])
         named = signature("build", "absent")
         return replace(
@@ -152,10 +155,6 @@ def _results(pins: list[_Pin], shard: Shard, select: str | None) -> Iterator[Res
                 yield from (replace(whole, case=c, flow=flow) for c, flow in listed(suite, pins))
             else:
                 yield from (pin.result(*cell) for cell in pin.planned(suite))
-
-
-def _any_inside(file: str, cases: Iterable[str]) -> bool:
-    return any(case.startswith((f"{file}::", f"{file}/")) for case in cases)
 
 
 def _unconfirmed(results: list[Result], parts: list[Given]) -> Iterator[str]:

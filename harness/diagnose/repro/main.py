@@ -28,6 +28,7 @@ from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.registry import definitions
 from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
 from harness.results import drift, passes
+from harness.results.names import DRIFT, Signature
 from harness.results.record import CellId, Drift, Outcome, Result
 from harness.results.replays import is_replayed
 
@@ -169,7 +170,7 @@ def _drift_summary(drifts: list[Drift], baseline: Result, result: Result) -> lis
         now = "are the baseline's again" if result.answers else "were not reached"
         return [f"the record has drift, but here eager's answers {now}"]
     return [
-        *(f"{drift.PREFIX}{each.kind}\n  {each.message}" for each in drifts),
+        *(f"{Signature.spell(DRIFT, each.kind)}\n  {each.message}" for each in drifts),
         "  the case itself has changed with the pin, before any export",
         f"  to keep the baseline's outputs too, run this again with --pin {baseline.pin}",
     ]

@@ -22,6 +22,7 @@ from harness.probe.protocol import (
     TraceCase,
     ValuesSpelt,
 )
+from harness.results.names import Signature
 from harness.results.record import Outcome
 
 _MOST_GUESSES = 3
@@ -86,7 +87,7 @@ class _Shrinker:
 
     def _search(self, deadline: float) -> Cut:
         result = self._wanted.result
-        named = {word for word in str(result.signature).split() if "." in word}
+        named = {Signature.parse(result.signature).operator}
         suspects = [n for n in self._graph.nodes if n.label.rpartition(".")[0] in named]
         for node in suspects[:_MOST_GUESSES]:
             if time.monotonic() < deadline and self._holds(Cut((node.name,))):

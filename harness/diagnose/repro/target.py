@@ -15,6 +15,7 @@ from harness.plan.cells import Cell, plan
 from harness.plan.keywords import selector
 from harness.plan.options import Options
 from harness.plan.suites import builtin_names, find_suites
+from harness.results.names import CaseId
 from harness.results.record import CellId, Record, Result
 
 _MOST_LISTED = 8
@@ -84,7 +85,7 @@ def aim(
             timeout=was.timeout,
         )
     options = replace(options, **given)
-    suite = case.partition("::")[0]
+    suite = CaseId.parse(case).suite
     if "::" in case and not options.suites and _is_unlisted_builtin(suite, project):
         options = replace(options, suites=(f"builtin:{suite}",))
     return Target(case, flow or None, project, options, pin, frozen, record, lowered_on or None)
@@ -104,7 +105,7 @@ def find_cells(session: Session, target: Target) -> list[Cell]:
     flows = [target.flow] if target.flow else session.flows
     cells = plan([pin], name, session.suites, flows, target.case)
     # A suite that does not import is in every plan, since nobody can say what it holds.
-    suite = target.case.partition("::")[0]
+    suite = CaseId.parse(target.case).suite
     cells = [cell for cell in cells if not cell.settled or cell.suite.name == suite] or cells
     cases = list(dict.fromkeys(cell.id.case for cell in cells))
     if len(cases) > 1:

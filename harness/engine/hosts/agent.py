@@ -103,7 +103,7 @@ class _Agent:
 
     def _job(self, job: Job) -> Job:
         session, pin = self._session, self._pins[job.cell.pin]
-        (suite,) = [s for s in session.suites if s.name == job.cell.case.partition("::")[0]]
+        (suite,) = [s for s in session.suites if s.name == job.cell.suite]
         if suite in pin.unlisted:
             raise MachineError(f"{suite.name} does not import: {pin.unlisted[suite].message}")
         server = session.server(pin, job.server.repeat)

@@ -19,6 +19,7 @@ from harness.probe.protocol import (
     Tainted,
 )
 from harness.results.attempts import KILLED
+from harness.results.names import Signature
 from harness.results.record import Outcome, Result
 
 # A pack of fewer costs about as much as its members do alone, and may fail again.
@@ -123,13 +124,15 @@ def pack_job(jobs: Sequence[Job]) -> Job:
 
 def _holding_operator(members: list[Job], ending: Ending, failure: Result) -> list[Job]:
     """Give the members whose latest graph has the operator that the signature names."""
-    named = {_bare(word) for word in str(failure.signature).split() if "." in word}
+    named = Signature.parse(failure.signature).operator
 
     def holds(job: Job) -> bool:
         graphs = [r for r in ending.members[job.cell.name] if isinstance(r, protocol.GraphMade)]
-        return any(_bare(name) in named for graph in graphs[-1:] for name in graph.operators)
+        return any(
+            _bare(name) == _bare(str(named)) for graph in graphs[-1:] for name in graph.operators
+        )
 
-    return list(filter(holds, members))
+    return list(filter(holds, members)) if named else []
 
 
 def _bare(operator: str) -> str:

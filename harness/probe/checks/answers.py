@@ -31,7 +31,7 @@ def summarise(
     others = [dict(_values(example, run)) for run in other_runs]
     answers = []
     for name, value in _values(example, calls):
-        answer = {"name": name, "type": type(value).__name__}
+        answer: dict[str, Any] = {"name": name, "type": type(value).__name__}
         # A nested tensor has no shape, and some dtypes and subclasses give no values.
         with contextlib.suppress(Exception):
             if isinstance(value, torch.Tensor):

@@ -175,7 +175,7 @@ def _reader_of(value: Any) -> Callable[[], Any] | None:
         return value.getstate
     if isinstance(value, itertools.count):
         return value.__repr__
-    if isinstance(value, getattr(torch, "Generator", ())):
+    if hasattr(torch, "Generator") and isinstance(value, torch.Generator):
         return lambda: value.get_state().tolist()
     if type(value).__module__ == "numpy":
         return lambda: hash(value.tobytes())
