@@ -135,7 +135,7 @@ def _results(pins: list[_Pin], shard: Shard, select: str | None) -> Iterator[Res
         return [
             (case, flow)
             for case, flow in ([] if exact else pin.planned(suite))
-            if selected(case) or not _any_inside(case, baseline.cases(suite))
+            if selected(case) or not any(map(CaseId.parse(case).holds, baseline.cases(suite)))
         ]
 
     for pin in pins:
