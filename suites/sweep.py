@@ -1,7 +1,7 @@
 """Operators and layers, crossed with the dtypes, layouts, sizes and neighbours that break them.
 
 A case's name is its recipe: `add[alpha:3-int32]` is the row `add` with two values that are not
-the default. The tables are in `_sweep/`, and docs/sweep.md explains them.
+the default. The tables are in `_sweep/`, and docs/built-in-suites.md explains the labels.
 """
 
 from _sweep.build import build
