@@ -103,7 +103,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "definition": definition,
         "frozen": msgspec.to_builtins(environment.frozen),
         "wheel_hashes": environment.wheel_hashes,
-        "overlays": shareable({name: asdict(laid) for name, laid in environment.overlays.items()}),
+        "overlays": shareable(msgspec.to_builtins(environment.overlays)),
         "paths": shareable(about.paths),
         "cases": [case for listed in cases.values() for case in listed],
         "unlisted": [suite.name for suite, result in unlisted.items() if result.failing],
