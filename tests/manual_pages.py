@@ -8,6 +8,7 @@ from support import ROOT
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     *sorted((ROOT / "docs").glob("*.md")),
     *sorted((ROOT / "examples").glob("*/README.md")),
 ]

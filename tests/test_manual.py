@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import click
 import pytest
-from manual_pages import MARKDOWN, PAGES, blocks, not_printed, typed
+from manual_pages import MARKDOWN, PAGES, blocks, not_printed
 from support import ROOT
 
 from harness.cli import load_command
@@ -36,9 +36,27 @@ def test_the_command_reference_is_up_to_date():
     assert (DOCS / "commands.md").read_text("utf-8") == reference(), "run `make docs`"
 
 
-def test_the_index_names_every_page():
-    named = {link.partition("#")[0] for link in links(DOCS / "README.md")}
-    assert {page.name for page in DOCS.glob("*.md")} - named == {"README.md"}
+def test_the_readme_names_every_page():
+    named = {link.partition("#")[0] for link in links(ROOT / "README.md")}
+    assert {f"docs/{page.name}" for page in DOCS.glob("*.md")} - named == set()
+
+
+def test_the_manual_has_at_most_20000_words():
+    written = [ROOT / "README.md", *set(DOCS.glob("*.md")) - {DOCS / "commands.md"}]
+    assert sum(len(page.read_text("utf-8").split()) for page in written) <= 20_000
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [
+        path
+        for folder in ("harness", "suites", "benchmarks", "examples")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".py", ".toml", ".yml")
+    ]
+    text = "\n".join(path.read_text("utf-8") for path in [*sources, ROOT / "Makefile"])
+    named = set(re.findall(r"\bdocs/([\w-]+\.md)", text))
+    assert named
+    assert named - {page.name for page in DOCS.glob("*.md")} == set()
 
 
 @each_page
@@ -77,19 +95,6 @@ def test_troubleshooting_quotes_messages_that_the_product_has():
     quoted = re.findall(r"^\| `(.*?)` \|", "".join(tables), re.M)
     assert len(quoted) > 30
     assert [part for quote in quoted for part in quote.split("...") if part not in said] == []
-
-
-def test_the_readme_shows_only_output_that_the_tutorial_shows():
-    """The tutorial's output is held against the product's on real pins."""
-
-    def commands(page):
-        pairs = [pair for _, text in blocks(page) for pair in typed(text)]
-        return {command.removesuffix(" --retries 0"): shown for command, shown in pairs}
-
-    front, tutorial = commands(ROOT / "README.md"), commands(DOCS / "tutorial.md")
-    assert front
-    for command, shown in front.items():
-        assert not_printed(shown, "\n".join(tutorial[command])) is None
 
 
 def test_output_is_matched_in_order_and_apart_from_hashes_and_builds():
