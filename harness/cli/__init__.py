@@ -1,8 +1,8 @@
 """The command line. Each command is a module, imported only when it is used."""
 
 import errno
-import importlib
 import io
+import pkgutil
 import signal
 import sys
 import traceback
@@ -30,11 +30,18 @@ COMMANDS = {
     "lock": "Freeze each pin's packages and commits in pins.lock.",
     "cache": "Show or prune the cache.",
 }
+# Every other command has a module of its own, NAME_command.
+_SHARED_MODULES = {
+    **dict.fromkeys(("run", "list", "lock"), "pin_commands"),
+    **dict.fromkeys(("report", "history", "merge"), "record_commands"),
+}
 _INTERRUPTED = 130
 
 
 def load_command(name: str) -> click.Command:
-    command: click.Command = importlib.import_module(f"harness.cli.{name}_command").command
+    shared = _SHARED_MODULES.get(name)
+    place = f"{shared}:{name}_command" if shared else f"{name}_command:command"
+    command: click.Command = pkgutil.resolve_name(f"harness.cli.{place}")
     return command
 
 

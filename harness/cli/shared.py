@@ -14,8 +14,7 @@ from harness.engine.session import Session, start_session
 from harness.litter import remove_litter
 from harness.pins.file import load_project
 from harness.plan.hosts import parse_hosts
-from harness.plan.options import Options
-from harness.plan.shards import parse_part
+from harness.plan.options import Options, parse_part
 from harness.plan.suites import with_bump_suites
 
 F = TypeVar("F", bound=Callable[..., Any])

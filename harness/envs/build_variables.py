@@ -4,10 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from harness.envs import objects
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
-from harness.envs.trees import list_ids
 
 _PREFIXES = (
     *("ATEN_", "BUILD_", "CMAKE_", "CUDA", "CUDNN_", "EXECUTORCH_", "MKL", "PKG_CONFIG_"),
@@ -34,13 +32,13 @@ _BUILD_FILES = (
 _QUALCOMM = "EXECUTORCH_BUILD_QNN"
 
 
-def steering(clone: Clone, tree: str, command: str) -> dict[str, str]:
+def build_settings(clone: Clone, tree: str, command: str) -> dict[str, str]:
     """Give the user's variables that can change a wheel of `tree`.
 
     They are the usual ones, and any that the tree's build files or the build's `command` name.
     """
-    ids = [id_ for path, id_ in list_ids(clone, tree).items() if matches(path, _BUILD_FILES)]
-    code = re.sub(r"(?m)^\s*#.*", "", "\n".join([command, *objects.texts(clone, ids).values()]))
+    ids = [id_ for path, id_ in clone.ids(tree).items() if matches(path, _BUILD_FILES)]
+    code = re.sub(r"(?m)^\s*#.*", "", "\n".join([command, *clone.texts(ids).values()]))
     named = {*_NAMES, *re.findall(r"\b[A-Z]\w+", code)}
     return {
         name: value

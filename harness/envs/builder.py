@@ -8,16 +8,20 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from harness.envs import contents, install, uv, venv
+from harness import files
+from harness.envs import install, uv, venv
 from harness.envs.cache import Cache
-from harness.envs.follow import Followed, follow, paired_release
+from harness.envs.clones import Clone
+from harness.envs.git import state_of
+from harness.envs.overlay import Overlay, lay_over, plan_overlay
+from harness.envs.releases import paired_release, wheel_facts
 from harness.envs.resolve import Resolution, Wanted, python_for, resolve
-from harness.envs.wheels import recorded_commit, wheel_facts
+from harness.envs.source_build import Recipe, build_wheel
+from harness.envs.trees import FolderTree, GitTree, Tree, read_text
 from harness.errors import InputError, MachineError, NoSuchCommitError
 from harness.pins import upstream
 from harness.pins.lock import Frozen
@@ -36,27 +40,10 @@ from harness.pins.model import (
     binaries_of,
     other,
 )
+from harness.pins.packages import TRACKED
 from harness.pins.sources import as_version
 from harness.progress import Progress
-
-if TYPE_CHECKING:  # GitPython is slow to import, and most pins need no repository.
-    from harness.envs.clones import Clone
-    from harness.envs.overlay import Overlay
-    from harness.envs.trees import Tree
-
-
-@dataclass(frozen=True)
-class Laid:
-    """What one package's Python came from, and the wheel whose native code runs under it."""
-
-    binaries: str
-    commit: str | None = None
-    patches: tuple[str, ...] = ()
-    path: str | None = None
-    built: bool = False  # Then `binaries` is the version of the commit's own wheel.
-    head: str | None = None  # What a work tree has checked out, and whether it differs from that.
-    dirty: bool = False
-    content: str | None = None  # A hash of the patches, or of the work tree's files.
+from harness.results.record import OverlayRecord
 
 
 @dataclass(frozen=True)
@@ -66,7 +53,7 @@ class Environment:
     python: Path
     key: str | None = None
     frozen: Frozen | None = None
-    overlays: dict[str, Laid] = field(default_factory=dict)
+    overlays: dict[str, OverlayRecord] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     wheel_hashes: dict[str, str] = field(default_factory=dict)
 
@@ -103,8 +90,7 @@ class Builder:
         self._clones: dict[str, Clone] = {}
         self._cloning = threading.Lock()
 
-    def clone(self, package: str) -> "Clone":
-        from harness.envs.clones import Clone
+    def clone(self, package: str) -> Clone:
 
         with self._cloning:
             if package not in self._clones:
@@ -130,24 +116,22 @@ class Builder:
         folder = install.install(
             settled.wanted, settled.resolution, self._cache, self._progress, pin.name
         )
-        laid, overlays, notes = {}, [], list(settled.notes)
+        records, hashes, overlays, notes = {}, {}, [], list(settled.notes)
         for package, source in settled.sources.items():
-            if isinstance(source, Commit | WorkTree):
-                commit = settled.commits.get(package)
-                if not isinstance(source.binaries, Build):
-                    overlays.append(self._plan(package, source, commit, folder, notes))
-                wheel = settled.resolution.packages[package]
-                laid[package] = (
-                    _laid_commit(wheel, source, commit)
-                    if isinstance(source, Commit)
-                    else _laid_tree(wheel, source, overlays[-1])
-                )
+            commit, version = settled.commits.get(package), settled.resolution.packages[package]
+            binaries = binaries_of(source)
+            if isinstance(binaries, Wheel):
+                hashes[package] = venv.wheel_hash(package, binaries, folder)
+            if isinstance(source, Commit | WorkTree) and not isinstance(binaries, Build):
+                overlays.append(self._plan(package, source, commit, folder, notes))
+            if isinstance(source, Commit):
+                records[package] = _commit_record(version, source, commit)
+            elif isinstance(source, WorkTree):
+                records[package] = _work_tree_record(version, source, overlays[-1])
         if overlays:
-            from harness.envs.overlay import lay_over
-
             folder = lay_over(folder, overlays, self._cache)
-        python, hashes = venv.python_of(folder), contents.wheel_hashes(settled.sources, folder)
-        return Environment(python, folder.name, settled.frozen, laid, tuple(notes), hashes)
+        python = venv.python_of(folder)
+        return Environment(python, folder.name, settled.frozen, records, tuple(notes), hashes)
 
     def settle(
         self,
@@ -159,21 +143,60 @@ class Builder:
         """Choose exact commits and versions, and install nothing."""
         commits = dict(frozen.commits) if frozen else {}
         commits |= self._commits(pin.sources, commits)
+        requirements, kept = tuple(sorted({*pin.requirements, *packages})), pin.kept
+        wanted = Wanted({}, requirements, pin.python, pin.as_of, frozen, None if frozen else kept)
         package = next((p for p, s in pin.sources.items() if isinstance(s, PinnedBy)), None)
         if package is None:
-            return self._settle(pin, commits, (), packages, frozen, refresh)
+            return self._settle(pin, commits, wanted, refresh)
 
-        followed = self._follow(pin, package, commits, frozen, refresh)
-        exact = pin.moved(pin.name, {package: followed.source})
-        commits |= self._commits({package: followed.source}, commits)
+        def settle_on(source: Source, *notes: str) -> Settled:
+            exact = commits | self._commits({package: source}, commits)
+            moved = pin.moved(pin.name, {package: source})
+            return self._settle(moved, exact, wanted, refresh, notes)
+
+        leader = other(package)
+        source, commit = pin.sources[leader], commits.get(leader)
+        if isinstance(source, Release | Wheel):
+            commit = self._commit_of(leader, replace(wanted, binaries={leader: source}))
+        read = partial(read_text, self.tree(leader, source, commit))
+        if not TRACKED[leader].release_pins:
+            revision = upstream.pinned_commit(leader, read)
+            return settle_on(Commit(revision, self._wheel_for(pin, package, wanted, read, refresh)))
+        release, notes = upstream.pinned_release(leader, read)
         try:
-            return self._settle(exact, commits, followed.notes, packages, frozen, refresh)
+            return settle_on(release, *notes)
         except uv.UnresolvableError:
-            if followed.unreleased is None:
+            if release.index or not upstream.uses_candidate_index(leader, read):
                 raise
-        early = pin.moved(pin.name, {package: followed.unreleased})
-        notes = (*followed.notes, f"its {package} is from the index of release candidates")
-        return self._settle(early, commits, notes, packages, frozen, refresh)
+        note = f"its {package} is from the index of release candidates"
+        return settle_on(Release(release.version, upstream.CANDIDATE_INDEX), *notes, note)
+
+    def _wheel_for(
+        self, pin: Pin, package: str, wanted: Wanted, read: upstream.Reader, refresh: bool
+    ) -> Binaries:
+        """Choose the wheel over which a `pinned_by` package's commit runs."""
+        follower, leader = pin.sources[package], binaries_of(pin.sources[other(package)])
+        if isinstance(follower, PinnedBy) and follower.binaries:
+            return follower.binaries
+        if wanted.frozen and package in wanted.frozen.packages:
+            return Release(wanted.frozen.packages[package])
+        # A build's wheel does not exist yet.
+        stated = read("version.txt") if isinstance(leader, Build) else leader.version
+        version, python = Version(as_version(stated or "") or "0"), wanted.stated_python
+        return paired_release(package, version, python, self._cache, self._progress, refresh)
+
+    def _commit_of(self, package: str, wheel: Wanted) -> str:
+        """Find a wheel's commit: a release's tag, or else the commit that the wheel records."""
+        clone, version = self.clone(package), Version(wheel.binaries[package].version)
+        if not version.is_prerelease:
+            with contextlib.suppress(NoSuchCommitError):
+                return clone.release(version.public)
+        commit = wheel_facts(wheel, self._cache, self._progress).commit
+        if commit is None:
+            raise NoSuchCommitError(
+                f"{clone.name} has no tag v{version.public}, and the wheel records no commit"
+            )
+        return clone.commit(commit)
 
     def _commits(self, sources: dict[str, Source], locked: dict[str, str]) -> dict[str, str]:
         return {
@@ -186,23 +209,26 @@ class Builder:
         self,
         pin: Pin,
         commits: dict[str, str],
-        notes: tuple[str, ...],
-        packages: Sequence[str],
-        frozen: Frozen | None,
+        wanted: Wanted,
         refresh: bool,
+        notes: tuple[str, ...] = (),
     ) -> Settled:
-        sources = pin.sources
-        python = pin.python
-        if any(isinstance(binaries_of(source), Build) for source in sources.values()):
-            python = python_for(frozen.python if frozen else python)
-        wanted = Wanted(
-            self._binaries(sources, commits, python, frozen),
-            tuple(sorted({*pin.requirements, *packages})),
-            python,
-            pin.as_of,
-            frozen,
-            None if frozen else pin.kept,
-        )
+        """Add the wheels of a pin without `pinned_by` to `wanted`, and resolve that.
+
+        A commit that asks for a full build is compiled here.
+        """
+        sources, frozen = pin.sources, wanted.frozen
+        for package in PACKAGES:  # torch first: executorch is compiled against it.
+            source = sources[package]
+            binaries = binaries_of(source)
+            if isinstance(binaries, Build):
+                if not isinstance(source, Commit):  # A bump of a built pin to a folder.
+                    raise InputError(f"{package}: a folder needs a pin with a wheel to run over")
+                wanted = replace(wanted, python=python_for(wanted.stated_python))
+                against = Wanted(wanted.binaries, python=wanted.python, frozen=frozen)
+                recipe = Recipe(package, commits[package], source.patches, against, binaries)
+                binaries = build_wheel(recipe, self.clone(package), self._cache, self._progress)
+            wanted = replace(wanted, binaries={**wanted.binaries, package: binaries})
 
         def settle(wanted: Wanted, *more: str) -> Settled:
             resolution = resolve(wanted, self._cache, self._progress, pin.name, refresh)
@@ -235,10 +261,9 @@ class Builder:
         """
         if not isinstance(binaries_of(source), Build):
             return None
-        from harness.envs.trees import read_text
 
-        wheel = wanted.binaries["executorch"]
-        facts = wheel_facts("executorch", wheel, wanted.python, self._cache, self._progress)
+        wheel = Wanted({"executorch": wanted.binaries["executorch"]}, python=wanted.python)
+        facts = wheel_facts(wheel, self._cache, self._progress)
         lines = map(Requirement, [*facts.requires, *wanted.requirements])
         if any(
             line.name.lower() == "torchao" and "extra" not in str(line.marker) for line in lines
@@ -247,69 +272,8 @@ class Builder:
         tree = self.tree("executorch", source, commits["executorch"])
         return upstream.installed_torchao(partial(read_text, tree))
 
-    def _binaries(
-        self,
-        sources: dict[str, Source],
-        commits: dict[str, str],
-        python: str | None,
-        frozen: Frozen | None,
-    ) -> dict[str, Binaries]:
-        found: dict[str, Binaries] = {}
-        for package in PACKAGES:  # torch first: executorch is compiled against it.
-            source = sources[package]
-            binaries = binaries_of(source)
-            if isinstance(binaries, Build):
-                from harness.envs.source_build import Recipe, build_wheel
-
-                if not isinstance(source, Commit):  # A bump of a built pin to a folder.
-                    raise InputError(f"{package}: a folder needs a pin with a wheel to run over")
-                against = Wanted(dict(found), python=python, frozen=frozen)
-                recipe = Recipe(package, commits[package], source.patches, against, binaries)
-                binaries = build_wheel(recipe, self.clone(package), self._cache, self._progress)
-            found[package] = binaries
-        return found
-
-    def _follow(
-        self, pin: Pin, package: str, commits: dict[str, str], frozen: Frozen | None, refresh: bool
-    ) -> Followed:
-        from harness.envs.trees import read_text
-
-        name, python = other(package), frozen.python if frozen else pin.python
-        leader, follower, commit = pin.sources[name], pin.sources[package], commits.get(name)
-        if isinstance(leader, Release | Wheel):
-            commit = self._commit_of(name, leader, python, frozen)
-        read = partial(read_text, self.tree(name, leader, commit))
-
-        def wheel() -> Binaries:
-            if isinstance(follower, PinnedBy) and follower.binaries:
-                return follower.binaries
-            if frozen and package in frozen.packages:
-                return Release(frozen.packages[package])
-            binaries = binaries_of(leader)  # A build's wheel does not exist yet.
-            stated = read("version.txt") if isinstance(binaries, Build) else binaries.version
-            version = Version(as_version(stated or "") or "0")
-            return paired_release(package, version, python, self._cache, self._progress, refresh)
-
-        return follow(name, read, wheel)
-
-    def _commit_of(
-        self, package: str, binaries: Binaries, python: str | None, frozen: Frozen | None
-    ) -> str:
-        """Find a wheel's commit: a release's tag, or else the commit that the wheel records."""
-        clone, version = self.clone(package), Version(binaries.version)
-        if not version.is_prerelease:
-            with contextlib.suppress(NoSuchCommitError):
-                return clone.release(version.public)
-        commit = wheel_facts(package, binaries, python, self._cache, self._progress, frozen).commit
-        if commit is None:
-            raise NoSuchCommitError(
-                f"{clone.name} has no tag v{version.public}, and the wheel records no commit"
-            )
-        return clone.commit(commit)
-
-    def tree(self, package: str, source: Source, commit: str | None) -> "Tree":
+    def tree(self, package: str, source: Source, commit: str | None) -> Tree:
         """Give a source's files: those of its folder, or of `commit` with its patches."""
-        from harness.envs.trees import FolderTree, GitTree
 
         if isinstance(source, WorkTree):
             if not source.path.is_dir():
@@ -318,7 +282,7 @@ class Builder:
         assert commit is not None
         clone = self.clone(package)
         patches = source.patches if isinstance(source, Commit) else ()
-        return GitTree(clone, clone.patched(commit, patches) if patches else commit)
+        return GitTree(clone, clone.patched(commit, patches))
 
     def _plan(
         self,
@@ -327,10 +291,7 @@ class Builder:
         commit: str | None,
         base: Path,
         notes: list[str],
-    ) -> "Overlay":
-        from harness.envs.clones import Clone
-        from harness.envs.overlay import plan_overlay
-        from harness.envs.trees import GitTree
+    ) -> Overlay:
 
         tree = self.tree(package, source, commit)
         if isinstance(source, Commit):
@@ -340,7 +301,7 @@ class Builder:
                 clone = Clone(source.path, self._cache, self._progress)
             except MachineError:  # It is a plain folder.
                 return plan_overlay(package, tree, base)
-        built_from = recorded_commit(package, venv.site_packages(base))
+        built_from = venv.recorded_commit(package, venv.site_packages(base))
         wheel_tree = GitTree(clone, built_from) if built_from and clone.find(built_from) else None
         overlay = plan_overlay(package, tree, base, wheel_tree)
         if isinstance(source, Commit) and source.patches and isinstance(tree, GitTree):
@@ -351,14 +312,15 @@ class Builder:
         return overlay
 
 
-def _laid_commit(wheel: str, source: Commit, commit: str | None) -> Laid:
-    names, built = tuple(patch.name for patch in source.patches), isinstance(source.binaries, Build)
-    return Laid(wheel, commit, names, built=built, content=contents.patches_hash(source))
+def _commit_record(wheel: str, source: Commit, commit: str | None) -> OverlayRecord:
+    """Describe a commit and its patches for the run's record. `wheel` is the installed version."""
+    names, built = [patch.name for patch in source.patches], isinstance(source.binaries, Build)
+    content = files.key(*map(files.read_text, source.patches)) if names else None
+    return OverlayRecord(wheel, commit, names, built=built, content=content)
 
 
-def _laid_tree(wheel: str, source: WorkTree, overlay: "Overlay") -> Laid:
-    from harness.envs.work_tree import state_of
-
+def _work_tree_record(wheel: str, source: WorkTree, overlay: Overlay) -> OverlayRecord:
+    """Describe a work tree for the run's record. `wheel` is the installed version."""
     head, dirty = state_of(source.path, [file.path for file in overlay.supplied.values()])
-    content = contents.tree_hash(overlay.supplied)
-    return Laid(wheel, path=os.path.normpath(source.path), head=head, dirty=dirty, content=content)
+    path, content = os.path.normpath(source.path), files.key(overlay.ids)
+    return OverlayRecord(wheel, path=path, head=head, dirty=dirty, content=content)

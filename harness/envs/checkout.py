@@ -12,12 +12,10 @@ from packaging.version import Version
 from harness import files
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
-from harness.envs.clones import Clone
-from harness.envs.trees import list_entries
+from harness.envs.clones import EXECUTABLE, LINK, SUBMODULE, Clone
 from harness.errors import MachineError
 from harness.pins.model import Pin
 
-_LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 _STAMPS = "stamps.json"
 _BLOBS_AT_ONCE = 4000
 # The result cache distrusts a file that was written while the command ran, so ours are dated 2000.
@@ -55,11 +53,12 @@ def check_out(
     clone, notes = builder.clone(package), list[str]()
     commit = environment.frozen.commits.get(package) if environment.frozen else None
     commit = commit or _wheel_commit(package, loaded, clone, notes)
-    patches = getattr(pin.sources.get(package), "patches", ())
-    tree = clone.patched(commit, patches) if patches else commit
+    tree = clone.patched(commit, getattr(pin.sources.get(package), "patches", ()))
     tree = clone.git("rev-parse", f"{tree}^{{tree}}").decode().strip()
-    entries = {p: e for p, e in list_entries(clone, tree).items() if e[0] != _SUBMODULE}
-    if lacking := _lacking(clone, tree, entries):
+    entries = {p: e for p, e in clone.entries(tree).items() if e[0] != SUBMODULE}
+    # Only a user's own partial clone may be unable to fetch a file.
+    missing = clone.unavailable(tree) if isinstance(clone.location, Path) else set()
+    if lacking := sorted(path for path, (_, id_) in entries.items() if id_ in missing):
         vital = [path for path in lacking if path.endswith((".py", ".ini", ".toml", ".cfg"))]
         said = f"{clone.name} lacks {len(lacking)} of the files of {commit[:10]}"
         if vital:
@@ -93,19 +92,6 @@ def _wheel_commit(package: str, loaded: Loaded, clone: Clone, notes: list[str]) 
     return commit
 
 
-def _lacking(clone: Clone, tree: str, entries: dict[str, tuple[str, str]]) -> list[str]:
-    """Name the files that a user's partial clone neither has nor can fetch."""
-    if not isinstance(clone.location, Path):
-        return []
-    listing = clone.git("rev-list", "--objects", "--missing=print", tree).splitlines()
-    missing = {line[1:].decode() for line in listing if line.startswith(b"?")}
-    try:
-        clone.blobs(missing, tree)
-    except MachineError:
-        return sorted(path for path, (_, object_id) in entries.items() if object_id in missing)
-    return []
-
-
 def _write(folder: Path, clone: Clone, tree: str, entries: dict[str, tuple[str, str]]) -> None:
     root, paths, links, stamps = folder / "checkout", list(entries), {}, {}
     for parent in {"", *map(posixpath.dirname, paths)}:
@@ -115,11 +101,11 @@ def _write(folder: Path, clone: Clone, tree: str, entries: dict[str, tuple[str, 
         contents = clone.blobs((entries[path][1] for path in some), tree)
         for path in some:
             mode, object_id = entries[path]
-            if mode == _LINK:
+            if mode == LINK:
                 links[path] = os.fsdecode(contents[object_id])
                 continue
             (root / path).write_bytes(contents[object_id])
-            if mode == _EXECUTABLE:
+            if mode == EXECUTABLE:
                 (root / path).chmod(0o755)
             os.utime(root / path, (_WRITTEN, _WRITTEN))
             stamps[os.fsencode(path).hex()] = _stamp(root / path)

@@ -1,18 +1,22 @@
 """One bare clone per repository, in the cache. A user's own repository is only ever read."""
 
+import contextlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harness import files
 from harness.credentials import redact
 from harness.envs.cache import Cache
-from harness.envs.git_command import git_folder, run_git
+from harness.envs.git import borrow_objects, git_folder, read_config, run_git
 from harness.errors import MachineError, NoSuchCommitError
 from harness.progress import Progress
+
+# The modes that git gives to the entries of a tree.
+EXECUTABLE, LINK, SUBMODULE = "100755", "120000", "160000"
 
 
 class Clone:
@@ -82,11 +86,43 @@ class Clone:
         except MachineError:
             return None
 
+    def entries(self, tree: str) -> dict[str, tuple[str, str]]:
+        """Give the mode and object id of each path in a tree, except paths that would leave it."""
+        found = {}
+        for line in os.fsdecode(self.git("ls-tree", "-r", "-z", tree)).split("\0")[:-1]:
+            about, _, path = line.partition("\t")
+            mode, _, object_id = about.split()
+            if {"", "..", ".git"}.isdisjoint(path.lower().split("/")):
+                found[path] = mode, object_id
+        return found
+
+    def ids(self, tree: str) -> dict[str, str]:
+        """Give the object id of each path in a tree."""
+        return {path: object_id for path, (_, object_id) in self.entries(tree).items()}
+
+    def unavailable(self, tree: str) -> set[str]:
+        """Fetch the files of a tree that the clone lacks, and give the ids that it still lacks."""
+        if not ((missing := self._missing(tree)) and self._url):
+            return missing
+        with contextlib.suppress(MachineError):
+            self._fetch_files(missing)
+        return self._missing(tree)
+
+    def texts(self, ids: Iterable[str]) -> dict[str, str]:
+        """Read files of any commits by their ids, leaving out those that cannot be fetched."""
+        if not (wanted := set(ids)):
+            return {}
+        # A tree of just these files lets git say which it lacks, without fetching them one by one.
+        listing = "".join(f"100644 blob {object_id}\t{object_id}\n" for object_id in wanted)
+        tree = self.git("mktree", "--missing", stdin=listing.encode()).decode().strip()
+        contents = self.blobs(wanted - self.unavailable(tree), tree)
+        return {id_: content.decode(errors="replace") for id_, content in contents.items()}
+
     def blobs(self, ids: Iterable[str], tree: str) -> dict[str, bytes]:
         """Read the contents of files of `tree`, by their object ids."""
         ids = sorted(set(ids))
         if ids and self._url:
-            self._fetch_missing(ids, tree)
+            self._fetch_files(self._missing(tree).intersection(ids))
         output = self.git("cat-file", "--batch", stdin="\n".join(ids).encode()) if ids else b""
         found, position = {}, 0
         for wanted in ids:
@@ -98,21 +134,26 @@ class Clone:
             found[wanted] = output[end + 1 : position - 1]
         return found
 
-    def patched(self, commit: str, patches: Iterable[Path]) -> str:
-        """Give the id of the tree that these patches make of a commit."""
+    def patched(self, commit: str, patches: Sequence[Path]) -> str:
+        """Give the id of the tree that these patches make of a commit, or the commit if none."""
+        tree = commit
+        for patch in patches:
+            text = files.read_text(patch).removesuffix("\n") + "\n"
+            try:
+                tree = self.edited(tree, text.encode(), "apply", "--cached", "--ignore-whitespace")
+            except MachineError as error:
+                raise MachineError(
+                    f"{patch.name} does not apply to {commit[:10]}: {error}"
+                ) from None
+        return tree
+
+    def edited(self, tree: str, stdin: bytes, *command: str) -> str:
+        """Run a git command on an index that holds `tree`, and give the id of the new tree."""
         with tempfile.TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self.git("read-tree", commit, env=index)
-            for patch in patches:
-                text = files.read_text(patch).removesuffix("\n") + "\n"
-                # From an empty folder: inside a work tree git skips paths outside the current one.
-                apply = ["-C", scratch, "apply", "--cached", "--ignore-whitespace", "-"]
-                try:
-                    self.git(*apply, stdin=text.encode(), env=index)
-                except MachineError as error:
-                    raise MachineError(
-                        f"{patch.name} does not apply to {commit[:10]}: {error}"
-                    ) from None
+            self.git("read-tree", tree, env=index)
+            # From an empty folder: inside a work tree git skips paths outside the current one.
+            self.git("-C", scratch, *command, stdin=stdin, env=index)
             return self.git("write-tree", "--missing-ok", env=index).decode().strip()
 
     def _create(self, folder: Path) -> None:
@@ -137,13 +178,10 @@ class Clone:
         self.git("config", "remote.origin.partialclonefilter", "blob:none")
 
     def _borrow(self, theirs: Path) -> None:
-        files.write(self.folder / "objects/info/alternates", f"{theirs / 'objects'}\n")
-        (self.folder / "shallow").unlink(missing_ok=True)
-        if (theirs / "shallow").exists():
-            shutil.copy(theirs / "shallow", self.folder)
+        """Share the objects of the user's repository, and its remote if it is a partial clone."""
+        borrow_objects(self.folder, theirs)
         # What their partial clone lacks is fetched from its remote, into our clone.
-        config = run_git(f"--git-dir={theirs}", "config", "--list").decode(errors="replace")
-        settings = dict(line.partition("=")[::2] for line in config.splitlines())
+        settings = read_config(f"--git-dir={theirs}", "config")
         if settings.get("remote.origin.promisor") == "true":
             self._url = settings.get("remote.origin.url")
             self._promise()
@@ -191,14 +229,16 @@ class Clone:
                 f"{last[:10]}; to work offline, name that commit or use a pins.lock\n{error}"
             ) from None
 
-    def _fetch_missing(self, ids: list[str], tree: str) -> None:
-        """Ask for all of them at once, as git itself does; cat-file would ask one by one."""
+    def _missing(self, tree: str) -> set[str]:
+        """Give the ids of the files of a tree whose contents are not in the clone."""
         listing = self.git("rev-list", "--objects", "--no-walk", "--missing=print", tree)
-        lacking = {line[1:].decode() for line in listing.splitlines() if line.startswith(b"?")}
-        if missing := lacking.intersection(ids):
+        return {line[1:].decode() for line in listing.splitlines() if line.startswith(b"?")}
+
+    def _fetch_files(self, ids: set[str]) -> None:
+        """Fetch files' contents in one request, as git itself does. cat-file asks one by one."""
+        if ids:
             options = ["--no-tags", "--no-write-fetch-head", "--filter=blob:none", "--stdin"]
-            wanted = "\n".join(missing).encode()
-            self._download(*options, "origin", stdin=wanted, negotiate=False)
+            self._download(*options, "origin", stdin="\n".join(ids).encode(), negotiate=False)
 
     def _download(self, *arguments: str, stdin: bytes = b"", negotiate: bool = True) -> None:
         # Negotiating would leave out contents of commits that we have. And over plain HTTP a fetch

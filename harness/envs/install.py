@@ -8,10 +8,11 @@ from packaging.utils import canonicalize_name
 from harness import files
 from harness.envs import integrity, uv
 from harness.envs.cache import Cache
-from harness.envs.resolve import Resolution, Wanted
+from harness.envs.resolve import Resolution, Wanted, by_indexes
 from harness.envs.venv import create_venv, python_of
 from harness.pins.model import PACKAGES
 from harness.progress import Progress
+from harness.results.wording import plural
 
 
 def install(
@@ -52,25 +53,19 @@ def install(
 
 def _contents(resolution: Resolution) -> str:
     tracked = ", ".join(f"{name} {resolution.packages[name]}" for name in PACKAGES)
-    others = len(resolution.packages) - len(PACKAGES)
-    return f"{tracked} and {others} other package{'' if others == 1 else 's'}"
+    return f"{tracked} and {plural(len(resolution.packages) - len(PACKAGES), 'other package')}"
 
 
 def _install(
-    folder: Path, names: Collection[str], wanted: Wanted, resolution: Resolution, *options: str
+    folder: Path, names: Collection[str], wanted: Wanted, resolution: Resolution, *more: str
 ) -> None:
-    """Install these packages. A pin's own index gets a separate call, so it supplies no others."""
-    by_indexes: dict[tuple[str, ...], list[str]] = {}
-    for name in names:
-        line, indexes = wanted.exact(name, resolution)
-        hashes = [f"--hash={each}" for each in resolution.hashes.get(name, ())]
-        by_indexes.setdefault(indexes, []).append(" ".join([line, *hashes]))
-    listing = folder / "requirements.txt"
-    options = (*options, *uv.refreshing(resolution.hashes))
-    options = (*options, "--no-deps", "--python", str(python_of(folder)), "-r", str(listing))
-    try:
-        for indexes, lines in by_indexes.items():
-            listing.write_text("\n".join(lines) + "\n", "utf-8")
-            uv.run("pip", "install", *options, folder=folder, indexes=indexes)
-    finally:
-        listing.unlink(missing_ok=True)  # A wheel's URL may hold a password.
+    """Install these packages of a resolution into the environment in `folder`."""
+    options = [
+        *more,
+        *uv.refreshing(resolution.hashes),
+        "--no-deps",
+        f"--python={python_of(folder)}",
+    ]
+    hashes = {n: "".join(f" --hash={h}" for h in each) for n, each in resolution.hashes.items()}
+    for indexes, lines in by_indexes({n: wanted.exact(n, resolution) for n in names}).items():
+        uv.install([line + hashes.get(name, "") for name, line in lines.items()], options, indexes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -28,13 +27,6 @@ def day_for(own: date | None, kept: Kept | None) -> date | None:
     if kept is None:
         return own
     return max(own, kept.as_of) if own and kept.as_of else None
-
-
-def write_preferences(folder: Path, versions: Mapping[str, str]) -> None:
-    """uv keeps to the versions in its output file wherever it can."""
-    lines = ['lock-version = "1.0"', 'created-by = "harness"', "packages = ["]
-    lines += [f'  {{ name = "{name}", version = "{v}" }},' for name, v in versions.items()]
-    (folder / "pylock.toml").write_text("\n".join([*lines, "]", ""]), "utf-8")
 
 
 def exactly_required(requirements: Sequence[str]) -> list[str]:

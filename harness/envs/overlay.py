@@ -28,10 +28,9 @@ class Overlay:
     removed: frozenset[str]
 
     @property
-    def key(self) -> str:
-        """Equal for two trees that differ only in files that an overlay does not use."""
-        ids = {path: file.id for path, file in self.supplied.items()}
-        return files.key(ids, sorted(self.removed))
+    def ids(self) -> dict[str, str]:
+        """The git object id of each supplied file, by its installed path."""
+        return {path: file.id for path, file in self.supplied.items()}
 
 
 def plan_overlay(package: str, tree: Tree, base: Path, wheel_tree: Tree | None = None) -> Overlay:
@@ -71,7 +70,8 @@ def lay_over(base: Path, overlays: list[Overlay], cache: Cache) -> Path:
             _lay(overlay, theirs, ours)
         integrity.write_manifest(folder, integrity.stamp_files(folder, integrity.read_stamps(base)))
 
-    key = files.key(base.name, [overlay.key for overlay in overlays])
+    # Trees that differ only in files that an overlay does not use share one entry.
+    key = files.key(base.name, [files.key(o.ids, sorted(o.removed)) for o in overlays])
     return cache.entry("overlays", key, build, integrity.intact)
 
 

@@ -6,47 +6,17 @@ An address also outranks UV_TORCH_BACKEND, which an index does not.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from datetime import date
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
 from harness.envs import uv
+from harness.envs.uv import Indexes, Located
 from harness.pins.model import PACKAGES
 
-
-@dataclass(frozen=True)
-class Located:
-    """The version that uv chose, a wheel's address, its release day, and its files' hashes."""
-
-    version: str
-    url: str | None
-    day: date | None
-    hashes: list[str]
-
-
-Solver = Callable[[dict[str, Located], tuple[str, ...]], dict[str, Located]]
+Solver = Callable[[dict[str, Located], Indexes], dict[str, Located]]
 """Resolves a pin with some packages fixed to these wheels, and with these extra indexes."""
 
 
-def locate(
-    folder: Path, lines: list[str], options: list[str], indexes: tuple[str, ...]
-) -> dict[str, Located]:
-    found = {}
-    for package in uv.compile_requirements(folder, lines, options, indexes):
-        wheels = package.get("wheels", [])
-        times = [wheel.get("upload-time") for wheel in wheels]
-        url = _address(wheels[0], folder, indexes) if wheels else None
-        day = min(times).date() if times and all(times) else None
-        archives = wheels or [package[key] for key in ("archive", "sdist") if key in package]
-        hashes = [":".join(pair) for each in archives for pair in each.get("hashes", {}).items()]
-        found[package["name"]] = Located(package["version"], url, day, sorted(hashes))
-    return found
-
-
 def resolve_around(
-    own: dict[str, Located], indexes: tuple[str, ...], companions: Collection[str], solve: Solver
+    own: dict[str, Located], indexes: Indexes, companions: Collection[str], solve: Solver
 ) -> tuple[dict[str, Located], list[str]]:
     """Give every package, and name those that come from `indexes`.
 
@@ -79,14 +49,3 @@ def resolve_around(
     give_back([name for name in offered if name not in companions])
     found = solve(fixed, ())
     return found, sorted(fixed.keys() & found.keys())
-
-
-def _address(wheel: dict[str, Any], folder: Path, indexes: tuple[str, ...]) -> str:
-    """uv leaves an index's password out of the addresses of its files, so it is put back."""
-    if "url" not in wheel:
-        return Path(folder, wheel["path"]).resolve().as_uri()
-    url = urlsplit(str(wheel["url"]))
-    for index in map(urlsplit, indexes):
-        if (index.scheme, index.netloc.rpartition("@")[2]) == (url.scheme, url.netloc):
-            return url._replace(netloc=index.netloc).geturl()
-    return url.geturl()

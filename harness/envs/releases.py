@@ -1,15 +1,31 @@
 """Ask an index which releases of a package it has."""
 
+import sys
 import tempfile
-from collections.abc import Iterator
+from importlib.metadata import distributions
 from pathlib import Path
 
+import msgspec
+from packaging.requirements import Requirement
 from packaging.version import Version
 
+from harness import files
 from harness.envs import uv
-from harness.envs.resolve import python_for
+from harness.envs.cache import Cache
+from harness.envs.resolve import Wanted, current_hashes, python_for
+from harness.envs.venv import recorded_commit
+from harness.errors import MachineError
+from harness.pins.model import Release, other
+from harness.pins.packages import TRACKED
+from harness.progress import Progress
 
 _OLDEST_PYTHON = "3.10"
+_MOST_WHEELS_READ = 5
+
+
+class WheelFacts(msgspec.Struct, frozen=True):
+    commit: str | None
+    requires: list[str]
 
 
 def releases_between(
@@ -21,8 +37,7 @@ def releases_between(
     way the answer obeys its settings for indexes, and leaves out what was yanked.
     """
     early = Version(low).is_prerelease or Version(high).is_prerelease
-    options = ["--only-binary=:all:", "--resolution=lowest-direct"]
-    options += [f"--python-version={python_for(python)}"]
+    options = ["--resolution=lowest-direct", f"--python-version={python_for(python)}"]
     options += [f"--prerelease={'allow' if early else 'disallow'}"]
     found = [Version(low).public]
     while True:
@@ -36,17 +51,6 @@ def releases_between(
         found.append(version)
 
 
-def releases_from_newest(package: str, python: str | None, most: int) -> Iterator[str]:
-    options, below = ["--only-binary=:all:", f"--python-version={python_for(python)}"], ""
-    for _ in range(most):
-        try:
-            version = _choose(package + below, options, None)
-        except uv.UnresolvableError:
-            return
-        yield version
-        below = f"<{version}"
-
-
 def latest_version(package: str, python: str | None, index: str | None = None) -> str:
     """Give the newest release that has a wheel for this Python on this machine."""
     return _latest(package, [f"--python-version={python_for(python)}"], index)
@@ -58,15 +62,82 @@ def latest_anywhere(package: str, index: str | None = None) -> str:
     return _latest(package, [*options, f"--python-version={_OLDEST_PYTHON}"], index)
 
 
+def _choose(requirement: str, options: list[str], index: str | None) -> str:
+    """Give the version that uv picks for one requirement, among those that have a wheel."""
+    options = ["--no-deps", "--only-binary=:all:", *options]
+    options += ["--index-strategy=first-index"] if index else []
+    (found,) = uv.locate([requirement], options, (index,) if index else ()).values()
+    return Version(found.version).public
+
+
 def _latest(package: str, options: list[str], index: str | None) -> str:
-    options = [*options, "--only-binary=:all:", "--refresh"]  # uv's own cache may be stale.
+    options = [*options, "--refresh"]  # uv's own cache may be stale.
     return _choose(package, [*options, "--prerelease=allow"] if index else options, index)
 
 
-def _choose(requirement: str, options: list[str], index: str | None) -> str:
-    options = ["--no-deps", *options, *(["--index-strategy=first-index"] if index else [])]
-    with tempfile.TemporaryDirectory() as scratch:
-        found = uv.compile_requirements(
-            Path(scratch), [requirement], options, (index,) if index else ()
+def wheel_facts(wanted: Wanted, cache: Cache, progress: Progress) -> WheelFacts:
+    """Read the commit and requirements of the one wheel in `wanted`, without installing a pin.
+
+    The wheel stays in uv's cache for a later install.
+    """
+    ((package, binaries),), python = wanted.binaries.items(), python_for(wanted.stated_python)
+    hashes = current_hashes(wanted, python, cache)
+
+    def read() -> WheelFacts:
+        doing = f"reading the wheel of {package} {binaries.version}"
+        with progress.task(doing), tempfile.TemporaryDirectory() as site:
+            options = ["--no-deps", f"--target={site}", f"--python-version={python}"]
+            options += [f"--python={sys.executable}", *uv.refreshing(hashes)]
+            uv.install([wanted.line(package)], options, wanted.indexes)
+            (wheel,) = distributions(path=[site])
+            return WheelFacts(recorded_commit(package, Path(site)), wheel.requires or [])
+
+    key = files.key(package, binaries.version, wanted.origins(), python, *hashes.values())
+    return cache.value("wheel-facts", key, WheelFacts, read)
+
+
+def paired_release(
+    package: str,
+    leader: Version,
+    python: str | None,
+    cache: Cache,
+    progress: Progress,
+    refresh: bool = False,
+) -> Release:
+    """Give the newest release of `package` that was built against no later version of the other.
+
+    Several past releases do not say what they were built against, so a table comes first.
+    """
+    series = (leader.major, leader.minor)
+    if known := TRACKED[package].built_against.get(series):
+        return Release(known)
+
+    def search() -> str:
+        options, below = [f"--python-version={python_for(python)}"], ""
+        for _ in range(_MOST_WHEELS_READ):
+            try:
+                version = _choose(package + below, options, None)
+            except uv.UnresolvableError:
+                break
+            facts = wheel_facts(Wanted({package: Release(version)}, python=python), cache, progress)
+            lowest = _lowest(other(package), facts.requires)
+            if lowest and (lowest.major, lowest.minor) <= series:
+                return version
+            below = f"<{version}"
+        raise MachineError(
+            f'no {package} wheel is known to suit {other(package)} {leader}; add binaries = "..."'
         )
-    return max(Version(package["version"]) for package in found).public
+
+    key = files.key(package, series, python_for(python), uv.index_settings())
+    return Release(cache.value("pairings", key, str, search, refresh))
+
+
+def _lowest(package: str, requirements: list[str]) -> Version | None:
+    bounds = [
+        Version(specifier.version.removesuffix(".*"))
+        for requirement in map(Requirement, requirements)
+        if requirement.name == package
+        for specifier in requirement.specifier
+        if specifier.operator in ("==", ">=", "~=")
+    ]
+    return min(bounds, default=None)

@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -18,9 +17,9 @@ from harness import files
 from harness.credentials import redact
 from harness.envs import uv
 from harness.envs.cache import Cache
-from harness.envs.kept import crossing, day_for, exactly_required, preferred, write_preferences
-from harness.envs.own_index import Located, locate, resolve_around
-from harness.envs.venv import OWN_PYTHON
+from harness.envs.kept import crossing, day_for, exactly_required, preferred
+from harness.envs.own_index import resolve_around
+from harness.envs.uv import OWN_PYTHON, Indexes, Located
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
 from harness.pins.model import PACKAGES, Binaries, Kept, Release, Wheel
@@ -35,6 +34,8 @@ _FIRST_PLATFORM = ("Linux", "x86_64")
 
 Hashes = dict[str, list[str]]
 """By package, the hashes of its files that suit this machine."""
+Request = tuple[str, Indexes]
+"""A requirement, and the extra indexes that may supply it."""
 
 
 class Resolution(msgspec.Struct, frozen=True):
@@ -77,11 +78,16 @@ class Wanted:
     stale: tuple[str, ...] = ()
 
     @property
-    def indexes(self) -> tuple[str, ...]:
+    def stated_python(self) -> str | None:
+        """The Python version that the lock, or else the pin, asks for."""
+        return self.frozen.python if self.frozen else self.python
+
+    @property
+    def indexes(self) -> Indexes:
         own = [source.index for source in self.binaries.values() if isinstance(source, Release)]
         return tuple(index for index in (*own, self.last_index) if index)
 
-    def indexes_for(self, package: str) -> tuple[str, ...]:
+    def indexes_for(self, package: str) -> Indexes:
         """A tracked package has its own index or none. Any other may come from either's."""
         if package not in self.binaries:
             return self.indexes
@@ -101,7 +107,12 @@ class Wanted:
         location = source.location
         return f"{package} @ {location.as_uri() if isinstance(location, Path) else location}"
 
-    def exact(self, package: str, resolution: Resolution) -> tuple[str, tuple[str, ...]]:
+    @property
+    def requests(self) -> dict[str, Request]:
+        """The request for each tracked package."""
+        return {name: (self.line(name), self.indexes_for(name)) for name in self.binaries}
+
+    def exact(self, package: str, resolution: Resolution) -> Request:
         """Give the requirement for a resolved package, and the extra indexes that supply it."""
         indexes = self.indexes_for(package) if package in resolution.from_index else ()
         if isinstance(self.binaries.get(package), Wheel):
@@ -147,8 +158,8 @@ def resolve(
 
     def make(stale: tuple[str, ...] = ()) -> Resolution:
         doing = " and ".join(f"{name} {version}" for name, version in versions.items())
-        with progress.task(f"{label}: resolving {doing}"), tempfile.TemporaryDirectory() as scratch:
-            found = _resolve(replace(wanted, stale=stale), Path(scratch))
+        with progress.task(f"{label}: resolving {doing}"):
+            found = _resolve(replace(wanted, stale=stale))
             made.append(msgspec.structs.replace(found, hashes=hashes_of(found)))
         return made[-1]
 
@@ -161,41 +172,31 @@ def resolve(
 
 
 def current_hashes(
-    wanted: Wanted,
-    python: str,
-    cache: Cache,
-    requirements: Mapping[str, tuple[str, tuple[str, ...]]] | None = None,
+    wanted: Wanted, python: str, cache: Cache, requests: Mapping[str, Request] | None = None
 ) -> Hashes:
     """Ask which files these requirements, or else the wanted binaries, stand for today.
 
     PyPI never replaces a file, so it is not asked. If another source does not answer, its last
     answer stands, except for an unlocked pin whose own index or URL may have a newer wheel.
     """
-    if requirements is None:
-        requirements = {n: (wanted.line(n), wanted.indexes_for(n)) for n in wanted.binaries}
-    by_indexes: dict[tuple[str, ...], dict[str, str]] = {}
-    must_answer = []
-    for name, (line, indexes) in sorted(requirements.items()):
+    asked, must_answer = {}, []
+    for name, (line, indexes) in sorted((requests or wanted.requests).items()):
         source = wanted.binaries.get(name)
         if isinstance(source, Wheel) and isinstance(source.location, Path):
             continue  # `origins` has its content.
         own = indexes or isinstance(source, Wheel)
         if own or uv.has_other_indexes():
-            by_indexes.setdefault(indexes, {})[name] = line
+            asked[name] = line, indexes
         if own and source and not Version(source.version).is_devrelease:  # Nightlies expire.
             must_answer.append(f"{name} {source.version}")
-    if not by_indexes:
+    if not asked:
         return {}
 
     def ask() -> Hashes:
-        found: dict[str, Located] = {}
-        for indexes, lines in by_indexes.items():
-            options = ["--no-deps", f"--python-version={python}", *uv.refreshing(lines)]
-            with tempfile.TemporaryDirectory() as scratch:
-                found |= locate(Path(scratch), list(lines.values()), options, indexes)
+        found = _locate_alone(asked, python, *uv.refreshing(asked))
         return {name: wheel.hashes for name, wheel in found.items() if wheel.hashes}
 
-    key = files.key(list(by_indexes.values()), wanted.origins(), python)
+    key = files.key(list(by_indexes(asked).values()), wanted.origins(), python)
     try:
         return cache.value("wheel-hashes", key, Hashes, ask, refresh=True)
     except MachineError as error:
@@ -207,37 +208,54 @@ def current_hashes(
         return cache.value("wheel-hashes", key, Hashes, dict)
 
 
+def by_indexes(requests: Mapping[str, Request]) -> dict[Indexes, dict[str, str]]:
+    """Group requirements by their extra indexes, so that an index supplies no other package."""
+    groups: dict[Indexes, dict[str, str]] = {}
+    for name, (line, indexes) in requests.items():
+        groups.setdefault(indexes, {})[name] = line
+    return groups
+
+
+def _locate_alone(requests: Mapping[str, Request], python: str, *more: str) -> dict[str, Located]:
+    """Find the wheel of each requested package, ignoring its dependencies."""
+    options, found = ["--no-deps", f"--python-version={python}", *more], dict[str, Located]()
+    for indexes, lines in by_indexes(requests).items():
+        found |= uv.locate(lines.values(), options, indexes)
+    return found
+
+
 def python_for(wanted: str | None) -> str:
     """Give the wanted Python version, or else the harness's own."""
     return wanted or _PYTHONS[0]
 
 
-def _resolve(wanted: Wanted, scratch: Path) -> Resolution:
+def _resolve(wanted: Wanted) -> Resolution:
     """Resolve a pin. If that fails, let its exact requirements override other packages' ranges."""
     unbound = wanted.kept.unbound if wanted.kept else ()
     try:
-        return _resolve_crossing(wanted, scratch, unbound)
+        return _resolve_crossing(wanted, unbound)
     except uv.UnresolvableError as error:
         names = exactly_required(wanted.requirements)
         with contextlib.suppress(uv.UnresolvableError):
             if names and not wanted.frozen:  # What a lock holds has been accepted before.
-                bare = _resolve_crossing(replace(wanted, requirements=()), scratch, ())
+                bare = _resolve_crossing(replace(wanted, requirements=()), ())
                 names = [name for name in names if name in bare.packages]
             if names:
-                found = _resolve_crossing(wanted, scratch, [*unbound, *names])
+                found = _resolve_crossing(wanted, [*unbound, *names])
                 note = f"it overrides what other packages require of {', '.join(names)}"
                 return msgspec.structs.replace(found, notes=[*found.notes, note])
         raise error
 
 
-def _resolve_crossing(wanted: Wanted, scratch: Path, unbound: Sequence[str]) -> Resolution:
-    python, wheels = _choose_python(wanted, scratch)
+def _resolve_crossing(wanted: Wanted, unbound: Sequence[str]) -> Resolution:
+    python, wheels = _choose_python(wanted)
     stated = wanted.as_of
     if wanted.frozen:
         stated = date.fromisoformat(wanted.frozen.as_of) if wanted.frozen.as_of else None
     # Old pins rot when their neighbours move on, so they get the packages of their day.
     as_of = stated if stated or wanted.frozen else day_for(_day_of(wanted, wheels), wanted.kept)
     keeping = preferred(wanted.kept, wanted.binaries)
+    locked = [f"{n}=={v}" for n, v in wanted.frozen.packages.items()] if wanted.frozen else []
     own = {name: wheel for name, wheel in wheels.items() if wanted.indexes_for(name)}
     companions = Wanted({name: wanted.binaries[name] for name in own}).companions
 
@@ -245,9 +263,6 @@ def _resolve_crossing(wanted: Wanted, scratch: Path, unbound: Sequence[str]) -> 
         as_of: date | None, requirements: tuple[str, ...], prefer: dict[str, str]
     ) -> Resolution:
         options = [f"--python-version={python}", *uv.refreshing(wanted.stale)]
-        if wanted.frozen:
-            locked = [f"{name}=={version}" for name, version in wanted.frozen.packages.items()]
-            options += ["--constraints", uv.listing(scratch / "locked.txt", locked)]
         if as_of:
             options.append(f"--exclude-newer={as_of.isoformat()}T23:59:59Z")
             # These go by version alone: an index of CPU or nightly builds may give no dates.
@@ -255,12 +270,11 @@ def _resolve_crossing(wanted: Wanted, scratch: Path, unbound: Sequence[str]) -> 
             options += [f"--exclude-newer-package={name}=false" for name in by_version]
         lines = [*map(wanted.line, PACKAGES), *_undeclared(wanted), *requirements]
 
-        def solve(fixed: dict[str, Located], indexes: tuple[str, ...]) -> dict[str, Located]:
+        def solve(fixed: dict[str, Located], indexes: Indexes) -> dict[str, Located]:
             overrides = crossing(requirements, unbound) | _overrides(wanted)
             overrides |= {n: f"{n} @ {w.url}" for n, w in fixed.items()}
-            listed = uv.listing(scratch / "overrides.txt", list(overrides.values()))
-            write_preferences(scratch, prefer)
-            return locate(scratch, lines, [*options, "--overrides", listed], indexes)
+            listed = overrides.values()
+            return uv.locate(lines, options, indexes, prefer, constraints=locked, overrides=listed)
 
         found, taken = resolve_around(own, wanted.indexes, companions, solve)
         versions = {name: wheel.version for name, wheel in found.items()}
@@ -283,23 +297,14 @@ def _resolve_crossing(wanted: Wanted, scratch: Path, unbound: Sequence[str]) -> 
     return found if wanted.kept else msgspec.structs.replace(found, notes=[note])
 
 
-def _choose_python(wanted: Wanted, scratch: Path) -> tuple[str, dict[str, Located]]:
+def _choose_python(wanted: Wanted) -> tuple[str, dict[str, Located]]:
     """Find a Python that both packages have wheels for, and those wheels."""
-    chosen = wanted.frozen.python if wanted.frozen else wanted.python
-    by_indexes: dict[tuple[str, ...], list[str]] = {}
-    for package in PACKAGES:
-        by_indexes.setdefault(wanted.indexes_for(package), []).append(wanted.line(package))
     errors = []
-    for python in dict.fromkeys([chosen] if chosen else _PYTHONS):
-        options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}"]
-        wheels: dict[str, Located] = {}
+    for python in [wanted.stated_python] if wanted.stated_python else dict.fromkeys(_PYTHONS):
         try:
-            for indexes, lines in by_indexes.items():
-                wheels |= locate(scratch / python, lines, options, indexes)
+            return python, _locate_alone(wanted.requests, python, "--only-binary=:all:")
         except uv.UnresolvableError as error:
             errors.append(error)
-        else:
-            return python, wheels
     raise errors[0]
 
 

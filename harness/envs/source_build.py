@@ -3,11 +3,13 @@
 import contextlib
 import os
 import platform
+import re
 import shutil
-import tempfile
 import tomllib
+from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 from zipfile import is_zipfile
@@ -18,11 +20,10 @@ from uv import find_uv_bin
 from harness import files
 from harness.credentials import redact
 from harness.envs import uv, venv
-from harness.envs.build_log import first_error, is_compile_error
-from harness.envs.build_process import run_build
-from harness.envs.build_variables import asks_for_qualcomm, steering, without_qualcomm
+from harness.envs.build_variables import asks_for_qualcomm, build_settings, without_qualcomm
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
+from harness.envs.processes import run_build
 from harness.envs.resolve import Wanted, current_hashes, python_for
 from harness.envs.whole_checkout import OpenClone, WholeCheckout
 from harness.errors import MachineError
@@ -31,6 +32,14 @@ from harness.progress import Progress
 
 _CMAKE_FILES = ("CMakeLists.txt", ".cmake", "CMakePresets.json", "setup.py", "pyproject.toml")
 _LEFT_OUT = "left-out.txt"
+_LINES_SHOWN, _WIDEST = 12, 400
+_COMPILER = re.compile(r":\d+(?::\d+)?: (?:fatal )?error\b")
+_TOOL = re.compile(
+    r"^\s*CMake Error|undefined reference to|^\s*(?:ninja|(?:\S*/)?ld\S*|\S*(?:cc|\+\+)): "
+    r"(?:(?:fatal )?error|cannot find)|No rule to make target|No space left on device"
+)
+# Builds also print these and then go on, so they count only where nothing else does.
+_ANY = re.compile(r"^\s*(?:[\w.]+Error:|(?:error|fatal|FAILED):)|: (?:command )?not found$", re.I)
 
 
 @dataclass(frozen=True)
@@ -46,9 +55,9 @@ class Recipe:
 
 def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) -> Wheel:
     """Build a commit's wheel, unless it is cached. The log is kept even if the build fails."""
-    tree = clone.patched(recipe.commit, recipe.patches) if recipe.patches else recipe.commit
+    tree = clone.patched(recipe.commit, recipe.patches)
     against = recipe.against
-    settings = steering(clone, tree, str(recipe.build.command or ""))
+    settings = build_settings(clone, tree, str(recipe.build.command or ""))
     setup = files.key(
         (recipe.package, python_for(against.python), platform.system(), platform.machine()),
         ({name: wheel.version for name, wheel in against.binaries.items()}, against.origins()),
@@ -69,7 +78,7 @@ def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) 
             cache.lock(kept),
             path.open("w", 1, "utf-8") as log,
         ):
-            error = _KeptTree(recipe, settings, kept, output, log).build(clone, tree, open_clone)
+            error = _BuildTree(recipe, settings, kept, output, log).build(clone, tree, open_clone)
         if error:
             raise MachineError(f"{what} did not build; the log is {path}\n{error}")
 
@@ -81,7 +90,7 @@ def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) 
     return Wheel(wheel, str(parse_wheel_filename(wheel.name)[1]))
 
 
-class _KeptTree:
+class _BuildTree:
     """A checkout and its build tools, at one fixed path, which ccache and CMake depend on."""
 
     def __init__(
@@ -113,7 +122,7 @@ class _KeptTree:
         self._say(ending)
         error = first_error(Path(self._log.name), start)
         # A commit that does not compile would not do so from scratch either, hours later.
-        if reused and not is_compile_error(error):
+        if reused and not _COMPILER.search(error.partition("\n")[0]):
             self._say("An earlier build may have left something in the way, so starting afresh")
             shutil.rmtree(self._source)
             return self.build(clone, tree, open_clone)
@@ -158,12 +167,7 @@ class _KeptTree:
             shutil.rmtree(tools, ignore_errors=True)
             tools.mkdir()
             venv.create_venv(tools, python_for(against.python))
-        with tempfile.TemporaryDirectory() as scratch:  # A wheel's URL may hold a password.
-            wanted, overrides = Path(scratch, "wanted.txt"), Path(scratch, "overrides.txt")
-            wanted.write_text("\n".join(lines), "utf-8")
-            overrides.write_text("\n".join(pinned), "utf-8")
-            options = [f"--python={venv.python_of(tools)}", f"--overrides={overrides.as_uri()}"]
-            uv.run("pip", "install", *options, "-r", wanted, folder=tools, indexes=against.indexes)
+        uv.install(lines, [f"--python={venv.python_of(tools)}"], against.indexes, overrides=pinned)
 
     def _requirements(self) -> list[str]:
         try:
@@ -214,3 +218,19 @@ class _KeptTree:
             "UV": find_uv_bin(),
             "HARNESS_WHEEL_DIR": str(self._output),
         }
+
+
+def first_error(log: Path, start: int = 0) -> str:
+    """Give the first error past byte `start` and the lines after it, or else the last lines."""
+    with log.open(encoding="utf-8", errors="replace") as stream:
+        for patterns in ((_COMPILER, _TOOL), (_ANY,)):
+            stream.seek(start)
+            for line in stream:
+                if any(pattern.search(line[:2000]) for pattern in patterns):
+                    return _shown(list(islice(chain([line], stream), _LINES_SHOWN)))
+        stream.seek(start)
+        return _shown(list(deque(stream, _LINES_SHOWN)))
+
+
+def _shown(lines: list[str]) -> str:
+    return "\n".join(line.rstrip()[-_WIDEST:] for line in lines).strip()

@@ -9,10 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from harness.envs.clones import Clone
-from harness.envs.git_command import run_git
-
-_LINK, _SUBMODULE = "120000", "160000"
+from harness.envs.clones import LINK, SUBMODULE, Clone
+from harness.envs.git import list_files, staged_entries
 
 
 @dataclass(frozen=True)
@@ -48,28 +46,13 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
-def list_ids(clone: Clone, tree: str) -> dict[str, str]:
-    return {path: object_id for path, (_, object_id) in list_entries(clone, tree).items()}
-
-
-def list_entries(clone: Clone, tree: str) -> dict[str, tuple[str, str]]:
-    """Give each path's mode and object id. A path that would leave the tree is left out."""
-    found = {}
-    for line in os.fsdecode(clone.git("ls-tree", "-r", "-z", tree)).split("\0")[:-1]:
-        about, _, path = line.partition("\t")
-        mode, _, object_id = about.split()
-        if {"", "..", ".git"}.isdisjoint(path.lower().split("/")):
-            found[path] = mode, object_id
-    return found
-
-
 class GitTree:
     """A commit or a tree object in a clone."""
 
     def __init__(self, clone: Clone, tree: str) -> None:
         self._clone, self.id = clone, tree
-        self._entries = list_entries(clone, tree)
-        links = [object_id for mode, object_id in self._entries.values() if mode == _LINK]
+        self._entries = clone.entries(tree)
+        links = [object_id for mode, object_id in self._entries.values() if mode == LINK]
         self._links = {key: os.fsdecode(to) for key, to in clone.blobs(links, tree).items()}
 
     def file(self, path: str) -> File | None:
@@ -88,20 +71,18 @@ class GitTree:
     def _expand(self, top: str, followed: tuple[str, ...]) -> dict[str, File | None]:
         """Keys are what follows `top` in each path. A link out of the tree matches nothing."""
         found: dict[str, File | None] = {}
-        for path in [top] if top in self._entries else self._below(f"{top}/"):
+        below = (path for path in self._entries if path.startswith(f"{top}/"))
+        for path in [top] if top in self._entries else below:
             mode, object_id = self._entries[path]
             rest = path[len(top) :]
-            if mode != _LINK:
-                found[rest] = None if mode == _SUBMODULE else File(path, object_id)
+            if mode != LINK:
+                found[rest] = None if mode == SUBMODULE else File(path, object_id)
                 continue
             target = posixpath.normpath(posixpath.join(path, "..", self._links[object_id]))
             if path not in followed and not path.startswith(f"{target}/"):
                 inner = self._expand(target, (*followed, path))
                 found.update({rest + name: file for name, file in inner.items()})
         return found
-
-    def _below(self, prefix: str) -> list[str]:
-        return [path for path in self._entries if path.startswith(prefix)]
 
 
 class FolderTree:
@@ -148,9 +129,8 @@ class FolderTree:
     def ids(self) -> dict[str, str]:
         """In a git work tree, ignored files are left out, and only edited ones are read."""
         if (self._root / ".git").exists():
-            staged = (line.split(maxsplit=3) for line in self._listed("--stage"))
-            found = {path: object_id for _, object_id, _, path in staged}
-            edited = self._listed("--modified", "--others", "--exclude-standard")
+            found = {path: id_ for path, (_, id_) in staged_entries(self._root).items()}
+            edited = list_files(self._root, "--modified", "--others", "--exclude-standard")
         else:
             found = {}
             edited = [
@@ -179,7 +159,7 @@ class FolderTree:
     def _known_to_git(self) -> set[str] | None:
         if not (self._root / ".git").exists():
             return None
-        return set(self._listed("--cached", "--others", "--exclude-standard"))
+        return set(list_files(self._root, "--cached", "--others", "--exclude-standard"))
 
-    def _listed(self, *options: str) -> list[str]:
-        return os.fsdecode(run_git("-C", self._root, "ls-files", "-z", *options)).split("\0")[:-1]
+
+list_ids = Clone.ids

@@ -3,18 +3,24 @@
 import os
 import subprocess
 import sys
+import tempfile
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import uv
+from packaging.version import Version
 
 from harness.credentials import redact
-from harness.envs.kill_with_parent import group_killed_with_parent
+from harness.envs.processes import group_killed_with_parent
 from harness.errors import MachineError
 
 LONGEST_SECONDS = 3600
+OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _UV = uv.find_uv_bin()  # Once: it reads sysconfig, whose first use is not thread-safe.
 # uv's own settings are let through. These ones decide which files a name and version stand for.
 _INDEX_SETTINGS = (
@@ -28,8 +34,23 @@ _INDEX_SETTINGS = (
     "UV_INDEX_URL",
     "UV_TORCH_BACKEND",
 )
+_NO_NEW_INDEX = {"UV_EXCLUDE_NEWER", "UV_INDEX_STRATEGY", "UV_TORCH_BACKEND"}
 # These would put something else than the pin into its environment.
 _IGNORED = ("UV_CONSTRAINT", "UV_EXCLUDE", "UV_OVERRIDE", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+
+
+Indexes = tuple[str, ...]
+"""The URLs of package indexes that are searched before the usual ones."""
+
+
+@dataclass(frozen=True)
+class Located:
+    """The version that uv chose, a wheel's address, its release day, and its files' hashes."""
+
+    version: str
+    url: str | None
+    day: date | None
+    hashes: list[str]
 
 
 class UnresolvableError(MachineError):
@@ -42,11 +63,7 @@ def index_settings() -> dict[str, str]:
 
 def has_other_indexes() -> bool:
     """Say whether the user's variables add an index or a folder of wheels, or replace the index."""
-    return not index_settings().keys() <= {
-        "UV_EXCLUDE_NEWER",
-        "UV_INDEX_STRATEGY",
-        "UV_TORCH_BACKEND",
-    }
+    return not index_settings().keys() <= _NO_NEW_INDEX
 
 
 def offline() -> bool:
@@ -58,7 +75,7 @@ def refreshing(packages: Iterable[str]) -> list[str]:
     return [] if offline() else [f"--refresh-package={name}" for name in packages]
 
 
-def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> str:
+def run(*arguments: str | Path, folder: Path, indexes: Indexes = ()) -> str:
     """Give uv's output. It looks for project settings in `folder`, not where the user stands."""
     environment = {name: value for name, value in os.environ.items() if name not in _IGNORED}
     # Two pins that share a wheel wait for one download. By default uv waits only 300 s.
@@ -90,23 +107,75 @@ def run(*arguments: str | Path, folder: Path, indexes: tuple[str, ...] = ()) -> 
     return done.stdout
 
 
-def compile_requirements(
-    folder: Path, lines: list[str], options: list[str], indexes: tuple[str, ...]
-) -> list[dict[str, Any]]:
-    """Resolve, and give the packages as pylock.toml lists them."""
-    folder.mkdir(exist_ok=True)
-    output = folder / "pylock.toml"
-    wanted = listing(folder / "wanted.txt", lines)
-    ours = f"--python-version={sys.version_info.major}.{sys.version_info.minor}"
+def install(
+    lines: Iterable[str], options: list[str], indexes: Indexes, overrides: Iterable[str] = ()
+) -> None:
+    """Run `uv pip install` on these requirements."""
+    with tempfile.TemporaryDirectory() as scratch:  # A wheel's URL may hold a password.
+        _pip(["install", *options, "-r"], Path(scratch), lines, indexes, overrides=overrides)
+
+
+def locate(
+    lines: Iterable[str],
+    options: list[str],
+    indexes: Indexes,
+    prefer: Mapping[str, str] | None = None,
+    **listings: Iterable[str],
+) -> dict[str, Located]:
+    """Resolve requirements with `uv pip compile`, and give the wheel chosen for each package.
+
+    uv keeps to the versions in `prefer` wherever it can. `listings` are its constraints and
+    overrides. Of a package that is resolved for several platforms, the highest version is given.
+    """
     # uv's search for an interpreter takes a second among pyenv's shims, and only a build needs it.
-    if {"--only-binary=:all:", ours} & set(options):
+    if {"--only-binary=:all:", f"--python-version={OWN_PYTHON}"} & set(options):
         options = [*options, f"--python={sys.executable}"]
-    run("pip", "compile", wanted, "-o", output, *options, folder=folder, indexes=indexes)
-    packages: list[dict[str, Any]] = tomllib.loads(output.read_text("utf-8"))["packages"]
-    return packages
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, output = Path(scratch), Path(scratch, "pylock.toml")
+        if prefer:  # uv reads its preferences from its output file.
+            rows = "".join(f'{{ name = "{name}", version = "{v}" }},' for name, v in prefer.items())
+            header = 'lock-version = "1.0"\ncreated-by = "harness"'
+            output.write_text(f"{header}\npackages = [{rows}]\n", "utf-8")
+        _pip(["compile", "-o", output, *options], folder, lines, indexes, **listings)
+        packages = tomllib.loads(output.read_text("utf-8"))["packages"]
+        packages.sort(key=lambda package: (package["name"], Version(package["version"])))
+        return {package["name"]: _located(package, folder, indexes) for package in packages}
 
 
-def listing(path: Path, lines: list[str]) -> str:
-    """Write a requirements file, and give the argument that names it."""
-    path.write_text("\n".join(lines) + "\n", "utf-8")
-    return path.as_uri()  # uv splits these options at spaces.
+def _pip(
+    command: list[str | Path],
+    folder: Path,
+    lines: Iterable[str],
+    indexes: Indexes,
+    **listings: Iterable[str],
+) -> None:
+    """Run `uv pip` on a file of `lines`, with one more file for each option in `listings`."""
+
+    def write(name: str, listed: Iterable[str]) -> str:
+        (folder / f"{name}.txt").write_text("\n".join(listed) + "\n", "utf-8")
+        return (folder / f"{name}.txt").as_uri()  # uv splits these options at spaces.
+
+    options = [f"--{name}={write(name, listed)}" for name, listed in listings.items() if listed]
+    run("pip", *command, write("wanted", lines), *options, folder=folder, indexes=indexes)
+
+
+def _located(package: dict[str, Any], folder: Path, indexes: Indexes) -> Located:
+    """Read one package's entry in the pylock.toml that uv wrote in `folder`."""
+    wheels = package.get("wheels", [])
+    times = [wheel.get("upload-time") for wheel in wheels]
+    url = _address(wheels[0], folder, indexes) if wheels else None
+    day = min(times).date() if times and all(times) else None
+    archives = wheels or [package[key] for key in ("archive", "sdist") if key in package]
+    hashes = [":".join(pair) for each in archives for pair in each.get("hashes", {}).items()]
+    return Located(package["version"], url, day, sorted(hashes))
+
+
+def _address(wheel: dict[str, Any], folder: Path, indexes: Indexes) -> str:
+    """uv leaves an index's password out of the addresses of its files, so it is put back."""
+    if "url" not in wheel:
+        return Path(folder, wheel["path"]).resolve().as_uri()
+    url = urlsplit(str(wheel["url"]))
+    for index in map(urlsplit, indexes):
+        if (index.scheme, index.netloc.rpartition("@")[2]) == (url.scheme, url.netloc):
+            return url._replace(netloc=index.netloc).geturl()
+    return url.geturl()

@@ -7,16 +7,13 @@ import contextlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import files
-from harness.envs import objects
-from harness.envs.clones import Clone
-from harness.envs.git_command import run_git
-from harness.envs.trees import list_entries
+from harness.envs.clones import SUBMODULE, Clone
+from harness.envs.git import borrow_objects, git_in, read_config, run_git, staged_entries
 from harness.errors import MachineError
 
 # A wheel that was built without one of these would not be that commit's.
@@ -48,11 +45,11 @@ class WholeCheckout:
 
     def _check_out(self, clone: Clone, commit: str, tree: str, prefix: str) -> list[str]:
         """Give the paths of the submodules that were met, at any depth."""
-        folder, entries = self.root / prefix, list_entries(clone, tree)
+        folder, entries = self.root / prefix, clone.entries(tree)
         _borrow(clone, commit, folder)
-        before = _index(folder)
+        before = staged_entries(folder)
         for path, (mode, _) in before.items():
-            if mode == objects.SUBMODULE and entries.get(path, ("",))[0] != mode:
+            if mode == SUBMODULE and entries.get(path, ("",))[0] != mode:
                 shutil.rmtree(folder / path, ignore_errors=True)
         tree = self._without_lacking(clone, tree, entries, prefix)
         index = {"GIT_INDEX_FILE": str(folder / ".git/index")}
@@ -62,7 +59,7 @@ class WholeCheckout:
 
         met = []
         for path, (mode, object_id) in entries.items():
-            if mode == objects.SUBMODULE and self._wanted(prefix + path):
+            if mode == SUBMODULE and self._wanted(prefix + path):
                 met += [prefix + path, *self._submodule(clone, prefix, path, object_id)]
         return met
 
@@ -99,7 +96,7 @@ class WholeCheckout:
         self, clone: Clone, tree: str, entries: dict[str, tuple[str, str]], prefix: str
     ) -> str:
         """A partial clone may lack large files, which a build seldom reads."""
-        missing = objects.fetch(clone, tree)
+        missing = clone.unavailable(tree)
         if not (lacking := [path for path, (_, id_) in entries.items() if id_ in missing]):
             return tree
         if vital := [path for path in lacking if path.endswith(_SOURCES)]:
@@ -107,11 +104,7 @@ class WholeCheckout:
         more = f" and {len(lacking) - 1:,} more files" if len(lacking) > 1 else ""
         self.left_out.append(f"{prefix}{lacking[0]}{more}, which {clone.name} lacks")
         removals = b"".join(b"0 %s\t%s\0" % (b"0" * 40, os.fsencode(path)) for path in lacking)
-        with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            clone.git("read-tree", tree, env=index)
-            clone.git("update-index", "-z", "--index-info", stdin=removals, env=index)
-            return clone.git("write-tree", "--missing-ok", env=index).decode().strip()
+        return clone.edited(tree, removals, "update-index", "-z", "--index-info")
 
 
 def _borrow(clone: Clone, commit: str, folder: Path) -> None:
@@ -119,18 +112,9 @@ def _borrow(clone: Clone, commit: str, folder: Path) -> None:
     git = folder / ".git"
     if not (git / "HEAD").exists():
         run_git("init", "--quiet", "--template=", folder)
-    files.write(git / "objects/info/alternates", f"{clone.folder / 'objects'}\n")
+    borrow_objects(git, clone.folder)
     files.write(git / "HEAD", f"{commit}\n")
-    for stale in ("shallow", "index.lock"):
-        (git / stale).unlink(missing_ok=True)
-    if (clone.folder / "shallow").exists():
-        shutil.copy(clone.folder / "shallow", git)
-
-
-def _index(folder: Path) -> dict[str, tuple[str, str]]:
-    lines = os.fsdecode(run_git("-C", folder, "ls-files", "--stage", "-z")).split("\0")[:-1]
-    rows = [line.partition("\t") for line in lines]
-    return {path: (about.split()[0], about.split()[1]) for about, _, path in rows}
+    (git / "index.lock").unlink(missing_ok=True)
 
 
 def _within(path: str, folder: str) -> bool:
@@ -138,8 +122,7 @@ def _within(path: str, folder: str) -> bool:
 
 
 def _url_of(folder: Path, path: str) -> str:
-    listing = os.fsdecode(run_git("config", "--file", folder / ".gitmodules", "-z", "--list"))
-    settings = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
+    settings = read_config("config", "--file", folder / ".gitmodules")
     for key, value in settings.items():
         if value == path and (url := settings.get(f"{key.removesuffix('.path')}.url")):
             return url
@@ -161,7 +144,6 @@ def _absolute(url: str, origin: str) -> str:
 def _origin(clone: Clone) -> str:
     if isinstance(clone.location, Path):
         with contextlib.suppress(MachineError):
-            url = run_git("-C", clone.location, "config", "--get", "remote.origin.url")
-            return url.decode().strip()
+            return git_in(clone.location, "config", "--get", "remote.origin.url")
         return str(clone.location.resolve())
     return clone.location

@@ -1,15 +1,15 @@
 """What the stored runs say together."""
 
 import heapq
+import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from harness.history.growth import Growth
 from harness.history.index import Evidence, Pair, RunSummary, read_index, summarise
 from harness.history.store import Store
 from harness.results.record import CellId, Record
@@ -103,6 +103,36 @@ class History(Struct, frozen=True, kw_only=True):
     moves: list[Move] = field(name="drift")  # Its key in `history --json`.
     working: dict[str, Working | None]  # By suite.
     left_out: list[str]
+
+
+Key = tuple[str, str, str]
+"""A case, a flow, and whatever else two measurements must share to be compared."""
+
+
+class Growth:
+    """An index that starts at 1: the geometric mean of each cell's change.
+
+    A cell that joins later enters at the level of its day, so it moves nothing by joining.
+    """
+
+    def __init__(self) -> None:
+        self.first: dict[Key, float] = {}
+        self.latest: dict[Key, float] = {}
+        self._bases: dict[Key, float] = {}
+        self._level = 1.0
+
+    def add(self, figures: Mapping[Key, float]) -> float | None:
+        """Take one run's figures, and give the index, or None where it measured nothing."""
+        figures = {key: figure for key, figure in figures.items() if figure > 0}
+        if not figures:
+            return None
+        if ratios := [v / self._bases[key] for key, v in figures.items() if key in self._bases]:
+            self._level = statistics.geometric_mean(ratios)
+        for key, figure in figures.items():
+            self._bases.setdefault(key, figure / self._level)
+            self.first.setdefault(key, figure)
+        self.latest.update(figures)
+        return self._level
 
 
 def read_history(store: Store, window: int = WINDOW, up_to: Record | None = None) -> History:

@@ -2,26 +2,51 @@
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from harness import files
+from harness.envs.builder import Environment
 from harness.errors import InputError
+from harness.pins.model import Pin
 from harness.plan.keywords import selector, terms_of
-from harness.plan.listed import ListedPin
-from harness.plan.repo_tests import needless
+from harness.plan.repo_tests import Collection, needless
+from harness.plan.selection import Selection
 from harness.plan.suites import Suite
 from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.measures import SIZES, TIMED
 from harness.results.attempts import lost
-from harness.results.names import CaseId
-from harness.results.record import PACK, CellId, Outcome, Result
+from harness.results.known import KnownFailures
+from harness.results.names import CaseId, Signature
+from harness.results.record import PACK, CellId, Outcome, PinRecord, Result
 
 MOST_CELLS = 500_000
+SAMPLE = 40  # How many packed cases are measured for the budgets.
 
 
 class NothingSelected(InputError):
     """`-k` matches no case."""
+
+
+@dataclass(frozen=True)
+class ListedPin:
+    """Without an `environment`, `record.error` says why. A suite is in `cases` or in `unlisted`."""
+
+    name: str
+    record: PinRecord
+    environment: Environment | None = None
+    cases: dict[Suite, list[str]] = field(default_factory=dict)
+    unlisted: dict[Suite, Result] = field(default_factory=dict)
+    collections: dict[Suite, Collection] = field(default_factory=dict)  # Of repositories' tests.
+    definition: Pin | None = None
+    flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.
+
+    @property
+    def content(self) -> str:
+        """A hash of what the pin has installed."""
+        return files.key(self.environment and self.environment.key, self.record.packages)
 
 
 @dataclass(frozen=True)
@@ -178,3 +203,18 @@ def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
         if hung and hung.outcome is Outcome.TIMEOUT:  # Each of its tests would wait as long.
             return Cell(cell, suite, pin, replace(hung, case=cell.case, flow=cell.flow))
     return Cell(cell, suite, pin)
+
+
+def measured(selection: Selection, cells: Sequence[Cell], known: KnownFailures) -> list[Cell]:
+    """Give the cells that must run alone for the budgets' sake, and that may be timed."""
+    if selection.project.budgets.keys().isdisjoint(SIZES + TIMED):
+        return []
+    packed = {cell.id.case for cell in cells if cell.suite.packed and selection.options.pack}
+    # A case that is listed on one pin runs alone there, and needs figures on the baseline too.
+    listed = {cell.id.case for cell in cells if _listed_for_a_budget(known, cell.id)}
+    left_out = set(sorted(packed, key=files.key)[SAMPLE:]) - listed
+    return [cell for cell in cells if cell.id.case not in left_out]
+
+
+def _listed_for_a_budget(known: KnownFailures, cell: CellId) -> bool:
+    return any(Signature.parse(entry.signature).measure for entry in known.listing(cell).values())

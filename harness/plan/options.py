@@ -1,11 +1,15 @@
 """What a command may choose about a run."""
 
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.errors import InputError
 from harness.machine import default_workers
 from harness.plan.hosts import Host
+
+MOST_SHARDS = 1000
 
 
 @dataclass(frozen=True)
@@ -43,3 +47,15 @@ class Options:
     def reuses(self) -> bool:
         """Whether cached results may stand. `--repeat` is there to measure them anew."""
         return self.cache and self.repeat == 1
+
+
+def parse_part(text: str | None, balance: Path | None) -> Part | None:
+    """Read `--shard I/N` and `--balance`."""
+    if text is None:
+        if balance:
+            raise InputError("--balance is for shards; give --shard I/N too")
+        return None
+    found = re.fullmatch(r"(\d{1,9}) ?/ ?(\d{1,9})", text.strip())
+    if found and 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
+        return Part(int(found[1]), int(found[2]), balance)
+    raise InputError(f"--shard {text!r}: write I/N, e.g. 2/3, with 1 <= I <= N <= {MOST_SHARDS}")

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from harness import files
+from harness.envs.checkout import Checkout
 from harness.plan.flows import TORCH_STEPS, FlowSpec
 from harness.plan.suites import PYTEST_FLOW, RepoSuite
 from harness.probe.flows.registry import definitions
@@ -22,9 +23,6 @@ from harness.probe.protocol import (
 )
 from harness.results.record import Outcome, Result
 from harness.results.wording import plural
-
-if TYPE_CHECKING:  # GitPython is slow to import.
-    from harness.envs.checkout import Checkout
 
 PYTEST = FlowSpec(PYTEST_FLOW, TORCH_STEPS, packages=("pytest",))
 _JOBS = "harness.probe.repo_tests.jobs"
@@ -50,7 +48,7 @@ class Collection:
     """
 
     suite: RepoSuite
-    checkout: "Checkout"
+    checkout: Checkout
     seed: int
     config: str | None = None
     cases: list[str] = field(default_factory=list)
@@ -94,7 +92,7 @@ def file_of(case: str) -> str:
     return case.partition("::")[0]
 
 
-def collect(suite: RepoSuite, checkout: "Checkout", seed: int, ask: Ask) -> Collection | Result:
+def collect(suite: RepoSuite, checkout: Checkout, seed: int, ask: Ask) -> Collection | Result:
     """List the tests, file by file. A result says why not even the files could be found."""
     found = Collection(suite, checkout, seed)
     request = FindFiles(found.pytest, suite.tests.paths)

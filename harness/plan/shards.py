@@ -1,6 +1,5 @@
 """One shard's share of a run: which pins it builds, which cells it runs, and what it agrees on."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -11,35 +10,20 @@ from msgspec.structs import replace
 
 import harness
 from harness import files
-from harness.envs.contents import installed_hash
+from harness.envs.venv import installed_hash
 from harness.errors import InputError
 from harness.history import store
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin, PinnedBy
 from harness.pins.sources import without_credentials
-from harness.plan.cells import Cell, NothingSelected, plan
+from harness.plan.cells import Cell, ListedPin, NothingSelected, plan
 from harness.plan.keywords import selector
-from harness.plan.listed import ListedPin
 from harness.plan.options import Part
 from harness.plan.repo_tests import PYTEST
 from harness.plan.selection import Selection
 from harness.results.record import CellId, KnownFailure, Result, Shard, Waiver
 from harness.results.split import Span, cells_in, costs_of, spans
-
-MOST_SHARDS = 1000
-
-
-def parse_part(text: str | None, balance: Path | None) -> Part | None:
-    """Read `--shard I/N` and `--balance`."""
-    if text is None:
-        if balance:
-            raise InputError("--balance is for shards; give --shard I/N too")
-        return None
-    found = re.fullmatch(r"(\d{1,9}) ?/ ?(\d{1,9})", text.strip())
-    if found and 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
-        return Part(int(found[1]), int(found[2]), balance)
-    raise InputError(f"--shard {text!r}: write I/N, e.g. 2/3, with 1 <= I <= N <= {MOST_SHARDS}")
 
 
 class Share:
@@ -86,11 +70,8 @@ class Share:
         waivers: Sequence[Waiver] = (),
     ) -> Shard:
         """Give what `merge` needs of this shard. No hash may depend on where files are kept."""
-        selection, options, folder = (
-            self._selection,
-            self._selection.options,
-            self._selection.project.folder,
-        )
+        selection = self._selection
+        options, folder = selection.options, selection.project.folder
         # Not an interpreter's path: what it loads is compared instead.
         pins = [
             (pin.name, None if pin.interpreter else without_credentials(pin_to_toml(pin, folder)))

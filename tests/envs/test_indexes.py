@@ -21,7 +21,7 @@ from harness.diagnose.bisect.points import commit_of
 from harness.envs import uv
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
-from harness.envs.follow import paired_release
+from harness.envs.releases import paired_release
 from harness.errors import MachineError
 from harness.pins import upstream
 from harness.pins.model import Commit, PinnedBy, Release, Wheel

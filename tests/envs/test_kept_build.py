@@ -13,11 +13,10 @@ import standin_index
 from standin_index import repository_files
 from support import Repository, wait_until
 
-from harness.envs.build_log import first_error
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
 from harness.envs.resolve import Wanted
-from harness.envs.source_build import Recipe, build_wheel
+from harness.envs.source_build import Recipe, build_wheel, first_error
 from harness.envs.whole_checkout import WholeCheckout
 from harness.errors import MachineError
 from harness.pins.file import load_project

@@ -7,7 +7,7 @@ import pytest
 from standin_index import package_files, repository_files, write_wheel
 from support import BASIC, Project, Repository
 
-from harness.envs.contents import installed_hash
+from harness.envs.venv import installed_hash
 
 PINS = {"old": ("10.0.0", "20.0.0"), "new": ("10.2.0", "20.0.0")}
 VANISHING = """

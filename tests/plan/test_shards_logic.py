@@ -12,10 +12,9 @@ from support import record, result
 from harness.diagnose.merge import merge
 from harness.errors import InputError, MachineError
 from harness.pins.model import Pin
-from harness.plan.cells import plan
-from harness.plan.listed import ListedPin
-from harness.plan.options import Options, Part
-from harness.plan.shards import Share, parse_part
+from harness.plan.cells import ListedPin, plan
+from harness.plan.options import Options, Part, parse_part
+from harness.plan.shards import Share
 from harness.plan.suites import Suite
 from harness.results.assess import assess
 from harness.results.record import CellId, KnownFailure, PinRecord, Record, Settings, Shard

@@ -1,7 +1,8 @@
-"""Run a build so that nothing of it outlives the build or the harness.
+"""Start uv, git and builds so that none of their processes outlives the harness.
 
-Killing a process group is not enough, because ninja gives each compiler a group of its own. So
-this file also runs as a script, which leads a new session and ends every process in it.
+An orphan would go on writing into a cache entry that the next run is rebuilding. For a build,
+killing a process group is not enough, because ninja gives each compiler a group of its own. So this
+file also runs as a script, which leads a new session and ends every process in it.
 """
 
 import contextlib
@@ -16,6 +17,25 @@ from pathlib import Path
 import psutil
 
 _SECONDS_TO_CLEAN_UP = 2
+_lock = threading.Lock()
+_leader: list[subprocess.Popen[bytes]] = []
+
+
+def group_killed_with_parent() -> int:
+    """Give a process group that is killed when this process ends, even by SIGKILL."""
+    with _lock:
+        if not _leader or _leader[0].poll() is not None:
+            # The pipe closes with us, and the shell then kills its own group.
+            _leader[:] = [
+                subprocess.Popen(
+                    ["/bin/sh", "-c", "read -r _; kill -s KILL 0"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    process_group=0,
+                )
+            ]
+        return _leader[0].pid
 
 
 def run_build(
