@@ -11,8 +11,7 @@ from harness.engine.ending import only_operator
 from harness.engine.execute import run_cells
 from harness.engine.ledger import Policy
 from harness.engine.session import Session
-from harness.plan.cells import Cell
-from harness.plan.listed import ListedPin
+from harness.plan.cells import Cell, ListedPin
 from harness.probe.packs.names import pack_name
 from harness.results.attempts import lost
 from harness.results.known import KnownFailures

@@ -27,10 +27,9 @@ from harness.machine import describe_machine
 from harness.pins.file import pins_beside
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import Pin, Project
-from harness.plan.cells import Cell, cases_without_a_cell, needless_exclusions, plan
+from harness.plan.cells import Cell, cases_without_a_cell, measured, needless_exclusions, plan
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
-from harness.plan.measured import measured
 from harness.plan.shards import BumpShare, Share
 from harness.probe.authoring.shipped import SHIPPED
 from harness.results import doubts

@@ -6,8 +6,7 @@ from dataclasses import replace
 from harness.engine import cell_cache
 from harness.engine.ledger import Policy
 from harness.engine.session import Session
-from harness.plan.cells import Cell
-from harness.plan.listed import ListedPin
+from harness.plan.cells import Cell, ListedPin
 from harness.probe.packs.names import pack_name
 from harness.results.record import CellId, Result
 from harness.results.replays import replayed_flow, runtime_package

@@ -16,6 +16,7 @@ from harness.engine.execute import run_job
 from harness.engine.jobs import Job, folders_of
 from harness.engine.servers import KEPT_SERVERS
 from harness.engine.session import Session
+from harness.envs.checkout import Loaded, check_out
 from harness.errors import InputError, MachineError, unknown
 from harness.parallel import parallel_map
 from harness.pins.file import pin_to_toml
@@ -23,9 +24,8 @@ from harness.pins.lock import Frozen
 from harness.pins.model import Pin
 from harness.pins.packages import wheel_advice
 from harness.pins.sources import without_credentials
-from harness.plan.cells import Cell
+from harness.plan.cells import Cell, ListedPin
 from harness.plan.flows import TORCH_STEPS, available_flows
-from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import Collection, collect
 from harness.plan.suites import RepoSuite, Suite
 from harness.probe.authoring.shipped import SHIPPED
@@ -153,7 +153,6 @@ class _Asker:
         return failure or (listed.cases if listed else [])
 
     def collect(self, suite: RepoSuite, pin: Pin, about: PinDescribed) -> Collection | Result:
-        from harness.envs.checkout import Loaded, check_out  # GitPython is slow to import.
 
         session, repo, environment = self.session, suite.tests.repo, self.pin.environment
         assert environment is not None

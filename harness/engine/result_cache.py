@@ -16,7 +16,7 @@ from harness import files
 from harness.engine.read_sets import ReadSets, file_hash
 from harness.envs.cache import Cache
 from harness.machine import cpu_key
-from harness.plan.listed import ListedPin
+from harness.plan.cells import ListedPin
 from harness.probe import reads
 
 T = TypeVar("T")

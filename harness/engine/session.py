@@ -15,7 +15,7 @@ from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
 from harness.pins.model import Project
-from harness.plan.listed import ListedPin
+from harness.plan.cells import ListedPin
 from harness.plan.options import Options
 from harness.plan.selection import Selection, select
 from harness.progress import Progress

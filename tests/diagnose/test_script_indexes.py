@@ -4,7 +4,7 @@ from standin_index import package_files, publish
 
 from harness.diagnose.repro.metadata import for_pin
 from harness.envs.resolve import Resolution, Wanted
-from harness.envs.venv import OWN_PYTHON
+from harness.envs.uv import OWN_PYTHON
 from harness.pins import upstream
 from harness.pins.model import Release
 

@@ -18,7 +18,7 @@ from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache, code_key
 from harness.envs.builder import Environment
 from harness.envs.cache import Cache
-from harness.plan.listed import ListedPin
+from harness.plan.cells import ListedPin
 from harness.plan.suites import BUILTIN
 from harness.results.record import PinRecord
 

@@ -18,8 +18,7 @@ from harness.engine.news import News
 from harness.engine.session import start_session
 from harness.envs.builder import Environment
 from harness.pins.file import load_project
-from harness.plan.cells import cells_for
-from harness.plan.listed import ListedPin
+from harness.plan.cells import ListedPin, cells_for
 from harness.plan.options import Options
 from harness.progress import Progress
 from harness.results.assess import assess

@@ -14,8 +14,7 @@ from harness.engine.session import start_session
 from harness.envs.builder import Environment
 from harness.history.store import Store
 from harness.pins.file import load_project
-from harness.plan.cells import cells_for, plan
-from harness.plan.listed import ListedPin
+from harness.plan.cells import ListedPin, cells_for, plan
 from harness.plan.options import Options
 from harness.probe.packs.names import pack_name
 from harness.progress import Progress

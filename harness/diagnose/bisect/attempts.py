@@ -15,9 +15,8 @@ from harness.errors import InputError, MachineError
 from harness.parallel import parallel_map
 from harness.pins.lock import read_lock
 from harness.pins.model import PACKAGES, Build, Commit, Pin, Release, Source, binaries_of
-from harness.plan.cells import Cell, cells_for, plan
+from harness.plan.cells import Cell, ListedPin, cells_for, plan
 from harness.plan.flows import choose_flows
-from harness.plan.listed import ListedPin
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import BUILTIN, Suite
 from harness.probe.measures import TIMED

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.credentials import redact
-from harness.envs.clones import Clone
+from harness.envs.clones import SUBMODULE, Clone
 from harness.envs.layout import package_files
-from harness.envs.objects import SUBMODULE
 from harness.envs.trees import GitTree
 from harness.errors import MachineError
 from harness.results.bisection import CommitRecord

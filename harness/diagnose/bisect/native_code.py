@@ -8,10 +8,8 @@ from dataclasses import dataclass
 
 from harness.diagnose.bisect import cpp
 from harness.diagnose.bisect.relevance import shipped
-from harness.envs import objects
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
-from harness.envs.trees import list_ids
 from harness.probe.stages import DELEGATE_CALL
 from harness.results.record import STAGES, Result
 
@@ -91,7 +89,7 @@ class NativeCode:
     def __init__(self, clone: Clone, package: str, ends: Iterable[str], failure: Result) -> None:
         self.layout = NATIVE_LAYOUTS[package]
         self._clone, self._package = clone, package
-        self._trees = [list_ids(clone, end) for end in ends]
+        self._trees = [clone.ids(end) for end in ends]
         self._paths = {path for tree in self._trees for path in tree}
         operators = runtime_operators(failure)
         self.operators = [operator for operator in operators if operator not in _NO_KERNEL]
@@ -174,7 +172,7 @@ class NativeCode:
 
     def _load(self, paths: Collection[str]) -> None:
         ids = {path: [tree[path] for tree in self._trees if path in tree] for path in paths}
-        texts = objects.texts(self._clone, (id_ for some in ids.values() for id_ in some))
+        texts = self._clone.texts(id_ for some in ids.values() for id_ in some)
         self._texts |= {p: [texts[id_] for id_ in some if id_ in texts] for p, some in ids.items()}
 
     def _read(self, paths: Iterable[str]) -> list[str]:

@@ -11,7 +11,6 @@ from harness.diagnose.bisect.circles import Circles, Suspicion, names_operator
 from harness.diagnose.bisect.history import Change
 from harness.diagnose.bisect.native_code import NativeCode, base_name
 from harness.diagnose.bisect.relevance import shipped
-from harness.envs import objects
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
 from harness.results.bisection import Circle, CommitRecord
@@ -43,7 +42,7 @@ def rank(
     near = {path for commit in commits for path in commit.files}
     near = {path for path in near if shipped(path) and circles.circle(path)}
     versions = [changes[c.hash][path] for c in commits for path in near.intersection(c.files)]
-    texts = objects.texts(clone, (id_ for change in versions for id_ in change or () if id_))
+    texts = clone.texts(id_ for change in versions for id_ in change or () if id_)
 
     def suspect(path: str, change: Change) -> Suspicion:
         before, after = (

@@ -8,13 +8,14 @@ import msgspec
 from harness import files
 from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
+from harness.envs.git import merge_base, state_of
+from harness.envs.layout import package_files
 from harness.errors import InputError, MachineError, NoSuchCommitError
 from harness.pins.model import Commit, PinnedBy, Wheel, WorkTree
 
 
 def against(session: Session, candidate: Candidate, revision: str) -> Candidate:
     """Make the baseline the change's merge base with `revision`, over the change's own wheel."""
-    from harness.envs.work_tree import merge_base  # GitPython is slow to import.
 
     trees = [name for name, s in candidate.moved.items() if isinstance(s, WorkTree)]
     changes = trees or [name for name, s in candidate.moved.items() if isinstance(s, Commit)]
@@ -108,8 +109,6 @@ def _follows(session: Session, candidate: Candidate, package: str) -> bool:
 
 def _same_code(session: Session, package: str, *sources: Commit | WorkTree) -> bool:
     """Say whether two sources are one folder, or are at one commit and have the same Python."""
-    from harness.envs.layout import package_files  # GitPython is slow to import.
-    from harness.envs.work_tree import state_of
 
     folders = [source.path.resolve() for source in sources if isinstance(source, WorkTree)]
     if len(folders) == 2 and folders[0] == folders[1]:

@@ -2,19 +2,16 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from harness.diagnose.bump.candidate import Candidate
 from harness.diagnose.bump.native import baseline_ids
 from harness.engine.session import Session
+from harness.envs.trees import Tree, blob_id
 from harness.errors import MachineError
 from harness.pins.model import Pin
 from harness.results.record import PinRecord, Record
-
-if TYPE_CHECKING:  # GitPython is slow to import.
-    from harness.envs.trees import Tree
 
 COPIES = "runtime/core/portable_type/c10"
 """Below this folder, each copy has the path that its original has in torch."""
@@ -55,7 +52,6 @@ def _changed(
     new: dict[str, bytes],
 ) -> list[str]:
     """Name the headers that the candidate's torch has changed or removed."""
-    from harness.envs.trees import blob_id
 
     before, after = record.pins[candidate.old.name], record.pins[candidate.new.name]
     is_tree = "torch" in after.overlays
@@ -81,7 +77,7 @@ def _plain(content: bytes) -> bytes:
     return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip()
 
 
-def _copies(tree: "Tree") -> dict[str, bytes]:
+def _copies(tree: Tree) -> dict[str, bytes]:
     headers = {n: f for n, f in tree.walk(COPIES, lambda n: n.endswith(".h")).items() if f}
     contents = tree.read(headers.values())
     return {name: contents[file.id] for name, file in headers.items()}
@@ -101,6 +97,6 @@ def _originals(
     return {name: (include / name).read_bytes() for name in names if (include / name).is_file()}
 
 
-def _laid_tree(session: Session, pin: Pin, ran: PinRecord, package: str) -> "Tree | None":
+def _laid_tree(session: Session, pin: Pin, ran: PinRecord, package: str) -> Tree | None:
     laid = ran.overlays.get(package)
     return session.builder.tree(package, pin.sources[package], laid.commit) if laid else None

@@ -8,7 +8,9 @@ from packaging.version import Version
 from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
 from harness.envs import venv
+from harness.envs.clones import Clone
 from harness.envs.layout import LAYOUTS, matches, package_files
+from harness.envs.trees import blob_id
 from harness.errors import MachineError
 from harness.pins.model import Build, Commit, Source, WorkTree
 from harness.results.record import PinRecord, Record
@@ -83,8 +85,6 @@ def _compare(
             native=sum(is_native(package, path) for path in changed),
         )
 
-    from harness.envs.trees import blob_id  # GitPython is slow to import.
-
     notes.append(
         f"changes to the native code of {package} did not run, and could not be counted: the "
         f"commit of {package} {before.describe(package)} is not in the repository"
@@ -110,8 +110,6 @@ def baseline_ids(
 def _ids_at(
     session: Session, package: str, source: Source, revisions: list[str]
 ) -> dict[str, str] | None:
-    from harness.envs.clones import Clone
-    from harness.envs.trees import list_ids
 
     try:
         # A work tree has its own history, so judging it never has to clone the repository.
@@ -123,4 +121,4 @@ def _ids_at(
     except MachineError:  # The folder is not a git repository.
         return None
     commit = next(filter(None, map(clone.find, revisions)), None)
-    return list_ids(clone, commit) if commit else None
+    return clone.ids(commit) if commit else None

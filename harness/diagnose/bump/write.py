@@ -9,8 +9,7 @@ from harness import files
 from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
 from harness.errors import InputError
-from harness.pins.edit import moving_pin
-from harness.pins.file import load_project
+from harness.pins.file import load_project, moving_pin
 from harness.pins.lock import Frozen, lock_path, locking, still_locked
 from harness.pins.model import Commit, Pin, PinnedBy, Project, Source, other
 from harness.results.record import Record

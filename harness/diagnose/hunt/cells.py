@@ -8,8 +8,7 @@ from harness.engine.execute import attempt, job_for, run_cells, run_job
 from harness.engine.ledger import Policy
 from harness.engine.packs.splitting import pack_job
 from harness.engine.session import Session
-from harness.plan.cells import Cell
-from harness.plan.listed import ListedPin
+from harness.plan.cells import Cell, ListedPin
 from harness.plan.suites import Suite
 from harness.probe.programs.model import Program
 from harness.probe.programs.source import CASE, render

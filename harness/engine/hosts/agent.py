@@ -26,8 +26,7 @@ from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin
-from harness.plan.cells import Cell
-from harness.plan.listed import ListedPin
+from harness.plan.cells import Cell, ListedPin
 from harness.plan.suites import BUILTIN
 from harness.probe.protocol import ExamineCase
 from harness.progress import Progress

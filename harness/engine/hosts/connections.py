@@ -19,8 +19,8 @@ from harness.engine.result_cache import code_key
 from harness.engine.session import Session
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
+from harness.plan.cells import ListedPin
 from harness.plan.hosts import Host
-from harness.plan.listed import ListedPin
 from harness.plan.suites import BUILTIN
 from harness.results.record import CellId, OverlayRecord, PinRecord
 

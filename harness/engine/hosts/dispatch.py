@@ -16,7 +16,7 @@ from harness.engine.jobs import Task
 from harness.engine.scheduler import XdistRun, lose
 from harness.engine.session import Receive, Session
 from harness.pins.model import Pin
-from harness.plan.listed import ListedPin
+from harness.plan.cells import ListedPin
 from harness.results.record import CellId
 
 # A cell that takes its worker down with it must not go on to take down every host.
