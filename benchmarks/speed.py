@@ -1,4 +1,8 @@
-"""Time the harness against its peer, side by side, on real pins. Run it on an idle machine."""
+"""Time the harness against its peer, side by side, on real pins. Run it on an idle machine.
+
+A tiny `portable` cell is about 0.7 s of CPU. Most of that is torch's `run_decompositions`, which
+overrides every composite operator on each call, and which only a patch to torch could avoid.
+"""
 
 import argparse
 import json
@@ -39,8 +43,6 @@ class Bench:
         for side in ("suites", "peer"):
             (folder / side).mkdir(parents=True)
             shutil.copy(suite, folder / side)
-        # A key that no earlier benchmark had, so that none of its results is reused.
-        (folder / "suites" / "_when.py").write_text(f"# {time.time()}")
         shutil.copy(HERE / "peer.py", folder / "peer" / "test_peer.py")
         lines = [f'suites = ["suites"]\nflows = {json.dumps(flows)}']
         for name in pins:
@@ -52,7 +54,8 @@ class Bench:
         """Build the environments, and have both sides compile the bytecode that they need."""
         self.harness("run", "-k", one_case, "--no-cache", "--json=first.json")
         pins = json.loads((self.folder / "first.json").read_text())["pins"].values()
-        self.pythons = [Path(pin["paths"]["torch"]).parents[3] / "bin/python" for pin in pins]
+        torches = [Path(pin["paths"]["torch"]).expanduser() for pin in pins]
+        self.pythons = [torch.parents[3] / "bin/python" for torch in torches]
         for python in self.pythons:
             self.pytest(python, "-n1", "--collect-only")
 

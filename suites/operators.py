@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 from _common import Function
+
+# These imports change torch's global state, so the suite needs a fork server of its own.
 from torch.testing._internal.common_device_type import onlyCUDA
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten

@@ -1,6 +1,8 @@
 """Lowering options that users commonly set, each on a module that it has much to do in.
 
-A case is skipped on a release that lacks its option.
+A case is skipped on a release that lacks its option. Each module holds many small parts, since
+lowering has a large fixed cost. They avoid the faults in examples/found, because one failing part
+would hide the rest.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""The action and the example workflows: linted, held to their rules, and run on the stand-ins."""
+"""The action and the example workflows: linted, held to their rules, and run on the stand-ins.
+
+GitHub itself is stood in for, and so untested: its triggers, permissions, cache scopes, expression
+engine and API, and the actions for checkouts, Python, caches, artifacts and Pages.
+"""
 
 import json
 import runpy

@@ -35,8 +35,9 @@ _LINE = msgspec.json.Decoder(tuple[str, str | None, msgspec.Raw])
 
 @dataclass
 class Ending:
-    """`members` has the replies about each case of a pack, and `replies` all others.
+    """All that a child said, and how it ended.
 
+    `members` has the replies about each case of a pack, and `replies` all others.
     `exit_code` is negative for a signal. It is None if the child was `stopped`, or its server lost.
     """
 
@@ -159,14 +160,14 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
 
 
 def only_operator(result: Result) -> str | None:
-    """A program of one operator that loads, and then goes wrong, needs no search."""
+    """Name the culprit of a program that has one operator, and goes wrong once it has loaded."""
     operators = {n: count for n, count in result.operators.get("export", {}).items() if n != GUARD}
     ran = result.failing and result.stage in ("run", "compare")
     return min(operators) if ran and sum(operators.values()) == 1 else None
 
 
 def _unfinished(job: Job, ending: Ending) -> dict[str, Any]:
-    """The child never gave an outcome, so say what became of it."""
+    """Give the outcome and message of a child that ended without sending an outcome."""
     if ending.stopped == "timeout":
         message = f"still running after {job.timeout:g} s"
         return {"outcome": Outcome.TIMEOUT, "exception": "timeout", "message": message}

@@ -140,9 +140,7 @@ class _Run:
                 self.ledger.add(found)
             elif session.log.has(_log_key(session, cell, 0)) or policy.lists_as_flaky(cell.id):
                 continue
-            elif (found := cell_cache.recall(session, cell)) and self._may_stand(
-                cell, found.result
-            ):
+            elif (found := cell_cache.recall(session, cell)) and self._may_stand(cell, found):
                 self.ledger.add(found)
                 recalled[key] = found
         session.log.append(recalled)
@@ -173,8 +171,10 @@ class _Run:
             with tracker.batch(batch, [job.cell for task in tasks for job in task]):
                 self._dispatch(self._in_order(tasks), workers, receive)
 
-    def _may_stand(self, cell: Cell, cached: Result) -> bool:
-        if cached.packed and not dealing.packable(self._session, self._policy, cell):
+    def _may_stand(self, cell: Cell, found: Attempted) -> bool:
+        if (cached := found.result).packed and not dealing.packable(
+            self._session, self._policy, cell
+        ):
             return False
         return cached.outcome is Outcome.PASSED or self._policy.expects(cached, self.ledger.results)
 
@@ -183,7 +183,7 @@ class _Run:
         ledger.add(attempted)
         if not self._policy.lists_as_flaky(cell.id):
             result = ledger.results[cell.id]
-            expected = result.failing and self._policy.expects(result, ledger.results)
+            expected = self._policy.expects(result, ledger.results)
             cell_cache.remember(self._session, cell, result, ledger.attempts[cell.id], expected)
 
     def _search(self, cell: Cell) -> Search:
@@ -224,6 +224,5 @@ class _Run:
 def _log_key(session: Session, cell: Cell, attempt: int | str) -> str:
     """Name a cell's attempts on the server of a repeat, or its result from the cache."""
     environment = cell.pin.environment and cell.pin.environment.key
-    return files.key(
-        context_key(), environment, cell.id.pin, cell_cache.key(session, cell), attempt
-    )
+    asked = cell_cache.key(session, cell)
+    return files.key(context_key(), environment, cell.id.pin, asked, attempt)

@@ -17,8 +17,9 @@ class Kind(NamedTuple):
 
 
 class Forecast:
-    """Work is in seconds of attempts. The pace turns it into seconds on the clock.
+    """An estimate of a run's remaining time.
 
+    Work is in seconds of attempts, and the pace turns it into seconds on the clock.
     The pace takes in all that attempts do not show: the workers that share the work, servers that
     start, and packs that fail.
     """

@@ -41,12 +41,12 @@ class Policy:
     def lists_as_flaky(self, cell: CellId) -> bool:
         return bool(self.known and any(entry.flaky for entry in self.known.listing(cell).values()))
 
-    def expects(self, failure: Result, results: Results) -> bool:
-        """Say whether a failure is no news: the baseline's in a comparison, or a known one."""
-        if self.comparing:
-            return failure.pin == self.baseline
-        baseline = results.get(self.on_baseline(failure.id))
-        return bool(self.known and self.known.reason(failure, baseline))
+    def expects(self, result: Result, results: Results) -> bool:
+        """Say whether a result is an expected failure: the baseline's in a bump, or a known one."""
+        if self.comparing or not result.failing:
+            return result.failing and result.pin == self.baseline
+        baseline = results.get(self.on_baseline(result.id))
+        return bool(self.known and self.known.reason(result, baseline))
 
 
 class Ledger:

@@ -131,7 +131,7 @@ def context_key() -> str:
 
 
 def steering(variables: Mapping[str, str]) -> dict[str, str]:
-    """Give the variables that can change a result."""
+    """Pick out the variables that steer native code, and so can change any result."""
     found = {name: value for name, value in variables.items() if name.startswith(_STEERING)}
     # CI adds its Python's own folder, whose name changes with each patch release.
     pythons = [top for top in (sys.base_prefix, variables.get("RUNNER_TOOL_CACHE")) if top]

@@ -45,7 +45,9 @@ class XdistRun:
             *("-p", "xdist.plugin", "-p", "harness.engine.worker"),
             *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
             *(f"--tx={gateway}" for gateway in gateways),
-            # `load` loses no result when a worker dies, and in chunks of one it keeps our order.
+            # `loadgroup` and `each` lose results when a worker dies, and `load` does not. In chunks
+            # of one it keeps our order. Workers are the controller's Python, never a pin's, since
+            # `popen//python=` replaces a worker's `sys.path` with the controller's.
             *("--dist=load", "--maxschedchunk=1", f"--max-worker-restart={restarts}"),
         ]
         with _sealed():

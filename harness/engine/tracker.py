@@ -22,10 +22,8 @@ class Tracker:
     """Follows a ledger's attempts, and reports the count, the time left and what is found."""
 
     def __init__(self, session: Session, ledger: Ledger) -> None:
-        self._session, self._ledger, policy = session, ledger, ledger.policy
-        results, pins = ledger.results, ledger.other_pins
-        self._forecast = Forecast()
-        self._news = News(session.progress, policy, results, pins, session.options.retries)
+        self._session, self._ledger, self._forecast = session, ledger, Forecast()
+        self._news = News(session.progress, ledger, session.options.retries)
         self._kinds: dict[CellId, Kind] = {}
         self._seconds: dict[CellId, float] = {}
         self._owed: Counter[CellId] = Counter()
@@ -68,10 +66,7 @@ class Tracker:
         else:
             self._made += 1
             self._seconds.setdefault(cell, seconds)
-            expected = attempt.failing and self._ledger.policy.expects(
-                attempt, self._ledger.results
-            )
-            self._owe(cell, int(expected))
+            self._owe(cell, int(self._ledger.policy.expects(attempt, self._ledger.results)))
             self._forecast.spend(seconds, time.monotonic(), self._kinds.get(cell))
         self._news.look_at(cell, early=self._planned - self._made >= MANY_LEFT)
         self._session.progress.advance(self._standing())

@@ -19,7 +19,7 @@ from harness.results.attempts import lost
 
 
 class Worker:
-    """Holds a lease on one server at a time, so that a pin's server can end with its last cell."""
+    """Runs tasks. It leases one server at a time, so that a server can end with its last cell."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.tasks: list[Task] = pickle.loads(given["tasks"])

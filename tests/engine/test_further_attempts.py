@@ -13,12 +13,12 @@ from support import record, result
 from harness.diagnose.run import _policy_of_bump
 from harness.engine.execute import run_cells
 from harness.engine.jobs import Attempted
-from harness.engine.ledger import Policy
+from harness.engine.ledger import Ledger, Policy
 from harness.engine.news import News
 from harness.engine.session import start_session
 from harness.envs.builder import Environment
 from harness.pins.file import load_project
-from harness.plan.cells import ListedPin, cells_for
+from harness.plan.cells import Cell, ListedPin, cells_for
 from harness.plan.options import Options
 from harness.progress import Progress
 from harness.results.assess import assess
@@ -142,10 +142,10 @@ def test_progress_counts_a_known_failure_that_is_much_worse_than_the_baseline(or
     found = {"a": replace(wrong(0.001), pin="a"), "b": replace(wrong(5), pin="b")}
     entry = KnownFailure(case="*", signature=found["a"].signature, reason="r")
     policy = Policy(baseline="a", known=KnownFailures([entry], dict.fromkeys("ab", PinRecord())))
-    results = {}
-    news = News(Progress(), policy, results, {"a", "b"}, retries=2)
+    ledger = Ledger([Cell(r.id, None, None) for r in found.values()], policy, 1, packs=False)
+    news = News(Progress(), ledger, retries=2)
     for pin in order:
-        results[found[pin].id] = found[pin]
+        ledger.add(Attempted(found[pin]))
         news.look_at(found[pin].id)
     assert news.tally() == "1 failed"
 

@@ -9,13 +9,14 @@ from harness.cli.live import Lines, describe
 from harness.diagnose.bump.candidate import make_candidate
 from harness.diagnose.bump.main import bump
 from harness.engine.forecast import Forecast, Kind
-from harness.engine.ledger import Policy
+from harness.engine.jobs import Attempted
+from harness.engine.ledger import Ledger, Policy
 from harness.engine.news import News
 from harness.engine.session import start_session
 from harness.pins.file import load_project
+from harness.plan.cells import Cell
 from harness.plan.options import Options
 from harness.progress import Progress, Standing
-from harness.results.attempts import fold
 from harness.results.record import Verdict
 from harness.results.verdicts import judge
 
@@ -88,11 +89,13 @@ def test_a_log_hears_of_a_long_install_and_of_a_slow_attempt(capsys):
 
 
 def test_only_a_regression_that_holds_up_is_confirmed_and_the_lines_are_few():
-    heard, results = Heard(), {}
-    news = News(heard, BUMP, results, {"a", "b"}, retries=2)
+    heard, ledger = Heard(), Ledger([Cell(result(pin="b").id, None, None)], BUMP, 1, packs=False)
+    news = News(heard, ledger, retries=2)
 
     def see(*attempts):
-        results[attempts[0].id] = fold(attempts)
+        ledger.attempts.pop(attempts[0].id, None)
+        for attempt in attempts:
+            ledger.add(Attempted(attempt))
         news.look_at(attempts[0].id, early=True)
 
     for pin in "ab":

@@ -34,7 +34,7 @@ from harness.results.record import PinRecord
 
 
 class Greeting(msgspec.Struct, frozen=True):
-    """`mirror` is the folder that receives the files, and lasts as long as the connection."""
+    """What a host says of itself. `mirror` is the folder that receives the project's files."""
 
     version: str
     code: str

@@ -42,7 +42,7 @@ _CUT_OFF = (EOFError, OSError, execnet.RemoteError)
 
 
 class Link:
-    """One host. Whatever goes wrong with it is a `MachineError`."""
+    """The connection to one host. Whatever goes wrong with it is a `MachineError`."""
 
     def __init__(self, host: Host, group: execnet.Group) -> None:
         self.host, self.tasks = host, b""

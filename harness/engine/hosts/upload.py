@@ -41,7 +41,7 @@ def pin_below(mirror: Path, pin: Pin) -> Pin:
 
 @dataclass(frozen=True)
 class Upload:
-    """`paths` are the files to send. Clones and interpreters are the host's own, at their paths."""
+    """A project as it is sent to a host: its files at `paths`, but no clones or interpreters."""
 
     project: Project
     options: Options
@@ -98,7 +98,7 @@ def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
 
 
 def _expanded(entries: Sequence[str]) -> tuple[str, ...]:
-    """`~` is our home, not the host's."""
+    """Expand `~` in each entry here, since the host has another home folder."""
     return tuple(os.path.expanduser(entry) for entry in entries)
 
 
