@@ -54,7 +54,7 @@ def test_a_waiver_covers_its_cause_cells_and_move_only(loaded, changes, torch, e
     assert bump(loaded, changes, torch=torch).exit_code == 0
 
 
-def test_a_waiver_stays_until_its_cells_mend_or_its_move_is_past(loaded):
+def test_a_waiver_stays_until_its_cells_mend_or_its_move_is_past(project, loaded):
     accept_waivers(loaded, bump(loaded), Excuse("agreed"))
     assert "2 regressions waived" in bump(loaded).verdict_details
     for elsewhere in (bumped((PASS, PASS)), bumped((PASS, PASS), torch="3.0"), record(PASS)):
@@ -64,6 +64,8 @@ def test_a_waiver_stays_until_its_cells_mend_or_its_move_is_past(loaded):
     assert assess(run).exit_code == 1, "a waiver excuses nothing in a run"
     moved = replace(run, baseline="b", pins={"b": run.pins["b"]}, results=run.results[1::2])
     assert "1 stale waiver" in assess(moved).verdict_details
+    assert accept_waivers(loaded, moved, Excuse())["removed"] == 0, "the pin `old` did not run"
+    loaded = load_project(project.pins(b=("2.16.0", "1.6.0")))
     assert accept_waivers(loaded, moved, Excuse())["removed"] == 1
 
 
