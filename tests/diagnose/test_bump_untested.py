@@ -7,7 +7,7 @@ import pytest
 from standin_index import package_files, publish, repository_files
 from support import Repository
 
-from harness.diagnose.bump.native import is_native
+from harness.envs.native_files import is_native
 
 TOP = 'suites = ["suites"]\nflows = ["portable"]\n'
 KERNEL = "kernels/portable/cpu/op_add.cpp"

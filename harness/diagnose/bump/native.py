@@ -9,21 +9,12 @@ from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
 from harness.envs import venv
 from harness.envs.clones import Clone
-from harness.envs.layout import LAYOUTS, matches, package_files
+from harness.envs.layout import package_files
+from harness.envs.native_files import is_native, is_read_at_run_time, is_shipped
 from harness.envs.trees import blob_id
 from harness.errors import MachineError
 from harness.pins.model import Build, Commit, Source, WorkTree
 from harness.results.record import PinRecord, Record
-
-_COMPILED = (
-    *("*.c", "*.cc", "*.cpp", "*.cxx", "*.cu", "*.cuh", "*.h", "*.hpp", "*.inc", "*.inl", "*.S"),
-    *("*.m", "*.mm", "*.metal", "*.glsl", "*.glslh", "*.cmake", "*.h.in", "*.cmake.in"),
-    *("*CMakeLists.txt", "*CMakePresets.json", "third[-_]party/*", "*/third[-_]party/*"),
-    *("kernels/*.yaml", "configurations/*.yaml", "aten/*.yaml", "tools/autograd/*.yaml"),
-)
-# The build makes native code from these, and the package's Python uses some of them too.
-_GENERATING = ("*.fbs", "codegen/*.py", "torchgen/*.py", "tools/autograd/*.py")
-_UNUSED = ("test/*", "*/test/*", "*/tests/*", "benchmarks/*", "docs/*", "*.md", "*TARGETS", "*.bzl")
 
 
 @dataclass(frozen=True)
@@ -54,12 +45,6 @@ def with_untested_code(session: Session, candidate: Candidate, record: Record) -
     return replace(record, bump=findings, notes=notes)
 
 
-def is_native(package: str, path: str) -> bool:
-    """Say whether a repository's file reaches a pin only through a build."""
-    bound = any(matches(name, LAYOUTS[package].bound) for name in (path, f"{package}/{path}"))
-    return (bound or matches(path, _COMPILED + _GENERATING)) and not matches(path, _UNUSED)
-
-
 def _compare(
     session: Session,
     candidate: Candidate,
@@ -73,7 +58,7 @@ def _compare(
     laid = {
         installed: file
         for installed, file in package_files(package, tree, ()).items()
-        if file and not matches(file.path, _COMPILED + _UNUSED)
+        if file and is_shipped(file.path) and is_read_at_run_time(file.path)
     }
     old, new = baseline_ids(session, candidate, package, before), tree.ids()
     if old is not None:
@@ -81,7 +66,7 @@ def _compare(
         deleted = {p for p in old.keys() - new.keys() if p.endswith(".py")}
         python = {file.path for file in laid.values()} | deleted
         return _Difference(
-            python=any(not matches(path, _UNUSED) for path in changed & python),
+            python=any(map(is_shipped, changed & python)),
             native=sum(is_native(package, path) for path in changed),
         )
 
