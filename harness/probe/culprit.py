@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import os
 import re
 import signal
@@ -25,6 +26,7 @@ from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch, chain_of, frames_of
 from harness.probe.flows.trial import Trial
 from harness.probe.protocol import Culprit, Search
+from harness.probe.shrinking import shrink_items
 from harness.probe.stages import GUARD
 
 SEARCH_SECONDS = 90
@@ -35,7 +37,10 @@ _OPERATOR = re.compile(r"\b(\w+)(?:\.|::)(?=(\w+))")
 def report(
     error: Exception, trial: Trial, attempt: Callable[[Trial], None], search: Search
 ) -> None:
-    """`attempt` takes another trial through the same flow, which a search needs."""
+    """Send the culprit of a failed trial, read from its error or found by a search.
+
+    `attempt` takes another trial through the same flow, which a search needs.
+    """
     with contextlib.suppress(Exception, Skip, SystemExit), quietly():
         if named := _from_error(error, trial):
             trial.channel.send(Culprit(named))
@@ -46,7 +51,10 @@ def report(
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """The child ends after this, so its output need not come back."""
+    """Discard all further output, and kill this process if the block exceeds `SEARCH_SECONDS`.
+
+    The child ends after the block, so its output is not restored.
+    """
     sys.stdout.flush()
     sys.stderr.flush()
     nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -61,7 +69,7 @@ def quietly() -> Iterator[None]:
 
 
 def _from_error(error: Exception, trial: Trial) -> str | None:
-    """Read the answer off the stack or the message, which costs nothing."""
+    """Name the culprit from an error's stack or message, without lowering anything again."""
     if isinstance(error, Mismatch):
         return None
     frames = frames_of(error)
@@ -95,7 +103,10 @@ def _named_in(message: str, programs: list[Any]) -> str | None:
 
 
 def _worth_a_search(error: Exception, trial: Trial, search: Search) -> bool:
-    """Each step lowers a graph again. Spend that on wrong answers and on models."""
+    """Say whether to search for a culprit: for a wrong answer, or in a model with submodules.
+
+    Each step of a search lowers a graph again, which is expensive.
+    """
     if not trial.programs or trial.current_stage == "export" or isinstance(error, ImportError):
         return False
     if isinstance(error, Mismatch):
@@ -104,7 +115,7 @@ def _worth_a_search(error: Exception, trial: Trial, search: Search) -> bool:
 
 
 def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) -> Iterator[str]:
-    """Bisect for the shortest start of the graph that fails in the same way. Yield each answer."""
+    """Yield ever more exact culprits, by finding the shortest prefix of the graph that fails."""
     if sum(map(_is_operator, trial.programs[0].graph_module.graph.nodes)) < 2:  # Nothing to narrow.
         return
     if trial.example.calls:  # The graph is that of `forward` alone.
@@ -116,8 +127,9 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
     operators = list(filter(_is_operator, whole.graph.nodes))
     inputs = tuple(tree_leaves((example.args, dict(example.kwargs or {}))))
 
+    @functools.cache
     def fails(count: int) -> bool:
-        start = _start(whole, operators, count)
+        start = _prefix(whole, operators, count)
         part = dataclasses.replace(example, module=start, args=inputs, kwargs=None, strict=None)
         probe = Trial(part, Channel(), trial.seed)
         try:
@@ -131,22 +143,24 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
     # A fault that needs no operator at all is no operator's.
     if fails(0):
         return
-    passing, failing, confirmed = 0, len(operators), False
-    while failing - passing > 1:
-        middle = (passing + failing) // 2
-        if fails(middle):
-            failing, confirmed = middle, True
-        else:
-            passing = middle
-        if confirmed and (shared := _shared_module(operators[passing:failing])):
+    if len(operators) == 1 and fails(1):
+        yield _describe(operators)
+    # A stretch holds the culprit if the graph fails up to its end. The whole is assumed to fail.
+    total = len(operators)
+    stretches = shrink_items(
+        tuple(range(total)), lambda part: part[-1] + 1 == total or fails(part[-1] + 1)
+    )
+    for stretch in stretches:
+        nodes, end = [operators[number] for number in stretch], stretch[-1] + 1
+        if end < total and (shared := _shared_module(nodes)):
             yield shared
-    # The fault may need a dynamic shape or a second call, which these graphs do not have.
-    if confirmed or fails(failing):
-        yield _describe([operators[failing - 1]])
+        # The fault may need a dynamic shape or a second call, which these graphs do not have.
+        if len(nodes) == 1 and fails(end):
+            yield _describe(nodes)
 
 
-def _start(whole: Any, operators: list[Any], count: int) -> Any:
-    """Keep `count` operators, and return each tensor that the rest would use.
+def _prefix(whole: Any, operators: list[Any], count: int) -> Any:
+    """Make a module of the first `count` operators, which returns each tensor that the rest use.
 
     So a wrong value cannot go unseen for as long as it matters.
     """
@@ -179,7 +193,7 @@ def _is_operator(node: Any) -> bool:
 
 
 def _describe(nodes: list[Any]) -> str:
-    """Any of these calls of one operator may be at fault, so say only what is true of all."""
+    """Name the operator and the submodule that all these suspect nodes have in common."""
     names = {graphs.operator_name(node.target) for node in nodes}
     operator = min(names) if len(names) == 1 else min(names).rpartition(".")[0]
     module = _shared_module(nodes)

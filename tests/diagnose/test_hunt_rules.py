@@ -16,11 +16,12 @@ from harness.diagnose.hunt.findings import keep
 from harness.diagnose.hunt.packing import breaks_a_pack
 from harness.diagnose.hunt.screening import Target
 from harness.diagnose.hunt.search import Search
-from harness.diagnose.hunt.shrink import shrink, smaller
+from harness.diagnose.hunt.shrink import smaller
 from harness.errors import MachineError
 from harness.probe.programs.generate import generate
 from harness.probe.programs.source import render
 from harness.probe.programs.themes import THEMES
+from harness.probe.shrinking import shrink
 from harness.progress import Progress
 from harness.results.record import Attempt, Origin, Outcome, Result
 
@@ -110,7 +111,7 @@ def test_every_cut_is_a_whole_program_and_no_larger(program):
 @given(any_program, st.integers(0, 9))
 def test_a_fault_of_one_operator_shrinks_to_a_few(program, position):
     culprit = program.operators[position % len(program.operators)]
-    *_, last = program, *shrink(program, lambda each: culprit in each.operators)
+    *_, last = program, *shrink(program, smaller, lambda each: culprit in each.operators)
     assert culprit in last.operators
     # A body, a write and a size that depends on data each need steps around them.
     assert len(last.operators) <= (7 if any(step.bodies for step in last.steps) else 3)
@@ -123,9 +124,9 @@ def test_shrinking_keeps_only_what_the_fault_needs():
 
     drawn = (generate(THEMES["dynamic"], str(seed)) for seed in range(200))
     program = next(p for p in drawn if has_dynamic_linear(p) and len(p.steps) > 5)
-    *_, plain = shrink(program, lambda each: "linear" in each.operators)
+    *_, plain = shrink(program, smaller, lambda each: "linear" in each.operators)
     assert (traits(plain), plain.calls) == ({"linear"}, 1)
-    *_, dynamic = shrink(program, has_dynamic_linear)
+    *_, dynamic = shrink(program, smaller, has_dynamic_linear)
     assert (traits(dynamic), dynamic.calls) == ({"dynamic", "linear"}, 4)
 
 
@@ -187,9 +188,9 @@ def test_packs_spare_attempts_in_shrinking_and_change_no_result():
         return [each for each in programs if not set(whole.operators) <= set(each.operators)]
 
     whole, alone = max(PROGRAMS, key=lambda program: len(program.steps)), []
-    expected, without_packs = list(shrink(whole, needs_all)), len(alone)
+    expected, without_packs = list(shrink(whole, smaller, needs_all)), len(alone)
     alone.clear()
-    assert list(shrink(whole, needs_all, passing)) == expected
+    assert list(shrink(whole, smaller, needs_all, passing)) == expected
     assert len(alone) <= without_packs - 5
 
 

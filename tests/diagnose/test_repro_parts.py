@@ -12,12 +12,12 @@ from support import record, result
 
 from harness.diagnose.repro.cut import Cut, Graph, Node, render
 from harness.diagnose.repro.recorded import differences, recorded_pin, unbuildable
-from harness.diagnose.repro.search import smaller
 from harness.errors import InputError
 from harness.pins.model import Project
 from harness.probe.authoring import suites
 from harness.probe.protocol import RunCase
 from harness.probe.repro.source import quote
+from harness.probe.shrinking import shrink_items
 from harness.report.commands import commands_for
 from harness.results.assess import assess
 from harness.results.record import PinRecord, Settings
@@ -26,7 +26,10 @@ from harness.results.record import PinRecord, Settings
 @given(st.integers(2, 80).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1)))))
 def test_the_search_ends_with_exactly_what_is_needed(problem):
     count, needed = problem[0], problem[1] or {0}
-    steps = [tuple(range(count)), *smaller(tuple(range(count)), lambda part: needed <= set(part))]
+    steps = [
+        tuple(range(count)),
+        *shrink_items(tuple(range(count)), lambda part: needed <= set(part)),
+    ]
     assert all(needed <= set(step) for step in steps)
     assert steps[-1] == tuple(sorted(needed))
 
@@ -34,7 +37,7 @@ def test_the_search_ends_with_exactly_what_is_needed(problem):
 @pytest.mark.parametrize("guilty", [0, 31, 60])
 def test_one_among_61_takes_few_attempts(guilty):
     tried = []
-    *_, last = smaller(tuple(range(61)), lambda part: tried.append(part) or guilty in part)
+    *_, last = shrink_items(tuple(range(61)), lambda part: tried.append(part) or guilty in part)
     assert last == (guilty,)
     assert len(tried) <= 12
 

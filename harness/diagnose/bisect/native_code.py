@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from harness.diagnose.bisect import cpp
-from harness.diagnose.bisect.relevance import shipped
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
+from harness.envs.native_files import is_shipped
 from harness.probe.stages import DELEGATE_CALL
 from harness.results.record import STAGES, Result
 
@@ -122,7 +122,7 @@ class NativeCode:
     def _kernels(self) -> dict[str, str]:
         layout = self.layout
         sources = [p for p in self._paths if p.endswith(SOURCES) and matches(p, layout.kernels)]
-        sources = sorted(p for p in sources if shipped(p) and not matches(p, layout.unused))
+        sources = sorted(p for p in sources if is_shipped(p) and not matches(p, layout.unused))
         by_name = defaultdict(list)
         for path in sources:
             stem = posixpath.basename(path).partition(".")[0]

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from harness.diagnose.bisect.circles import Circles, Suspicion, names_operator
 from harness.diagnose.bisect.history import Change
 from harness.diagnose.bisect.native_code import NativeCode, base_name
-from harness.diagnose.bisect.relevance import shipped
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
+from harness.envs.native_files import is_shipped
 from harness.results.bisection import Circle, CommitRecord
 from harness.results.record import Outcome, Result
 
@@ -40,7 +40,7 @@ def rank(
     """Give the commits most likely first, each with its circle and its reason."""
     circles = Circles(code, failure)
     near = {path for commit in commits for path in commit.files}
-    near = {path for path in near if shipped(path) and circles.circle(path)}
+    near = {path for path in near if is_shipped(path) and circles.circle(path)}
     versions = [changes[c.hash][path] for c in commits for path in near.intersection(c.files)]
     texts = clone.texts(id_ for change in versions for id_ in change or () if id_)
 
@@ -61,12 +61,12 @@ def rank(
             best = scores[commit.hash][1]
             kernel = any(suspicion.circle == "kernel" for suspicion in suspicions[commit.hash])
             return replace(commit, circle=best.circle, reason=best.reason, suspect=kernel)
-        paths = [path for path in commit.files if shipped(path)] or commit.files
+        paths = [path for path in commit.files if is_shipped(path)] or commit.files
         path = next((path for path in paths if matches(path, code.layout.core)), paths[0])
         return replace(commit, reason=f"changes {path}, which the cell is not known to run")
 
     def place(commit: CommitRecord) -> tuple[float, bool]:
-        core = any(shipped(path) and matches(path, code.layout.core) for path in commit.files)
+        core = any(is_shipped(path) and matches(path, code.layout.core) for path in commit.files)
         return -scores[commit.hash][0] if commit.hash in scores else 0, not core
 
     return [explain(commit) for commit in sorted(commits, key=place)]
@@ -76,14 +76,14 @@ def _scores(
     commits: Sequence[CommitRecord], suspicions: Mapping[str, list[Suspicion]], failure: Result
 ) -> dict[str, tuple[float, Suspicion]]:
     """Give each commit's score, and the suspicion that adds most to it."""
-    echoes = _echoes(commits, suspicions, failure)
+    overlap = _word_overlap(commits, suspicions, failure)
     weighed: dict[str, dict[Circle, tuple[float, Suspicion]]] = {}
     totals: dict[Circle, float] = dict.fromkeys(_SHARES, 1.0)  # A lone faint change stays faint.
     for commit in commits:
         # A sweep over many files is usually mechanical.
-        focus = (1 + sum(map(shipped, commit.files)) / 10) ** -0.5
+        focus = (1 + sum(map(is_shipped, commit.files)) / 10) ** -0.5
         ordered = sorted(suspicions[commit.hash], key=lambda suspicion: suspicion.strength)
-        factor = focus * (1 + echoes[commit.hash])
+        factor = focus * (1 + overlap[commit.hash])
         weighed[commit.hash] = {s.circle: (s.strength * factor, s) for s in ordered}
         for circle, (weight, _) in weighed[commit.hash].items():
             totals[circle] += weight
@@ -103,7 +103,7 @@ def _shares(failure: Result) -> dict[Circle, float]:
     return _SHARES
 
 
-def _echoes(
+def _word_overlap(
     commits: Sequence[CommitRecord], suspicions: Mapping[str, list[Suspicion]], failure: Result
 ) -> dict[str, float]:
     """Measure how far each commit uses the words of the failure. A rare word counts for more."""

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness.diagnose.hunt.faults import Failure, explains, is_fault
 from harness.diagnose.hunt.screening import Cells, Screening, Target
-from harness.diagnose.hunt.shrink import shrink
+from harness.diagnose.hunt.shrink import smaller
 from harness.diagnose.hunt.time_limit import TimeLimit
 from harness.probe.programs.model import Program
+from harness.probe.shrinking import shrink
 from harness.progress import Progress
 from harness.results.record import Outcome
 
@@ -134,7 +135,7 @@ class Search:
             other = self._cells.attempt(target.against, program, first.flow)
             return other.outcome is Outcome.PASSED
 
-        for program in shrink(self._shrinking[number].program, shows_fault, passing):
+        for program in shrink(self._shrinking[number].program, smaller, shows_fault, passing):
             self._shrinking[number] = Failure(program, first)
 
     def _keep(self, failure: Failure) -> None:

@@ -1,6 +1,6 @@
-"""Cut a program down for as long as it shows its fault."""
+"""The ways to make a generated program smaller, which a hunt tries when it shrinks one."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.probe.programs.draft import ranges_of
@@ -18,36 +18,11 @@ from harness.probe.programs.model import (
     walk,
 )
 
-# After so many misses in a row most further cuts will miss too, and those are tried as a pack.
-_MISSES, _PACK = 2, 8
 
-
-def shrink(
-    program: Program,
-    shows_fault: Callable[[Program], bool],
-    passing: Callable[[Sequence[Program]], Collection[Program]] = lambda programs: (),
-) -> Iterator[Program]:
-    """Give ever smaller programs that show the fault. No program is tried alone twice.
-
-    `passing` tries several programs at once, and gives those that surely do not show it.
-    """
-    tried, misses = {program}, 0
-    while left := [each for each in dict.fromkeys(smaller(program)) if each not in tried]:
-        if misses == _MISSES:
-            tried.update(passing(left[:_PACK]))
-            misses += 1
-            continue
-        tried.add(left[0])
-        misses += 1
-        if shows_fault(left[0]):
-            program, misses = left[0], 0
-            yield program
-
-
-def smaller(program: Program) -> Iterator[Program]:
+def smaller(program: Program) -> list[Program]:
     """Give programs that are simpler than this one in some way, the boldest cuts first."""
     candidates = (_fewer_steps(program), _bypassed(program), _plainer(program))
-    return (each for kind in candidates for each in kind if each and each != program)
+    return list(dict.fromkeys(e for kind in candidates for e in kind if e and e != program))
 
 
 def _fewer_steps(program: Program) -> Iterator[Program | None]:

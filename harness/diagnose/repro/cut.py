@@ -12,8 +12,11 @@ _TAKEN = ("self", "torch", "math", "operator", "float", "training", "forward", "
 
 
 class Node(Struct, frozen=True):
-    """`code` has each name that it `uses` between NULs. `values` has an expression for each call:
-    of a scalar its value, and of a tensor a random one like it. An `item` picks from a tuple."""
+    """One node of a traced graph. An `item` node picks one element of a tuple.
+
+    `code` has each name that the node `uses` between NULs. `values` has an expression for each
+    call: a scalar's own value, or a random tensor like the real one.
+    """
 
     name: str
     kind: Literal["input", "parameter", "buffer", "function", "operator", "item"]
@@ -26,6 +29,8 @@ class Node(Struct, frozen=True):
 
 
 class Graph(Struct, frozen=True):
+    """A case's exported graph, traced over `calls` sets of inputs."""
+
     nodes: list[Node]
     outputs: list[str]
     calls: int = 1
@@ -41,7 +46,7 @@ class Graph(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Cut:
-    """The operators to keep. What flowed into them from the others becomes their inputs.
+    """A part of a graph: the operators to keep. Values from the others become its inputs.
 
     Inputs that are not tensors are written into the code, unless `scalar_inputs` keeps them.
     """
@@ -132,11 +137,14 @@ def render(graph: Graph, cut: Cut, spell: Spell) -> tuple[list[str], str]:
 
 
 def seeded(code: str, seed: int) -> str:
+    """Add a line that seeds torch to rendered code, if that code draws random numbers."""
     seeding = f"torch.manual_seed({seed})\n" if "torch.rand" in code else ""
     return code.replace("\nmodel = Model()", f"\n{seeding}model = Model()")
 
 
 class _Names:
+    """Hands out valid Python names, each different from all earlier ones."""
+
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = {*_TAKEN, *keyword.kwlist, *taken}
 
@@ -157,6 +165,7 @@ def _dynamic_sizes(node: Node) -> str:
 
 
 def _holding(attribute: str, kind: str, value: str) -> str:
+    """Write the line of `__init__` that stores a parameter or a buffer."""
     if kind == "parameter":
         return f"{attribute} = torch.nn.Parameter({value})"
     return f'self.register_buffer("{attribute.removeprefix("self.")}", {value})'

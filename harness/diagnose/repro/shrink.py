@@ -1,4 +1,4 @@
-"""Make a script's opening from a case's graph, cut down while the signature stays the same."""
+"""Write a script's model and inputs from a case's graph, shrunk while it fails the same way."""
 
 import contextlib
 import time
@@ -8,7 +8,6 @@ import msgspec
 
 from harness.diagnose.repro.cut import Cut, Graph, Node, exposes_uninitialised, render, seeded
 from harness.diagnose.repro.script import Opening, Seen, Unscriptable, own_options
-from harness.diagnose.repro.search import smaller
 from harness.engine.ending import R, to_result
 from harness.engine.execute import run_job
 from harness.engine.jobs import Job
@@ -22,6 +21,7 @@ from harness.probe.protocol import (
     TraceCase,
     ValuesSpelt,
 )
+from harness.probe.shrinking import shrink_items
 from harness.results.names import Signature
 from harness.results.record import Outcome
 
@@ -30,16 +30,22 @@ _LEAST_SECONDS = 300
 
 
 class _OutOfTime(Exception):
-    pass
+    """The time allowed for shrinking has run out."""
 
 
 def from_graph(session: Session, job: Job, seen: Seen, budget: float | None) -> Opening:
-    """Without a `budget` in seconds, keep the whole graph."""
+    """Write the code that builds a failing case's model and inputs from its exported graph.
+
+    The graph is shrunk for up to `budget` seconds. Without a budget it is kept whole.
+    """
     return _Shrinker(session, job, seen).opening(budget)
 
 
 class _Shrinker:
-    """Each cut is tried as the very code that the script will hold, in a child of a warm server."""
+    """Finds a small cut of a case's graph that fails with the same signature as the case.
+
+    Each cut is tried as the exact code that the script will hold, in a child of a warm server.
+    """
 
     def __init__(self, session: Session, job: Job, seen: Seen) -> None:
         self._session, self._job, self._wanted = session, job, seen
@@ -77,20 +83,24 @@ class _Shrinker:
         return Opening(imports, self._options + seeded(code, self._case.seed), self._latest)
 
     def _whole(self) -> Cut:
-        """Do without dynamic shapes, further calls and scalar inputs where the failure does."""
+        """Give the simplest cut with all operators that still fails.
+
+        It leaves out dynamic shapes, further calls and scalar inputs unless the failure needs them.
+        """
         graph = self._graph
         dynamic = any(node.dims for node in graph.nodes)
         ways = dict.fromkeys([(False, 1), (False, graph.calls), (dynamic, graph.calls)])
         scalars = dict.fromkeys([False, bool(graph.scalar_inputs)])
         cuts = [Cut(graph.operators, *way, kept) for way in ways for kept in scalars]
-        return next(filter(self._holds, cuts), cuts[-1])
+        return next(filter(self._reproduces, cuts), cuts[-1])
 
     def _search(self, deadline: float) -> Cut:
+        """Give the smallest failing cut found in time. The signature's operator goes first."""
         result = self._wanted.result
         named = {Signature.parse(result.signature).operator}
         suspects = [n for n in self._graph.nodes if n.label.rpartition(".")[0] in named]
         for node in suspects[:_MOST_GUESSES]:
-            if time.monotonic() < deadline and self._holds(Cut((node.name,))):
+            if time.monotonic() < deadline and self._reproduces(Cut((node.name,))):
                 return Cut((node.name,))
         best = self._whole()
         # Where the whole fails for another reason, the trouble may lie in a part that can go.
@@ -98,11 +108,13 @@ class _Shrinker:
             return best
         self._deadline, whole = deadline, best
         try:
-            for kept in smaller(whole.kept, lambda kept: self._holds(replace(whole, kept=kept))):
+            for kept in shrink_items(
+                whole.kept, lambda kept: self._reproduces(replace(whole, kept=kept))
+            ):
                 best = replace(whole, kept=kept)
                 self._say(f"  {len(kept)} left")
         except _OutOfTime:
-            self._say("  out of time; --budget gives more")
+            self._say("  shrinking ran out of time; pass a larger --budget to shrink further")
         return best
 
     def _exact_values(self, cut: Cut, deadline: float) -> tuple[str, ...]:
@@ -115,15 +127,20 @@ class _Shrinker:
 
         render(self._graph, cut, note)
         self._deadline, exact = None, tuple(keys)
-        if self._holds(cut, ()):
+        if self._reproduces(cut, ()):
             return ()
         self._deadline = deadline
         with contextlib.suppress(_OutOfTime):
-            for fewer in smaller(exact, lambda some: self._holds(cut, some)):
+            for fewer in shrink_items(exact, lambda some: self._reproduces(cut, some)):
                 exact = fewer
         return exact
 
-    def _holds(self, cut: Cut, exact: tuple[str, ...] | None = None) -> bool:
+    def _reproduces(self, cut: Cut, exact: tuple[str, ...] | None = None) -> bool:
+        """Run a cut, and say whether it fails with the wanted signature.
+
+        `exact` names the tensors that keep their recorded values. By default all do.
+        """
+
         def spell(node: Node, call: int) -> str:
             key = _key(node, call)
             return f"recorded[{key!r}]" if exact is None or key in exact else node.values[call]
@@ -149,6 +166,7 @@ class _Shrinker:
         return same
 
     def _ask(self, request: Request, kind: type[R]) -> R:
+        """Send the probe a request about the case, and give its reply of this kind."""
         job = replace(self._job, request=request, timeout=max(self._job.timeout, _LEAST_SECONDS))
         ending = run_job(self._session, job)
         if (reply := ending.last(kind)) is None:
