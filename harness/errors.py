@@ -1,11 +1,11 @@
-"""The two ways in which a command ends early. `harness.cli` turns each into a message."""
+"""The errors that end a command early. `harness.cli` turns each into a message and an exit code."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class HarnessError(Exception):
-    """Its text says where, what, and what to do."""
+    """An expected error, shown to the user as a message that says where, what, and what to do."""
 
     exit_code: int
 
@@ -17,17 +17,17 @@ class InputError(HarnessError):
 
 
 class MachineError(HarnessError):
-    """The harness could not tell: an install, a clone or the machine itself failed."""
+    """An install, a clone or the machine itself failed, so the harness has no verdict."""
 
     exit_code = 3
 
 
 class NoSuchCommitError(MachineError):
-    """A repository could be read, and has no commit of that name."""
+    """A repository was read, and has no commit of the name that was asked for."""
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    """Name a misspelling, with its nearest match or else all the choices."""
+    """Give the message for an unknown name, with its nearest match or else all the choices."""
     choices = list(choices)
     if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"

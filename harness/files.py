@@ -1,4 +1,4 @@
-"""Reading and writing the files that users keep."""
+"""Read, write and hash files safely: with size limits, atomic writes and clear errors."""
 
 import codecs
 import contextlib
@@ -21,9 +21,9 @@ LARGEST_FILE = 8 * 2**20
 _CHUNK = 2**16
 
 ReadBack = Callable[[Path], object]
-"""Takes the path of a draft, and raises if the draft does not read as intended."""
-Change = tuple[Path, str, ReadBack]
-"""The arguments of `replace`."""
+"""A check that reads a file's new text from a temporary path, and raises if it is wrong."""
+Replacement = tuple[Path, str, ReadBack]
+"""A file, its new text, and the check of that text: the arguments of `replace`."""
 
 
 def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
@@ -46,7 +46,7 @@ def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
 
 
 def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
-    """Read UTF-8, with or without a BOM. Line ends come back as `\\n`."""
+    """Read a UTF-8 file, with or without a BOM. Line ends come back as `\\n`."""
     try:
         return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
@@ -66,6 +66,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def check_format(path: Path, found: object, supported: int) -> None:
+    """Refuse a file whose format version is not the supported one."""
     if str(found) != str(supported):
         raise InputError(
             f"{path}: the format version is {found!r}, but this harness reads {supported}; "
@@ -85,7 +86,7 @@ def explained(error: OSError, path: Path | None = None) -> HarnessError:
 
 
 def own_folder(project_folder: Path) -> Path:
-    """Make the folder in which the harness keeps a project's state, out of git's sight."""
+    """Give a project's `.harness` folder, creating it with a .gitignore if need be."""
     folder = project_folder / ".harness"
     if not (folder / ".gitignore").exists():
         write(folder / ".gitignore", "*\n")
@@ -94,7 +95,7 @@ def own_folder(project_folder: Path) -> Path:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other commands from changing the files of the project in `folder`.
+    """Lock the project in `folder`, so that no other command changes its files meanwhile.
 
     Hold it from reading a file until writing it back. A thread may take it again inside itself.
     """
@@ -121,16 +122,16 @@ def write(path: Path, content: str | bytes) -> None:
 
 
 def replace(path: Path, text: str, read_back: ReadBack) -> None:
-    """Write one of the user's files, and leave it as it is unless `read_back` takes the draft.
+    """Rewrite one of the user's files atomically, if `read_back` accepts the new text.
 
-    `text` has the line ends that `read_text` gives. The file keeps its own, and its BOM, mode
-    and owner. A symbolic link stays a link. The new content is on the disk when this returns.
+    `text` has the line ends that `read_text` gives. The file keeps its own, and its BOM, mode and
+    owner. A symbolic link stays a link. The new content is on the disk when this returns.
     """
     replace_together((path, text, read_back))
 
 
-def replace_together(*changes: Change) -> None:
-    """Like `replace`, but no file is touched until every draft is written and has read back."""
+def replace_together(*changes: Replacement) -> None:
+    """Rewrite several files as `replace` does, touching none until all have been read back."""
     with contextlib.ExitStack() as stack:
         # One lock for each folder, since there may be more files than a process can hold open.
         for path in {path.resolve().parent: path for path, _, _ in changes}.values():
@@ -174,7 +175,7 @@ def _drafting_beside(path: Path) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _draft(path: Path, data: bytes, sync: bool) -> Iterator[Path]:
-    """Write `data` beside the file that `path` leads to, with that file's mode and owner."""
+    """Write `data` to a temporary file beside `path`, with that file's mode and owner."""
     target = path.resolve()
     draft = target.with_name(litter.draft_name())
     try:
@@ -197,11 +198,12 @@ def _draft(path: Path, data: bytes, sync: bool) -> Iterator[Path]:
 
 
 def key(*parts: object) -> str:
-    """Hash values that JSON can hold, or whose `str` says all about them."""
+    """Give a short stable hash of values that JSON can hold, or whose `str` identifies them."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 def file_key(path: Path) -> str:
+    """Give the SHA-256 of a file's content."""
     try:
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()

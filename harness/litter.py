@@ -1,4 +1,4 @@
-"""Drafts and scratch folders, and the removal of those that a killed command left behind.
+"""Make temporary files and scratch folders, and remove those that a killed command left behind.
 
 A command holds a shared lock on each folder in which it has temporary files. The system releases
 that lock however the command ends, so temporary files in an unlocked folder belong to nobody.
@@ -25,13 +25,13 @@ _LONGEST_TEMP = 60
 
 
 def draft_name() -> str:
-    """Name a draft. It may exist only while its folder is held by `drafting_in`."""
+    """Give a new name for a temporary file, which may exist only inside `drafting_in`."""
     return f".harness-{uuid.uuid4().hex}.tmp"
 
 
 @contextlib.contextmanager
 def drafting_in(folder: Path) -> Iterator[None]:
-    """Keep other commands from removing the drafts in a folder, and clear out abandoned ones."""
+    """Protect this command's temporary files in a folder, and remove abandoned ones there."""
     _remove_drafts_once(folder)
     with _held(folder):
         yield
@@ -54,7 +54,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def remove_litter(project_folder: Path) -> None:
-    """Remove a project's drafts and this user's scratch folders, unless their command is alive."""
+    """Remove the temporary files and scratch folders that dead commands left behind."""
     with contextlib.suppress(OSError):
         patterns = (".harness/", ".harness/*/", "snapshots/*/*/")
         below = [folder for pattern in patterns for folder in project_folder.glob(pattern)]

@@ -1,4 +1,4 @@
-"""What this machine is, and how much of it this process may use."""
+"""Describe this machine, and work out how many workers it can run."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ _BYTES_FOR_SERVERS = 2**30
 
 
 def default_workers(root: Path = Path("/")) -> int:
-    """One for each core that affinity and cgroups leave us, as far as the memory goes."""
+    """Give the default number of workers: one for each usable core, as far as the memory goes."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits: list[float] = [cores or 1]
     memories = [psutil.virtual_memory().available]
@@ -32,7 +32,7 @@ def default_workers(root: Path = Path("/")) -> int:
 
 
 def cpu_key() -> str:
-    """Kernels are chosen by CPU feature, so a result holds only on a like processor."""
+    """Hash this machine's platform and CPU features, by which torch chooses its kernels."""
     features = [platform.system(), platform.machine(), platform.libc_ver()[1]]
     with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as info:
         features.append(next((line for line in info if line.startswith(("flags", "Feat"))), ""))
@@ -44,7 +44,7 @@ def describe_machine() -> dict[str, str]:
 
 
 def _control_groups(root: Path) -> Iterator[Path]:
-    """Yield this process's groups and their ancestors, whose limits bind it too."""
+    """Yield the folders of this process's cgroups and their ancestors, whose limits bind it too."""
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text("utf-8").splitlines():
             _, controllers, path = line.split(":", 2)
@@ -53,7 +53,7 @@ def _control_groups(root: Path) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is written as `max` or -1, and gives no number."""
+    """Read the numbers in a cgroup's limit file. A limit of `max` or -1 gives none."""
     try:
         return [int(word) for word in path.read_text("utf-8").split() if word.isdigit()]
     except OSError:

@@ -1,4 +1,4 @@
-"""How long work says what it is doing. This base says nothing; the command line has its own."""
+"""The interface through which slow work reports its progress. `harness.cli.live` displays it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Standing:
-    """How far the attempts have got. `seconds_left` is for the whole run, once it can be told."""
+    """The progress of a batch of attempts: how many are done, and what they have found.
+
+    `seconds_left` is an estimate for the whole run, once there is one.
+    """
 
     doing: str
     done: int
@@ -18,20 +21,20 @@ class Standing:
 
 
 class Progress:
-    """May be called from several threads."""
+    """Receives progress reports, from any thread. This base class discards them."""
 
     @contextlib.contextmanager
     def task(self, description: str) -> Iterator[None]:
-        """Something that takes a while, such as an install."""
+        """Show `description` while something slow, such as an install, goes on."""
         yield
 
     def say(self, line: str) -> None:
-        """A line worth reading now."""
+        """Show one line to the user now."""
 
     @contextlib.contextmanager
     def counting(self, standing: Standing) -> Iterator[None]:
-        """A batch of attempts, each of which calls `advance`."""
+        """Show a count of attempts while a batch of them runs. `advance` updates it."""
         yield
 
     def advance(self, standing: Standing) -> None:
-        """One attempt has ended."""
+        """Update the count, after an attempt has ended."""

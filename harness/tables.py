@@ -1,4 +1,4 @@
-"""Checked access to a TOML table. Every complaint names the file and the key."""
+"""Read TOML values with type checks. Every error names the file and the key."""
 
 import datetime
 import os
@@ -13,19 +13,20 @@ from harness.errors import InputError, unknown
 
 @dataclass(frozen=True)
 class Value:
-    """Any TOML value, and where it stands."""
+    """A value of a TOML file with its key's path, read through methods that check its type."""
 
     raw: Any
     file: Path
     where: str = ""
 
     def fail(self, problem: str) -> NoReturn:
+        """Raise an `InputError` that names this value's file and key, followed by `problem`."""
         gap = "" if problem.startswith(":") else " "
         place = f"{self.file.name}: {self.where}" if self.where else self.file.name
         raise InputError(redact(place + gap + problem))
 
     def table(self, keys: Collection[str] | None = None) -> dict[str, "Value"]:
-        """The entries of a table, which may have only these `keys`."""
+        """Give the entries of this table, and refuse a key that is not among `keys`."""
         if not isinstance(self.raw, dict):
             self.fail(f"is {self.shown}; it must be a table")
         for key in self.raw:
@@ -35,7 +36,7 @@ class Value:
         return {key: Value(raw, self.file, prefix + key) for key, raw in self.raw.items()}
 
     def items(self) -> list["Value"]:
-        """The items of a list. A lone string counts as a list of one."""
+        """Give the items of this list. A lone string counts as a list of one."""
         if isinstance(self.raw, str):
             return [self]
         if not isinstance(self.raw, list):
@@ -60,7 +61,7 @@ class Value:
         return self.raw
 
     def path(self) -> Path:
-        """A path relative to the file. Links stay unresolved: a venv's python is one."""
+        """Give this value as a path from the file's folder. Links stay: a venv's python is one."""
         return self.file.parent / os.path.expanduser(self.text())
 
     def date(self) -> datetime.date:

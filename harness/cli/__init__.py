@@ -39,6 +39,7 @@ _INTERRUPTED = 130
 
 
 def load_command(name: str) -> click.Command:
+    """Import a command's module, and give its click command."""
     shared = _SHARED_MODULES.get(name)
     place = f"{shared}:{name}_command" if shared else f"{name}_command:command"
     command: click.Command = pkgutil.resolve_name(f"harness.cli.{place}")
@@ -46,6 +47,8 @@ def load_command(name: str) -> click.Command:
 
 
 class _Commands(click.Group):
+    """The group of all commands, which imports a command only when it is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -66,6 +69,8 @@ def _harness() -> None:
 
 
 class _Output(io.FileIO):
+    """A standard stream that discards what is written once its reader has gone."""
+
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -76,7 +81,7 @@ class _Output(io.FileIO):
 
 
 def _outliving_its_reader(stream: TextIO | None) -> TextIO:
-    """A command finishes its work and gives its own exit code, whether or not anyone listens."""
+    """Wrap stdout or stderr so that a closed pipe neither stops a command nor changes its exit."""
     if stream is None:  # The shell closed it.
         return io.StringIO()
     raw = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
@@ -85,7 +90,7 @@ def _outliving_its_reader(stream: TextIO | None) -> TextIO:
 
 
 def main() -> None:
-    """Every expected error becomes a message and an exit code here, and nowhere else."""
+    """Run the command line, and turn every expected error into a message and an exit code."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)

@@ -54,7 +54,10 @@ def command(
             )
         if record.command == "bump":
             if not failures:
-                raise InputError("the last run was a bump, so --no-failures leaves nothing to do")
+                raise InputError(
+                    "the last run was a bump, so --no-failures leaves nothing to do; "
+                    "leave it out to store the regressions as waivers"
+                )
             _tell("Waivers", accept_waivers(project, record, excuse))
             return 0
         if failures:

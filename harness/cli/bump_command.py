@@ -58,9 +58,15 @@ def command(
     """
     outputs = Outputs(arguments)
     if write and arguments["shard"]:
-        raise click.UsageError("a shard has no verdict to --write; merge first, then move the pin")
+        raise click.UsageError(
+            "--write needs the whole bump's verdict, which a shard lacks; "
+            "leave it out, run `harness merge`, and then edit the pins file"
+        )
     if write and revision is not None:
-        raise click.UsageError("--against does not test the pin, so it cannot --write; give one")
+        raise click.UsageError(
+            "--against compares with a merge base and not with the pin, so it cannot --write; "
+            "leave out one of the two"
+        )
     with open_session(for_bump=True, **arguments) as session:
         candidate = make_candidate(session, moves, start)
         if revision is not None:

@@ -49,7 +49,7 @@ def command(pins_file: Path) -> int:
 
 
 def _checkout_around(folder: Path) -> Path | None:
-    """Find the innermost git work tree, if that is executorch's."""
+    """Give the innermost git work tree that holds `folder`, if it is a checkout of executorch."""
     folder = folder.resolve()
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
     landmark = TRACKED["executorch"].layout.landmark.removeprefix("executorch/")
@@ -57,6 +57,7 @@ def _checkout_around(folder: Path) -> Path | None:
 
 
 def _pins_of(checkout: Path, folder: Path) -> str | None:
+    """Give the text of a pins file for an executorch checkout, or None if it pins no torch."""
     try:
         torch, warnings = pinned_release("executorch", partial(_read, checkout))
     except MachineError as error:

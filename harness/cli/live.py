@@ -22,6 +22,7 @@ _LEAST_SILENCE, _MOST_SILENCE = 10, 60
 
 @contextlib.contextmanager
 def make_progress() -> Iterator[Progress]:
+    """Give the progress display that suits stderr: a live one on a terminal, or else lines."""
     if not sys.stderr.isatty() or os.environ.get("CI") or os.environ.get("TERM") == "dumb":
         with Lines().ticking() as lines:
             yield lines
@@ -40,6 +41,7 @@ def make_progress() -> Iterator[Progress]:
 
 
 def describe(standing: Standing) -> str:
+    """Put a count of attempts into one line, with the failures so far and the time left."""
     left = "" if standing.seconds_left is None else f"about {_span(standing.seconds_left)} left"
     parts = [f"{standing.doing}: {standing.done:,}/{standing.total:,}", standing.found, left]
     return ", ".join(filter(None, parts)) + (f" ({standing.place})" if standing.place else "")
@@ -52,7 +54,7 @@ def _span(seconds: float) -> str:
 
 
 class Lines(Progress):
-    """Says what begins, and breaks a long silence with what is still going on."""
+    """Progress as plain lines for a log: each task as it begins, and a reminder after silence."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -62,7 +64,7 @@ class Lines(Progress):
 
     @contextlib.contextmanager
     def ticking(self) -> Iterator["Lines"]:
-        """A thread keeps time, since an install or one slow attempt sends no news for minutes."""
+        """Call `tick` each second from a thread, since an install may send no news for minutes."""
         ended = threading.Event()
 
         def keep_time() -> None:
@@ -76,6 +78,7 @@ class Lines(Progress):
             ended.set()
 
     def tick(self) -> None:
+        """Print what is still going on, if nothing has been printed for a while."""
         now, standing = self._clock(), self._standing
         silence = min(max((now - self._began) / 3, _LEAST_SILENCE), _MOST_SILENCE)
         if standing and now - self._counted >= silence:
@@ -115,6 +118,8 @@ class Lines(Progress):
 
 
 class _Live(Progress):
+    """Progress as spinners and bars on a terminal."""
+
     def __init__(self, display: "rich.progress.Progress") -> None:
         self._display = display
         self._count: rich.progress.TaskID | None = None

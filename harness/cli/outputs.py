@@ -1,4 +1,4 @@
-"""The summary, and the report files that a command can be asked for."""
+"""Print a run's summary, and write the report files that the command line asks for."""
 
 import pkgutil
 import sys
@@ -42,17 +42,17 @@ def show(text: RenderableType) -> None:
 
 
 class Outputs:
-    """Takes the values of `output_options` out of a command's arguments."""
+    """The summary and report files that a command was asked for, popped from its arguments."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._verbose: bool = arguments.pop("verbose")
         self._paths: dict[str, Path | None] = {name: arguments.pop(name) for name in FORMATS}
 
     def deliver(self, record: Record) -> int:
-        """Write and show the record, and give its exit code.
+        """Write a record's report files, print its summary, and give its exit code.
 
-        Files come first, since whoever reads the summary may stop us. A file that cannot be
-        written costs neither the other files nor the summary.
+        Files come first, since whoever reads the summary may stop us. A file that cannot be written
+        costs neither the other files nor the summary.
         """
         asked = {name: path for name, path in self._paths.items() if path}
         streams = {name: path for name, path in asked.items() if files.is_stream(path)}
@@ -74,7 +74,7 @@ def _write_all(record: Record, paths: dict[str, Path]) -> list[OSError]:
 
 
 def _page(record: Record) -> str:
-    """Write the HTML page, with the trends of the runs that are stored beside the pins file."""
+    """Render a record's HTML page, with the trends of the runs stored beside the pins file."""
     from harness.history.trends import read_history
     from harness.report.html import render
 

@@ -1,3 +1,5 @@
+"""The commands that set up pins: `run`, `list` and `lock`."""
+
 from typing import Any
 
 import click

@@ -1,3 +1,5 @@
+"""The commands that work on run records: `report`, `history` and `merge`."""
+
 from pathlib import Path
 from typing import Any
 

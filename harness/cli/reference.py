@@ -43,7 +43,7 @@ def _describe(context: click.Context) -> Iterator[str]:
 
 
 def _text(help_text: str) -> str:
-    """Help is plain text, in which only backticks mean what they do in Markdown."""
+    """Turn a command's help into Markdown, escaping all but its backticks."""
     line = " ".join(help_text.replace("\b", "").split())
     line = re.sub(r"\bx>=(\d+)", r"at least \1", re.sub(r"(\d+)<=x<=(\d+)", r"\1 to \2", line))
     return re.sub(r"(`[^`]*`)|[*<|\\]", lambda found: found[1] or f"\\{found[0]}", line)

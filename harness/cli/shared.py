@@ -21,6 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Combine several decorators, such as click options, into one."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -30,7 +32,7 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def size(text: str) -> int:
-    """Read `4G`, `500MB` or `1.5GiB`. All units are powers of 1024."""
+    """Parse a size such as `4G`, `500MB` or `1.5GiB` into bytes. Units are powers of 1024."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(?:i?B)?", text.strip(), re.IGNORECASE)
     if not found:
         raise ValueError(f"{text!r} is not a size; give a number and a unit, e.g. 4G or 500M")
@@ -44,7 +46,7 @@ def seconds(text: str) -> float:
 
 
 def _in_a_tidy_project(context: click.Context, option: click.Parameter, pins_file: Path) -> Path:
-    """Every command has --pins, so this is where each removes what a killed one left behind."""
+    """Remove a killed command's temporary files. As the callback of --pins, it always runs."""
     remove_litter(pins_file.parent)
     return pins_file
 
@@ -146,7 +148,7 @@ def open_session(
     no_pack: bool = False,
     **given: Any,
 ) -> Iterator[Session]:
-    """`given` are the values of `run_options` and `machine_options`."""
+    """Start a session from a command's arguments: the pins file and the options of a run."""
     given["part"] = parse_part(given.pop("shard", None), given.pop("balance", None))
     given["hosts"] = parse_hosts(given.get("hosts", ()), given.get("workers"))
     project = load_project(pins_file)

@@ -1,1 +1,1 @@
-"""uv environments, git clones, overlays, and the cache that holds them."""
+"""Turn pins into environments: uv, git clones, overlays, source builds and their cache."""

@@ -33,7 +33,7 @@ _QUALCOMM = "EXECUTORCH_BUILD_QNN"
 
 
 def build_settings(clone: Clone, tree: str, command: str) -> dict[str, str]:
-    """Give the user's variables that can change a wheel of `tree`.
+    """Give the user's environment variables that can change a wheel built from `tree`.
 
     They are the usual ones, and any that the tree's build files or the build's `command` name.
     """
@@ -55,6 +55,6 @@ def asks_for_qualcomm(variables: Mapping[str, str]) -> bool:
 
 
 def without_qualcomm(variables: Mapping[str, str]) -> dict[str, str]:
-    """Turn off the backend for which executorch's build would download an SDK of 1.3 GB."""
+    """Give these build variables with Qualcomm's backend off, which saves a 1.3 GB download."""
     arguments = f"{variables.get('CMAKE_ARGS', '')} -D{_QUALCOMM}=OFF".lstrip()
     return {**variables, "CMAKE_ARGS": arguments}

@@ -48,7 +48,10 @@ from harness.results.record import OverlayRecord
 
 @dataclass(frozen=True)
 class Environment:
-    """A built pin. `key` identifies its content, and is None for a user's own interpreter."""
+    """An installed pin: its interpreter, its exact packages, and the sources laid over them.
+
+    `key` identifies its content, and is None for a user's own interpreter.
+    """
 
     python: Path
     key: str | None = None
@@ -60,7 +63,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Settled:
-    """A pin whose commits and versions are all chosen. Only a work tree's edits can change it."""
+    """A pin with every commit and package version chosen, before anything is installed."""
 
     sources: dict[str, Source]
     wanted: Wanted
@@ -70,20 +73,21 @@ class Settled:
 
     @property
     def frozen(self) -> Frozen:
+        """The pin's exact packages and commits, as pins.lock holds them."""
         # Without local labels, a lock made on CUDA builds also holds for CPU builds.
         packages = {name: Version(v).public for name, v in self.resolution.packages.items()}
         return Frozen(self.resolution.python, packages, self.commits, self.resolution.as_of)
 
     @property
     def kept(self) -> Kept:
-        """What a pin that is made from this one starts from."""
+        """The package versions that a pin derived from this one, such as a candidate, keeps."""
         day = self.resolution.as_of
         packages = tuple(sorted(self.frozen.packages.items()))
         return Kept(packages, date.fromisoformat(day) if day else None)
 
 
 class Builder:
-    """Builds pins, from several threads at once if need be. Every fault is a `MachineError`."""
+    """Turns pins into environments, on several threads if need be. Faults are `MachineError`s."""
 
     def __init__(self, repos: dict[str, str | Path], cache: Cache, progress: Progress) -> None:
         self._repos, self._cache, self._progress = repos, cache, progress
@@ -91,14 +95,14 @@ class Builder:
         self._cloning = threading.Lock()
 
     def clone(self, package: str) -> Clone:
-
+        """Give the clone of a tracked package's repository, making it on first use."""
         with self._cloning:
             if package not in self._clones:
                 self._clones[package] = Clone(self._repos[package], self._cache, self._progress)
             return self._clones[package]
 
     def use_repository(self, package: str, location: Path) -> None:
-        """Take a package's commits from here, in place of the pins file's repository."""
+        """Take a package's commits from `location`, in place of the pins file's repository."""
         with self._cloning:
             self._repos = {**self._repos, package: location}
             self._clones.pop(package, None)
@@ -109,7 +113,10 @@ class Builder:
         """Install a pin, with the `packages` that the suites need, and lay its overlays."""
         if pin.interpreter:
             if not (pin.interpreter.is_file() and os.access(pin.interpreter, os.X_OK)):
-                raise MachineError(f"there is no interpreter at {pin.interpreter}")
+                raise MachineError(
+                    f"there is no interpreter at {pin.interpreter}; "
+                    "set the pin's `interpreter` to a Python executable"
+                )
             return Environment(pin.interpreter)
 
         settled = self.settle(pin, packages, frozen)
@@ -140,7 +147,10 @@ class Builder:
         frozen: Frozen | None = None,
         refresh: bool = False,
     ) -> Settled:
-        """Choose exact commits and versions, and install nothing."""
+        """Choose a pin's exact commits and package versions, without installing them.
+
+        `frozen` is the pin's entry in the lock. With `refresh`, cached resolutions are made anew.
+        """
         commits = dict(frozen.commits) if frozen else {}
         commits |= self._commits(pin.sources, commits)
         requirements, kept = tuple(sorted({*pin.requirements, *packages})), pin.kept
@@ -194,11 +204,13 @@ class Builder:
         commit = wheel_facts(wheel, self._cache, self._progress).commit
         if commit is None:
             raise NoSuchCommitError(
-                f"{clone.name} has no tag v{version.public}, and the wheel records no commit"
+                f"{clone.name} has no tag v{version.public}, and the wheel records no commit, "
+                f"so pinned_by cannot be followed; give {other(package)} a version or a commit"
             )
         return clone.commit(commit)
 
     def _commits(self, sources: dict[str, Source], locked: dict[str, str]) -> dict[str, str]:
+        """Give the full hash of each source that is a commit. A locked hash wins over a name."""
         return {
             package: self.clone(package).commit(locked.get(package, source.revision))
             for package, source in sources.items()
@@ -223,7 +235,10 @@ class Builder:
             binaries = binaries_of(source)
             if isinstance(binaries, Build):
                 if not isinstance(source, Commit):  # A bump of a built pin to a folder.
-                    raise InputError(f"{package}: a folder needs a pin with a wheel to run over")
+                    raise InputError(
+                        f"{package}: a folder runs over a wheel, but this pin has build = true; "
+                        "bump from a pin that has a version or `binaries`"
+                    )
                 wanted = replace(wanted, python=python_for(wanted.stated_python))
                 against = Wanted(wanted.binaries, python=wanted.python, frozen=frozen)
                 recipe = Recipe(package, commits[package], source.patches, against, binaries)
@@ -277,7 +292,7 @@ class Builder:
 
         if isinstance(source, WorkTree):
             if not source.path.is_dir():
-                raise MachineError(f"there is no folder {source.path}")
+                raise MachineError(f"there is no folder {source.path}; check {package}'s path")
             return FolderTree(source.path)
         assert commit is not None
         clone = self.clone(package)
@@ -292,7 +307,7 @@ class Builder:
         base: Path,
         notes: list[str],
     ) -> Overlay:
-
+        """Plan a source's overlay on the environment `base`, and note patches that it ignores."""
         tree = self.tree(package, source, commit)
         if isinstance(source, Commit):
             clone = self.clone(package)

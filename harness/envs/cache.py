@@ -21,11 +21,11 @@ T = TypeVar("T")
 
 
 class Cache:
-    """The cache's entries. Each is built in place under a lock, and counts once marked complete.
+    """The folders in the cache. Each is built in place under a lock, and then marked complete.
 
-    It cannot be built aside and renamed, because an environment's scripts hold absolute paths.
-    Each entry that this object has handed out stays share-locked until `close`, so that nothing
-    prunes it meanwhile.
+    An entry cannot be built aside and renamed, because an environment's scripts hold absolute
+    paths. Each entry that this object has handed out stays share-locked until `close`, so that
+    nothing prunes it meanwhile.
     """
 
     def __init__(self, root: Path | None = None) -> None:
@@ -40,6 +40,7 @@ class Cache:
         self.close()
 
     def close(self) -> None:
+        """Release the entries that were handed out, so that they may be pruned."""
         while self._held:
             self._held.popitem()[1].close()
 
@@ -64,7 +65,10 @@ class Cache:
     def value(
         self, kind: str, key: str, shape: type[T], make: Callable[[], T], refresh: bool = False
     ) -> T:
-        """Give an entry that is one JSON value. If a `refresh` fails, the old value stays."""
+        """Give a cached JSON value, calling `make` if it is missing, damaged or to be refreshed.
+
+        If a refresh fails, the old value stays in the cache.
+        """
         file, found = f"{kind.removesuffix('s')}.json", list[T]()
 
         def read(folder: Path) -> bool:
@@ -83,11 +87,11 @@ class Cache:
         return found[-1]
 
     def remove(self, folder: Path) -> bool:
-        """Remove an entry, unless some process holds it. Whoever wants it meanwhile waits."""
+        """Delete an entry and give True, or give False if some process is using it."""
         return self.if_unused(folder, _clear)
 
     def if_unused(self, folder: Path, change: Callable[[Path], object]) -> bool:
-        """Change an entry while nobody can use it. Give False if some process is using it."""
+        """Call `change` on an entry while nobody can use it. Give False if it is in use."""
         with self._writable(), _use_file(folder) as handle:
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -97,11 +101,12 @@ class Cache:
         return True
 
     def lock(self, folder: Path) -> FileLock:
-        """The lock under which an entry is built or changed."""
+        """Give the lock under which an entry is built or changed."""
         return FileLock(folder.with_name(f"{folder.name}.lock"))
 
     @contextlib.contextmanager
     def _writable(self) -> Iterator[None]:
+        """Turn a refused write to the cache into an error that says how to fix it."""
         try:
             yield
         except OSError as error:
@@ -115,6 +120,7 @@ class Cache:
             ) from None
 
     def _hold(self, folder: Path) -> None:
+        """Share-lock an entry until `close`, to mark it as in use."""
         if folder not in self._held:
             handle = _use_file(folder)
             fcntl.flock(handle, fcntl.LOCK_SH)

@@ -1,4 +1,4 @@
-"""A repository's files as they go with one pin, for running its own tests."""
+"""Check out the files of a pin's repository, so that the repository's own tests can run."""
 
 import contextlib
 import os
@@ -24,7 +24,10 @@ _WRITTEN = 946_684_800
 
 @dataclass(frozen=True)
 class Checkout:
-    """`key` names its whole content. It is None for a work tree, which is used where it is."""
+    """A folder with a repository's files, at the version that a pin runs.
+
+    `key` is a hash of its content, or None for a user's work tree, which is used where it is.
+    """
 
     root: Path
     key: str | None = None
@@ -33,7 +36,7 @@ class Checkout:
 
 @dataclass(frozen=True)
 class Loaded:
-    """What a pin says of the package that it imports."""
+    """The version, folder and recorded commit of a package that a pin imports."""
 
     version: str
     path: Path
@@ -43,7 +46,7 @@ class Loaded:
 def check_out(
     package: str, pin: Pin, environment: Environment, loaded: Loaded, builder: Builder, cache: Cache
 ) -> Checkout:
-    """Give the files that the pin's Python for `package` came from."""
+    """Give a checkout of the source that the pin's `package` came from."""
     laid = environment.overlays.get(package)
     if laid and laid.path:
         return Checkout(Path(laid.path).resolve())
@@ -71,28 +74,32 @@ def check_out(
 
 
 def _editable_tree(package: Path) -> Path | None:
-    """An editable install imports `torch` or `src/executorch` of a work tree."""
+    """Give the git work tree that an editable install imports this package folder from, if any."""
     above = package.parent.parent if package.parent.name == "src" else package.parent
     return next((tree.resolve() for tree in (above, package) if (tree / ".git").exists()), None)
 
 
 def _wheel_commit(package: str, loaded: Loaded, clone: Clone, notes: list[str]) -> str:
+    """Find a wheel's commit: the one that it records, or else its release's tag, with a note."""
     with contextlib.suppress(MachineError):
         if loaded.commit and loaded.commit.isalnum():
             return clone.commit(loaded.commit)
     tag = f"v{Version(loaded.version).public}"
-    built = f"its commit {loaded.commit[:10]}" if loaded.commit else "a recorded commit"
+    why = "its wheel records no commit"
+    if loaded.commit:
+        why = f"its wheel's commit {loaded.commit[:10]} is not in the repository"
     try:
         commit = clone.release(Version(loaded.version).public)
     except MachineError as error:
         raise MachineError(
-            f"the tests of {package} {loaded.version} need {built} or the tag {tag}: {error}"
+            f"the tests of {package} {loaded.version} need the tag {tag}, since {why}: {error}"
         ) from None
-    notes.append(f"the tests of {package} are those of the tag {tag}, for want of {built}")
+    notes.append(f"the tests of {package} are those of the tag {tag}, since {why}")
     return commit
 
 
 def _write(folder: Path, clone: Clone, tree: str, entries: dict[str, tuple[str, str]]) -> None:
+    """Write a tree's files below `folder`, and record their sizes and times for `_intact`."""
     root, paths, links, stamps = folder / "checkout", list(entries), {}, {}
     for parent in {"", *map(posixpath.dirname, paths)}:
         (root / parent).mkdir(parents=True, exist_ok=True)
@@ -117,7 +124,7 @@ def _write(folder: Path, clone: Clone, tree: str, entries: dict[str, tuple[str, 
 
 
 def _intact(folder: Path) -> bool:
-    """A test may have edited or removed a file, which the next run must not inherit."""
+    """Say whether a cached checkout is as it was written. A test may have edited its files."""
     try:
         stamps = msgspec.json.decode((folder / _STAMPS).read_bytes(), type=dict[str, str])
         root = os.fsencode(folder / "checkout") + b"/"

@@ -20,10 +20,10 @@ EXECUTABLE, LINK, SUBMODULE = "100755", "120000", "160000"
 
 
 class Clone:
-    """A URL is cloned without file contents, which are fetched as they are needed.
+    """The cache's bare clone of a repository, from which commits and files are read.
 
-    A local repository is not copied: the clone borrows its objects, and keeps those that patches
-    add to itself.
+    A URL is cloned without file contents, which are fetched as they are needed. A local repository
+    is not copied: the clone borrows its objects, and keeps those that patches add to itself.
     """
 
     def __init__(self, location: str | Path, cache: Cache, progress: Progress) -> None:
@@ -42,7 +42,7 @@ class Clone:
     def git(
         self, *arguments: str | Path, stdin: bytes = b"", env: dict[str, str] | None = None
     ) -> bytes:
-        """Run git on the clone. It knows commits by hash; `commit` turns names into hashes."""
+        """Run git on the clone and give its output. Name commits by the hashes from `commit`."""
         # The URL is given anew each time, so that no password is stored in the clone.
         slot = int(os.environ.get("GIT_CONFIG_COUNT") or 0)  # After the user's own settings.
         setting = {
@@ -56,7 +56,7 @@ class Clone:
         )
 
     def commit(self, revision: str) -> str:
-        """Give a revision's full hash. A name must be fetched first, since even a tag can move."""
+        """Give a revision's full hash. A name is fetched first, since even a tag can move."""
         if not self._theirs:  # Our clone keeps the remote's branches under their own names.
             revision = revision.removeprefix("origin/")
         base = re.split(r"[~^@]", revision)[0]
@@ -75,7 +75,7 @@ class Clone:
         return self.find(f"refs/tags/v{version}") or self.commit(f"v{version}")
 
     def find(self, revision: str) -> str | None:
-        """Like `commit`, but from what is at hand, and None for an unknown revision."""
+        """Give a revision's full hash without fetching anything, or None if it is unknown."""
         query = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
         # Without these a partial clone would fetch an unknown hash.
         offline = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
@@ -174,6 +174,7 @@ class Clone:
         return bool(self._theirs or self.find("HEAD"))
 
     def _promise(self) -> None:
+        """Mark the clone as partial, so that git may fetch missing files from its remote."""
         self.git("config", "remote.origin.promisor", "true")
         self.git("config", "remote.origin.partialclonefilter", "blob:none")
 
@@ -207,6 +208,7 @@ class Clone:
         self._fetched = True
 
     def _update(self, revision: str, base: str) -> None:
+        """Fetch whatever is needed to resolve `revision`, whose leading name or hash is `base`."""
         try:
             with self._cache.lock(self.folder):
                 # Ours is the only git here, so these are what a killed one left.
@@ -241,6 +243,7 @@ class Clone:
             self._download(*options, "origin", stdin="\n".join(ids).encode(), negotiate=False)
 
     def _download(self, *arguments: str, stdin: bytes = b"", negotiate: bool = True) -> None:
+        """Run `git fetch` with these arguments."""
         # Negotiating would leave out contents of commits that we have. And over plain HTTP a fetch
         # that may fetch lazily starts another for the same object, without end.
         setting = [] if negotiate else ["-c", "fetch.negotiationAlgorithm=noop"]

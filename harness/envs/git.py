@@ -1,4 +1,4 @@
-"""Run git."""
+"""Run git, and ask it about a user's repository, which is only ever read."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ _UNATTENDED = {
 
 
 def run_git(*arguments: str | Path, stdin: bytes = b"", env: dict[str, str] | None = None) -> bytes:
-    """Run git, which may never prompt, and give its output."""
+    """Run git with its prompts turned off, and give its output. A failure is a `MachineError`."""
     import git  # GitPython is slow to import, and most pins need no repository.
 
     for name in _INHERITED:
@@ -85,6 +85,7 @@ def borrow_objects(git_dir: Path, lender: Path) -> None:
 
 
 def git_folder(path: Path) -> Path:
+    """Give the git folder of the repository whose top folder is `path`."""
     # The ceiling keeps a plain folder from passing for the repository around it.
     ceiling = {"GIT_CEILING_DIRECTORIES": str(path.resolve().parent)}
     query = ["rev-parse", "--path-format=absolute", "--git-common-dir"]
@@ -96,7 +97,7 @@ def git_folder(path: Path) -> Path:
 
 
 def state_of(folder: Path, used: Collection[str]) -> tuple[str | None, bool]:
-    """Give the commit that is checked out, if any, and whether the files differ from it.
+    """Give a work tree's checked-out commit, if any, and whether its files differ from that.
 
     A file that git does not track counts only if it is `used`, since the pins file may be one.
     """
@@ -111,7 +112,7 @@ def state_of(folder: Path, used: Collection[str]) -> tuple[str | None, bool]:
 
 
 def merge_base(folder: Path, revision: str) -> str:
-    """Give the last commit that the work tree's history shares with a revision of its own."""
+    """Give the merge base of a work tree's HEAD and a revision, for `bump --against`."""
     where = f"--against {revision}: {folder}"
     try:
         git_folder(folder)

@@ -1,4 +1,4 @@
-"""Build the environment of a resolution."""
+"""Install a resolution's packages into a cached virtual environment."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -18,7 +18,7 @@ from harness.results.wording import plural
 def install(
     wanted: Wanted, resolution: Resolution, cache: Cache, progress: Progress, label: str
 ) -> Path:
-    """Give the folder of a virtual environment that holds exactly these packages."""
+    """Give the folder of a virtual environment with exactly the packages of `resolution`."""
     originals = integrity.Stamps()
 
     def intact(folder: Path) -> bool:

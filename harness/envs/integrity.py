@@ -38,7 +38,7 @@ for path in sys.stdin.buffer.read().split(b"\\0"):
 
 
 class Stamp(NamedTuple):
-    """A file's hash, in the form of a wheel's RECORD, and its metadata when it had that hash."""
+    """A file's hash, in the form of a wheel's RECORD, with its size, times and link count then."""
 
     digest: str
     size: int
@@ -48,11 +48,11 @@ class Stamp(NamedTuple):
 
 
 Stamps = dict[str, Stamp]
-"""By path within the environment."""
+"""The stamps of an environment's files, by their paths within it."""
 
 
 def stamp_files(folder: Path, known: Mapping[str, Stamp]) -> Stamps:
-    """Hash each installed file, unless `known` has it. Bytecode is checked separately."""
+    """Stamp an environment's installed files except bytecode, reusing the hashes in `known`."""
     paths = [f"{folder}/pyvenv.cfg"]
     # The links in bin/ lead to the machine's Python, which may be upgraded in place.
     paths += [str(path) for path in (folder / "bin").iterdir() if not path.is_symlink()]
@@ -63,11 +63,12 @@ def stamp_files(folder: Path, known: Mapping[str, Stamp]) -> Stamps:
 
 
 def read_stamps(folder: Path) -> Stamps:
+    """Give the stamps that were recorded for an environment's files."""
     return _read(folder / _STAMPS, Stamps) or {}
 
 
 def shared_stamps(folder: Path) -> Stamps:
-    """Give the stamps that neighbouring environments have of this one's large files."""
+    """Give the stamps that other environments have of large files hard-linked into this one."""
     found = Stamps()
     for other in folder.parent.glob(f"*/{_STAMPS}"):
         for name, stamp in read_stamps(other.parent).items():
@@ -79,14 +80,14 @@ def shared_stamps(folder: Path) -> Stamps:
 
 
 def write_manifest(folder: Path, stamps: Stamps) -> None:
-    """Record these files as the environment's right content."""
+    """Record `stamps` as the correct content of the environment in `folder`."""
     files.write(folder / _STAMPS, msgspec.json.encode(stamps))
     sizes = {name: stamp.size for name, stamp in stamps.items()}
     files.write(folder / _MANIFEST, msgspec.json.encode(sizes))
 
 
 def intact(folder: Path) -> bool:
-    """Say whether an environment can be used. Damaged bytecode is deleted, which repairs it."""
+    """Say whether an environment's files are as installed. Damaged bytecode is just deleted."""
     sizes = _read(folder / _MANIFEST, dict[str, int])
     if not sizes or not python_of(folder).exists():
         return False
@@ -105,7 +106,7 @@ def intact(folder: Path) -> bool:
 
 
 def edited(folder: Path) -> Stamps:
-    """Give the original stamps of the files that now have other content."""
+    """Give the original stamps of an environment's files whose content has changed."""
     before = read_stamps(folder)
     return {name: before[name] for name in _differing(before, _stamp(folder, before, before))}
 

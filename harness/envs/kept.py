@@ -1,4 +1,4 @@
-"""Tell uv which versions to keep, and whose requirements to cross."""
+"""Work out which package versions a resolution should keep, and which requirements it overrides."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
@@ -12,7 +12,10 @@ from harness.pins.packages import TRACKED
 
 
 def preferred(kept: Kept | None, binaries: Mapping[str, Binaries]) -> dict[str, str]:
-    """A companion that was compiled against a package which has moved cannot stay."""
+    """Give the kept package versions that a pin with these `binaries` should prefer.
+
+    A package such as torchvision is left out if the torch that it was compiled against has moved.
+    """
     versions = dict(kept.packages) if kept else {}
     for package, source in binaries.items():
         version = Version(source.version)
@@ -23,13 +26,17 @@ def preferred(kept: Kept | None, binaries: Mapping[str, Binaries]) -> dict[str, 
 
 
 def day_for(own: date | None, kept: Kept | None) -> date | None:
-    """On a move back in time, the wheels' own day would rule out the kept versions."""
+    """Give the date as of which to resolve a pin: the later of its `own` and the kept one.
+
+    On a move back in time, the wheels' own date would rule out the kept versions.
+    """
     if kept is None:
         return own
     return max(own, kept.as_of) if own and kept.as_of else None
 
 
 def exactly_required(requirements: Sequence[str]) -> list[str]:
+    """Name the packages that these requirements fix with `==`."""
     return sorted(
         {
             canonicalize_name(requirement.name)
@@ -40,7 +47,10 @@ def exactly_required(requirements: Sequence[str]) -> list[str]:
 
 
 def crossing(requirements: Sequence[str], names: Collection[str]) -> dict[str, str]:
-    """Give overrides by name. Each replaces every other requirement, so it holds all of ours."""
+    """Give a uv override for each package in `names`, joining all its `requirements` in one.
+
+    An override replaces every other requirement on its package, so it must hold all of ours.
+    """
     found: dict[str, Requirement] = {}
     for requirement in map(Requirement, requirements):
         if (name := canonicalize_name(requirement.name)) in names and not requirement.marker:

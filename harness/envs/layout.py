@@ -14,11 +14,17 @@ LAYOUTS = {name: package.layout for name, package in TRACKED.items()}
 
 
 def matches(path: str, patterns: Collection[str]) -> bool:
+    """Say whether a path matches any of these shell patterns."""
     return any(fnmatchcase(path, pattern) for pattern in patterns)
 
 
 def package_files(package: str, tree: Tree, installed: Collection[str]) -> dict[str, File | None]:
-    """Map each installed path that `tree` supplies to its file, or to None as `Tree.walk` does."""
+    """Map each path of the installed package to the file of `tree` that supplies it.
+
+    A submodule or a file that git ignores maps to None, and the wheel's copy of it stays.
+    `installed` holds the wheel's paths: a file that is not source code is taken only if the wheel
+    has it too.
+    """
     layout = LAYOUTS[package]
 
     def wanted(target: str, name: str) -> bool:

@@ -20,7 +20,7 @@ from harness.errors import MachineError
 
 @dataclass(frozen=True)
 class Overlay:
-    """What a tree supplies of one package, and which of the wheel's files it lacks."""
+    """The changes that a source tree makes to an installed package: files to add and remove."""
 
     package: str
     tree: Tree
@@ -34,7 +34,10 @@ class Overlay:
 
 
 def plan_overlay(package: str, tree: Tree, base: Path, wheel_tree: Tree | None = None) -> Overlay:
-    """`wheel_tree` is the commit that the wheel was built from, where that is at hand."""
+    """Work out which files `tree` supplies to, and removes from, the package in `base`.
+
+    `wheel_tree` is the commit that the wheel was built from, if the repository has it.
+    """
     layout = LAYOUTS[package]
     installed = set(_installed(venv.site_packages(base), layout.folders))
     found = package_files(package, tree, installed)
@@ -76,6 +79,7 @@ def lay_over(base: Path, overlays: list[Overlay], cache: Cache) -> Path:
 
 
 def _lay(overlay: Overlay, theirs: Path, ours: Path) -> None:
+    """Make a package in site-packages `ours`, from the wheel's files and the tree's changes."""
     folders = LAYOUTS[overlay.package].folders
     installed = set(_installed(theirs, folders))
     changed = {
@@ -102,6 +106,7 @@ def _lay(overlay: Overlay, theirs: Path, ours: Path) -> None:
 
 
 def _installed(site: Path, folders: Collection[str], bytecode: bool = False) -> list[str]:
+    """List the files in these folders of site-packages, or with `bytecode` only their bytecode."""
     found = []
     for folder in folders:
         for parent, _, names in os.walk(site / folder):

@@ -12,15 +12,16 @@ from harness.envs.uv import Indexes, Located
 from harness.pins.model import PACKAGES
 
 Solver = Callable[[dict[str, Located], Indexes], dict[str, Located]]
-"""Resolves a pin with some packages fixed to these wheels, and with these extra indexes."""
+"""A function that resolves a pin with some packages fixed to wheels, and with extra indexes."""
 
 
 def resolve_around(
     own: dict[str, Located], indexes: Indexes, companions: Collection[str], solve: Solver
 ) -> tuple[dict[str, Located], list[str]]:
-    """Give every package, and name those that come from `indexes`.
+    """Resolve a pin while taking as few packages as possible from its own `indexes`.
 
-    They are `own`, its companions, and any package that the usual indexes cannot supply.
+    Give every package, and the names of those from `indexes`: `own`, its companions, and any
+    package that the usual indexes cannot supply.
     """
     if not indexes:
         return solve({}, ()), []

@@ -41,7 +41,10 @@ def group_killed_with_parent() -> int:
 def run_build(
     command: Sequence[str], folder: Path, variables: Mapping[str, str], log: Callable[[str], object]
 ) -> int:
-    """Give the exit status. It may take hours, so there is no time limit."""
+    """Run a build command, pass its output to `log`, and give its exit status.
+
+    A build may take hours, so there is no time limit.
+    """
     with subprocess.Popen(
         [sys.executable, "-P", __file__],
         stdin=subprocess.PIPE,  # It closes when we end, even by SIGKILL.
@@ -59,6 +62,7 @@ def run_build(
 
 
 def _lead() -> int:
+    """Run the build that stdin describes, and kill its session when it or the harness ends."""
     command, folder, variables = json.loads(sys.stdin.readline())
     try:
         build = subprocess.Popen(command, cwd=folder, env=variables, stdin=subprocess.DEVNULL)
@@ -87,7 +91,7 @@ def _lead() -> int:
 
 
 def _running() -> list[psutil.Process]:
-    """Give the other processes of this session, and descendants that have left it."""
+    """List the live processes of this session, and its descendants that left the session."""
     descendants, found = psutil.Process().children(recursive=True), []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):

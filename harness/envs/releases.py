@@ -1,4 +1,4 @@
-"""Ask an index which releases of a package it has."""
+"""Ask an index which releases a package has, and read what a wheel records about itself."""
 
 import sys
 import tempfile
@@ -24,6 +24,8 @@ _MOST_WHEELS_READ = 5
 
 
 class WheelFacts(msgspec.Struct, frozen=True):
+    """The commit that a wheel was built from, and the requirements that it declares."""
+
     commit: str | None
     requires: list[str]
 
@@ -52,12 +54,12 @@ def releases_between(
 
 
 def latest_version(package: str, python: str | None, index: str | None = None) -> str:
-    """Give the newest release that has a wheel for this Python on this machine."""
+    """Give a package's newest release that has a wheel for this Python on this machine."""
     return _latest(package, [f"--python-version={python_for(python)}"], index)
 
 
 def latest_anywhere(package: str, index: str | None = None) -> str:
-    """Give the newest release, whichever Python and platform it is for."""
+    """Give a package's newest release, whichever Python and platform it is for."""
     options = ["--universal", "--fork-strategy=requires-python"]
     return _latest(package, [*options, f"--python-version={_OLDEST_PYTHON}"], index)
 
@@ -104,9 +106,10 @@ def paired_release(
     progress: Progress,
     refresh: bool = False,
 ) -> Release:
-    """Give the newest release of `package` that was built against no later version of the other.
+    """Give the newest release of `package` that suits version `leader` of the other package.
 
-    Several past releases do not say what they were built against, so a table comes first.
+    It suits if it was built against that version or an earlier one. Several past releases do not
+    say what they were built against, so a table comes first.
     """
     series = (leader.major, leader.minor)
     if known := TRACKED[package].built_against.get(series):
@@ -133,6 +136,7 @@ def paired_release(
 
 
 def _lowest(package: str, requirements: list[str]) -> Version | None:
+    """Give the lowest version of `package` that these requirements name as a bound."""
     bounds = [
         Version(specifier.version.removesuffix(".*"))
         for requirement in map(Requirement, requirements)

@@ -53,7 +53,7 @@ class Resolution(msgspec.Struct, frozen=True):
     hashes: Hashes = {}
 
     def __post_init__(self) -> None:
-        """A damaged cache entry must fail to decode."""
+        """Reject missing packages and bad versions, so that a damaged cache entry is rebuilt."""
         if not all(name in self.packages for name in PACKAGES):
             raise ValueError("a resolution lacks a tracked package")
         for version in (self.python, *self.packages.values()):
@@ -62,10 +62,10 @@ class Resolution(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Wanted:
-    """What an environment must hold. `frozen` is the pin's entry in the lock.
+    """The inputs of a resolution: the wheels, requirements and Python that a pin asks for.
 
-    `last_index` supplies requirements that no other index has. `stale` names the packages whose
-    cached metadata uv must not trust.
+    `frozen` is the pin's entry in the lock. `last_index` supplies requirements that no other index
+    has. `stale` names the packages whose cached metadata uv must not trust.
     """
 
     binaries: dict[str, Binaries]
@@ -84,11 +84,12 @@ class Wanted:
 
     @property
     def indexes(self) -> Indexes:
+        """The URLs of the extra indexes that this pin names."""
         own = [source.index for source in self.binaries.values() if isinstance(source, Release)]
         return tuple(index for index in (*own, self.last_index) if index)
 
     def indexes_for(self, package: str) -> Indexes:
-        """A tracked package has its own index or none. Any other may come from either's."""
+        """Give the extra indexes that may supply a package: a tracked one's own, or else all."""
         if package not in self.binaries:
             return self.indexes
         return Wanted({package: self.binaries[package]}).indexes
@@ -100,7 +101,7 @@ class Wanted:
         return {name: highest for found in each for name, highest in found.items()}
 
     def line(self, package: str) -> str:
-        """The requirement that asks for one of the two packages."""
+        """Give the requirement line that asks for torch or executorch."""
         source = self.binaries[package]
         if isinstance(source, Release):
             return f"{package}=={source.version}"
@@ -120,7 +121,7 @@ class Wanted:
         return f"{package}=={resolution.packages[package]}", indexes
 
     def origins(self) -> list[object]:
-        """What, besides names and versions, decides the bytes that get installed."""
+        """Give the cache-key parts for where packages come from: indexes, platform and wheels."""
         found: list[object] = [uv.index_settings(), [redact(index) for index in self.indexes]]
         if self.indexes:
             found.append([name for name in self.binaries if self.indexes_for(name)])
@@ -134,14 +135,14 @@ class Wanted:
             elif source.location.is_file():
                 found.append(files.file_key(source.location))
             else:
-                raise MachineError(f"there is no wheel at {source.location}")
+                raise MachineError(f"there is no wheel at {source.location}; check its path")
         return found
 
 
 def resolve(
     wanted: Wanted, cache: Cache, progress: Progress, label: str, refresh: bool = False
 ) -> Resolution:
-    """Resolve once and keep the answer, until `refresh` or until a wheel in it is replaced."""
+    """Give the exact versions for `wanted`, cached until `refresh` or until a wheel is replaced."""
     versions = {name: source.version for name, source in wanted.binaries.items()}
     frozen = msgspec.to_builtins(wanted.frozen)
     python = python_for(wanted.python)
@@ -174,7 +175,7 @@ def resolve(
 def current_hashes(
     wanted: Wanted, python: str, cache: Cache, requests: Mapping[str, Request] | None = None
 ) -> Hashes:
-    """Ask which files these requirements, or else the wanted binaries, stand for today.
+    """Give today's file hashes of the requested packages, or else of the wanted binaries.
 
     PyPI never replaces a file, so it is not asked. If another source does not answer, its last
     answer stands, except for an unlocked pin whose own index or URL may have a newer wheel.
@@ -248,6 +249,7 @@ def _resolve(wanted: Wanted) -> Resolution:
 
 
 def _resolve_crossing(wanted: Wanted, unbound: Sequence[str]) -> Resolution:
+    """Resolve a pin as of its date, overriding what others require of the `unbound` packages."""
     python, wheels = _choose_python(wanted)
     stated = wanted.as_of
     if wanted.frozen:
@@ -290,9 +292,9 @@ def _resolve_crossing(wanted: Wanted, unbound: Sequence[str]) -> Resolution:
     try:
         bare = attempt(as_of, (), keeping).packages
     except MachineError:
-        bare, note = {}, f"its packages could not be resolved as of {as_of}, so they are today's"
+        bare, note = {}, f"its packages could not be resolved as of {as_of}, so the newest are used"
     else:
-        note = f"its extra requirements could not be met as of {as_of}, so they are today's"
+        note = f"its extra requirements could not be met as of {as_of}, so the newest are used"
     found = attempt(None, wanted.requirements, keeping if wanted.indexes else bare | keeping)
     return found if wanted.kept else msgspec.structs.replace(found, notes=[note])
 
@@ -309,7 +311,7 @@ def _choose_python(wanted: Wanted) -> tuple[str, dict[str, Located]]:
 
 
 def _day_of(wanted: Wanted, wheels: dict[str, Located]) -> date | None:
-    """Give the day to resolve as of, or None for a nightly, which gets today's packages."""
+    """Give the date to resolve a pin as of, or None for a nightly, which gets today's packages."""
     days = [wheel.day for wheel in wheels.values() if wheel.day]
     unreleased = any(Version(s.version).is_prerelease for s in wanted.binaries.values())
     return max(days) + _GRACE if days and not unreleased else None
@@ -328,5 +330,6 @@ def _overrides(wanted: Wanted) -> dict[str, str]:
 
 
 def _undeclared(wanted: Wanted) -> list[str]:
+    """Give the requirements that the wanted binaries import but do not declare."""
     each = (TRACKED[name].undeclared(Version(s.version)) for name, s in wanted.binaries.items())
     return [requirement for found in each for requirement in found]

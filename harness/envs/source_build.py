@@ -1,4 +1,4 @@
-"""Compile a commit into a wheel, once, in a tree that is kept for the next commit."""
+"""Compile a commit into a cached wheel, in a build tree that later commits reuse."""
 
 import contextlib
 import os
@@ -44,7 +44,10 @@ _ANY = re.compile(r"^\s*(?:[\w.]+Error:|(?:error|fatal|FAILED):)|: (?:command )?
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to build. `against` has the Python, and for executorch the torch, to compile against."""
+    """The inputs of a source build: a package's commit, its patches and its build settings.
+
+    `against` has the Python, and for executorch the torch, to compile against.
+    """
 
     package: str
     commit: str
@@ -91,7 +94,7 @@ def build_wheel(recipe: Recipe, clone: Clone, cache: Cache, progress: Progress) 
 
 
 class _BuildTree:
-    """A checkout and its build tools, at one fixed path, which ccache and CMake depend on."""
+    """A checkout and its build tools, kept at one path because ccache and CMake depend on it."""
 
     def __init__(
         self, recipe: Recipe, settings: dict[str, str], folder: Path, output: Path, log: TextIO
@@ -132,7 +135,7 @@ class _BuildTree:
         self._log.write(redact(text.removesuffix("\n") + "\n"))
 
     def _forget_stale(self, changed: list[str]) -> None:
-        """Remove what the build would take over from another commit without checking it."""
+        """Delete staged files and CMake caches that another commit's build left behind."""
         # setuptools never removes a file that it has staged, and it overlooks changed headers.
         for bdist in list(self._source.glob("*/bdist.*-*")):
             staged = [bdist, *bdist.parent.glob("lib.*-*")]
@@ -147,7 +150,7 @@ class _BuildTree:
                     path.unlink()
 
     def _refuse_unasked_download(self) -> None:
-        """Stop a setup.py, such as that of executorch 1.0, that has no switch for its download."""
+        """Refuse a setup.py that always downloads Qualcomm's SDK, unless the user wants it."""
         setup = self._source / "setup.py"
         if self._recipe.build.command or asks_for_qualcomm(self._variables()) or not setup.exists():
             return
@@ -170,6 +173,7 @@ class _BuildTree:
         uv.install(lines, [f"--python={venv.python_of(tools)}"], against.indexes, overrides=pinned)
 
     def _requirements(self) -> list[str]:
+        """Give the build requirements that the commit's pyproject.toml lists."""
         try:
             project = tomllib.loads((self._source / "pyproject.toml").read_text("utf-8-sig"))
             lines = [str(line) for line in project["build-system"]["requires"]]
@@ -179,11 +183,14 @@ class _BuildTree:
         except (ValueError, TypeError) as error:
             raise MachineError(f"pyproject.toml cannot be read: {error}") from None
         if any(line.lstrip().startswith("-") or "\n" in line for line in lines):
-            raise MachineError("pyproject.toml: build-system.requires holds more than requirements")
+            raise MachineError(
+                "pyproject.toml: build-system.requires has an option or a line break; "
+                "each item must be one requirement"
+            )
         return lines
 
     def _compile(self) -> str | None:
-        """Run the build's command, and say what went wrong, if anything did."""
+        """Run the build's command. Give None if it made the wheel, or else what went wrong."""
         for earlier in self._output.glob("*.whl"):
             earlier.unlink()
         if status := run_build(self._command(), self._source, self._variables(), self._say):
@@ -221,7 +228,10 @@ class _BuildTree:
 
 
 def first_error(log: Path, start: int = 0) -> str:
-    """Give the first error past byte `start` and the lines after it, or else the last lines."""
+    """Give the first error in a build's log after byte `start`, or else the log's last lines.
+
+    The real error comes early, and the tools above it then add their own.
+    """
     with log.open(encoding="utf-8", errors="replace") as stream:
         for patterns in ((_COMPILER, _TOOL), (_ANY,)):
             stream.seek(start)

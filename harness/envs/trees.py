@@ -1,4 +1,4 @@
-"""The files of a commit or of a work tree, seen in one way, with symbolic links followed."""
+"""Read the files of a commit or a work tree through one interface, following symbolic links."""
 
 import hashlib
 import os
@@ -15,13 +15,15 @@ from harness.envs.git import list_files, staged_entries
 
 @dataclass(frozen=True)
 class File:
-    """`path` is where the content really is in the repository, and `id` its git object id."""
+    """A file of a source tree: its path in the repository after following links, and its git id."""
 
     path: str
     id: str
 
 
 class Tree(Protocol):
+    """The files of a repository at one commit, or of a folder."""
+
     def file(self, path: str) -> File | None: ...
 
     def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
@@ -31,23 +33,25 @@ class Tree(Protocol):
         """
 
     def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
-        """Give contents by id."""
+        """Read these files, and give their contents by git id."""
 
     def ids(self) -> dict[str, str]:
         """Give the id of every file, link and submodule, by its own path."""
 
 
 def read_text(tree: Tree, path: str) -> str | None:
+    """Give the text of a tree's file, or None if it has no such file."""
     file = tree.file(path)
     return tree.read([file])[file.id].decode(errors="replace") if file else None
 
 
 def blob_id(content: bytes) -> str:
+    """Give the object id that git would give to a file with this content."""
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
 class GitTree:
-    """A commit or a tree object in a clone."""
+    """The files of a commit or a tree object in a clone."""
 
     def __init__(self, clone: Clone, tree: str) -> None:
         self._clone, self.id = clone, tree
@@ -69,7 +73,10 @@ class GitTree:
         return {path: object_id for path, (_, object_id) in self._entries.items()}
 
     def _expand(self, top: str, followed: tuple[str, ...]) -> dict[str, File | None]:
-        """Keys are what follows `top` in each path. A link out of the tree matches nothing."""
+        """Give the files at or below `top`, by the rest of their path, following links.
+
+        A link that leads out of the tree matches nothing.
+        """
         found: dict[str, File | None] = {}
         below = (path for path in self._entries if path.startswith(f"{top}/"))
         for path in [top] if top in self._entries else below:
@@ -86,7 +93,7 @@ class GitTree:
 
 
 class FolderTree:
-    """A folder on disk, which may be a git work tree with uncommitted edits."""
+    """The files of a folder on disk, which may be a git work tree with uncommitted edits."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
@@ -127,7 +134,7 @@ class FolderTree:
         return {blob_id(content): content for content in contents}
 
     def ids(self) -> dict[str, str]:
-        """In a git work tree, ignored files are left out, and only edited ones are read."""
+        """Give the git id of each file by its path, leaving out those that git ignores."""
         if (self._root / ".git").exists():
             found = {path: id_ for path, (_, id_) in staged_entries(self._root).items()}
             edited = list_files(self._root, "--modified", "--others", "--exclude-standard")
@@ -160,6 +167,3 @@ class FolderTree:
         if not (self._root / ".git").exists():
             return None
         return set(list_files(self._root, "--cached", "--others", "--exclude-standard"))
-
-
-list_ids = Clone.ids

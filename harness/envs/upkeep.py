@@ -18,7 +18,10 @@ _KEPT_NAME = re.compile(r"\b[0-9a-f]{64}\b")  # A kept program is named by its S
 
 @dataclass(frozen=True)
 class Entry:
-    """One folder of the cache. `sizes` is by inode, since entries share hard-linked files."""
+    """One folder of the cache, with its last use and the size of each file.
+
+    `sizes` is by inode, since entries share hard-linked files.
+    """
 
     folder: Path
     last_used: float | None  # None where its build never finished.
@@ -27,7 +30,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Pruned:
-    """What a prune did. `results` counts those that it removed from entries that stay."""
+    """The counts of a cache prune. `results` counts files removed from entries that remain."""
 
     removed: int
     results: int
@@ -37,13 +40,14 @@ class Pruned:
 
 
 def entries(cache: Cache) -> list[Entry]:
-    """List the entries, least recently used first. Folders that we did not create are skipped."""
+    """List the cache's entries, least recently used first, skipping folders that are not ours."""
     folders = [path.with_suffix("") for path in cache.root.glob("*/*.use")]
     found = [_measure(folder) for folder in folders if folder.is_dir()]
     return sorted(found, key=lambda entry: entry.last_used or 0)
 
 
 def total_size(found: list[Entry]) -> int:
+    """Give the bytes that these entries take, counting a hard-linked file once."""
     return sum({inode: size for entry in found for inode, size in entry.sizes.items()}.values())
 
 
@@ -53,7 +57,10 @@ def prune(
     most_bytes: int | None,
     outdated: Callable[[Path], bool] = lambda result: False,
 ) -> Pruned:
-    """Remove what is unfinished, `outdated` or unused for `days`, then the oldest until it fits."""
+    """Remove cache entries that are unfinished or unused for `days`, and `outdated` results.
+
+    Then remove the least recently used entries until the rest fit in `most_bytes`.
+    """
     found, dead = entries(cache), list[Path]()
     before, oldest = total_size(found), 0 if days is None else time.time() - days * _DAY
 
@@ -81,7 +88,7 @@ def prune(
 
 
 def _prune_results(folder: Path, oldest: float, outdated: Callable[[Path], bool]) -> list[Path]:
-    """Remove an environment's dead results, and the programs that no remaining result names."""
+    """Delete an environment's old or outdated results, and programs that no other result names."""
     stored = list(folder.glob("*.json"))
     dead = [path for path in stored if path.stat().st_mtime < oldest or outdated(path)]
     for path in (*dead, *folder.glob(".*.tmp")):

@@ -1,11 +1,11 @@
-"""Run uv."""
+"""Run uv to resolve and install packages."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -45,7 +45,7 @@ Indexes = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Located:
-    """The version that uv chose, a wheel's address, its release day, and its files' hashes."""
+    """The wheel that uv chose for a package: its version, URL, upload date and file hashes."""
 
     version: str
     url: str | None
@@ -54,10 +54,11 @@ class Located:
 
 
 class UnresolvableError(MachineError):
-    """uv read the indexes, and no set of packages meets the requirements."""
+    """The error raised when no set of packages on the indexes meets the requirements."""
 
 
 def index_settings() -> dict[str, str]:
+    """Give the user's UV_* variables that decide which files a name and version stand for."""
     return {name: redact(os.environ[name]) for name in _INDEX_SETTINGS if os.environ.get(name)}
 
 
@@ -67,6 +68,7 @@ def has_other_indexes() -> bool:
 
 
 def offline() -> bool:
+    """Say whether the user has set UV_OFFLINE."""
     return os.environ.get("UV_OFFLINE", "").lower() in ("1", "true", "t", "yes", "y", "on")
 
 
@@ -76,7 +78,7 @@ def refreshing(packages: Iterable[str]) -> list[str]:
 
 
 def run(*arguments: str | Path, folder: Path, indexes: Indexes = ()) -> str:
-    """Give uv's output. It looks for project settings in `folder`, not where the user stands."""
+    """Run uv and give its output. It reads project settings from `folder`, not the current one."""
     environment = {name: value for name, value in os.environ.items() if name not in _IGNORED}
     # Two pins that share a wheel wait for one download. By default uv waits only 300 s.
     environment["UV_LOCK_TIMEOUT"] = str(LONGEST_SECONDS)
@@ -108,7 +110,7 @@ def run(*arguments: str | Path, folder: Path, indexes: Indexes = ()) -> str:
 
 
 def install(
-    lines: Iterable[str], options: list[str], indexes: Indexes, overrides: Iterable[str] = ()
+    lines: Iterable[str], options: list[str], indexes: Indexes, overrides: Collection[str] = ()
 ) -> None:
     """Run `uv pip install` on these requirements."""
     with tempfile.TemporaryDirectory() as scratch:  # A wheel's URL may hold a password.
@@ -120,7 +122,7 @@ def locate(
     options: list[str],
     indexes: Indexes,
     prefer: Mapping[str, str] | None = None,
-    **listings: Iterable[str],
+    **listings: Collection[str],
 ) -> dict[str, Located]:
     """Resolve requirements with `uv pip compile`, and give the wheel chosen for each package.
 
@@ -147,7 +149,7 @@ def _pip(
     folder: Path,
     lines: Iterable[str],
     indexes: Indexes,
-    **listings: Iterable[str],
+    **listings: Collection[str],
 ) -> None:
     """Run `uv pip` on a file of `lines`, with one more file for each option in `listings`."""
 
@@ -171,7 +173,7 @@ def _located(package: dict[str, Any], folder: Path, indexes: Indexes) -> Located
 
 
 def _address(wheel: dict[str, Any], folder: Path, indexes: Indexes) -> str:
-    """uv leaves an index's password out of the addresses of its files, so it is put back."""
+    """Give a wheel's URL with its index's password, which uv leaves out, put back in."""
     if "url" not in wheel:
         return Path(folder, wheel["path"]).resolve().as_uri()
     url = urlsplit(str(wheel["url"]))

@@ -1,4 +1,4 @@
-"""Make an empty virtual environment, and find its parts."""
+"""Create a virtual environment, find its parts, and identify the code installed in it."""
 
 import os
 import re
@@ -34,6 +34,7 @@ def recorded_commit(package: str, site: Path) -> str | None:
 
 
 def wheel_hash(package: str, wheel: Wheel, environment: Path) -> str:
+    """Hash an installed wheel that was given as a file or a URL. A rebuild keeps its version."""
     if isinstance(wheel.location, Path):
         return files.key(files.file_key(wheel.location))
     # The download is not kept, but RECORD has the hash of each file that it held.
@@ -52,6 +53,3 @@ def installed_hash(package: Path) -> str:
         if name.endswith(_CODE)
     )
     return files.key({str(p.relative_to(package)): files.file_key(p) for p in code if p.is_file()})
-
-
-OWN_PYTHON = uv.OWN_PYTHON

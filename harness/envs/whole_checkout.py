@@ -28,7 +28,11 @@ OpenClone = Callable[[str | Path], Clone]
 
 @dataclass
 class WholeCheckout:
-    """`chosen` are the paths of the submodules to take, or None for all that can be had."""
+    """A build's folder, which `move_to` brings to a commit along with its submodules.
+
+    `chosen` are the paths of the submodules to take, or None for all that can be fetched. `changed`
+    and `left_out` collect the paths that were rewritten, and what could not be checked out.
+    """
 
     root: Path
     chosen: Sequence[str] | None
@@ -37,14 +41,14 @@ class WholeCheckout:
     left_out: list[str] = field(default_factory=list)
 
     def move_to(self, clone: Clone, commit: str, tree: str) -> None:
-        """`tree` is the commit's, or what patches made of it."""
+        """Check out `tree`, which is the commit's own tree or what patches made of it."""
         submodules = self._check_out(clone, commit, tree, "")
         for path in self.chosen or ():
             if not any(_within(submodule, path) for submodule in submodules):
                 self.left_out.append(f"{path}, which is not a submodule of this commit")
 
     def _check_out(self, clone: Clone, commit: str, tree: str, prefix: str) -> list[str]:
-        """Give the paths of the submodules that were met, at any depth."""
+        """Check out one repository below `prefix`, and give its submodules' paths, at any depth."""
         folder, entries = self.root / prefix, clone.entries(tree)
         _borrow(clone, commit, folder)
         before = staged_entries(folder)
@@ -75,12 +79,12 @@ class WholeCheckout:
             shutil.rmtree(self.root / prefix / path, ignore_errors=True)
             (self.root / prefix / path).mkdir(parents=True, exist_ok=True)
             if any(_within(chosen, prefix + path) for chosen in self.chosen or ()):
-                raise MachineError(f"the submodule {prefix}{path} cannot be had: {error}") from None
+                raise MachineError(f"the submodule {prefix}{path} was not found: {error}") from None
             self.left_out.append(f"the submodule {prefix}{path}: {str(error).splitlines()[0]}")
             return []
 
     def _clone_of(self, parent: Clone, folder: Path, path: str, commit: str) -> Clone:
-        """Prefer the copy that a user's own repository has checked out."""
+        """Give a submodule's clone: the user's own copy if it has the commit, or else its URL's."""
         if isinstance(parent.location, Path) and (parent.location / path / ".git").exists():
             own = self.open_clone(parent.location / path)
             if own.find(commit):
@@ -95,7 +99,7 @@ class WholeCheckout:
     def _without_lacking(
         self, clone: Clone, tree: str, entries: dict[str, tuple[str, str]], prefix: str
     ) -> str:
-        """A partial clone may lack large files, which a build seldom reads."""
+        """Give `tree` without the files that a partial clone cannot fetch. Source is required."""
         missing = clone.unavailable(tree)
         if not (lacking := [path for path, (_, id_) in entries.items() if id_ in missing]):
             return tree
@@ -108,7 +112,7 @@ class WholeCheckout:
 
 
 def _borrow(clone: Clone, commit: str, folder: Path) -> None:
-    """Make the folder a repository with the clone's objects, as a build asks git for its commit."""
+    """Make a folder a git repository at `commit`, since a build asks git which commit it is."""
     git = folder / ".git"
     if not (git / "HEAD").exists():
         run_git("init", "--quiet", "--template=", folder)
@@ -130,7 +134,7 @@ def _url_of(folder: Path, path: str) -> str:
 
 
 def _absolute(url: str, origin: str) -> str:
-    """A relative URL starts from the repository's own, as if that were a folder."""
+    """Resolve a submodule's relative URL against the URL of its parent repository."""
     if not url.startswith(("./", "../")):
         return url
     base = origin.rstrip("/")

@@ -1,6 +1,6 @@
-"""What history needs of each record, kept in `.harness/index/` so that it is read only once.
+"""Summarise each stored record for the history, and cache the summary in `.harness/index/`.
 
-The index is a cache: an entry that is absent, damaged or older than its record is made anew.
+An entry that is absent, damaged or older than its record is made anew.
 """
 
 import contextlib
@@ -19,12 +19,12 @@ from harness.probe.stages import AFTER_LOWERING, BUILDING
 from harness.results.names import CaseId
 from harness.results.record import Outcome, PinRecord, Record, Result
 
-_FORMAT = 2
+_FORMAT = 3
 _NOT_LOWERING = (*BUILDING, *AFTER_LOWERING)
 
 
 class Pair(Struct, frozen=True, order=True):
-    """What ran of each package: a version, or what was laid over which wheel."""
+    """The torch and the executorch that a pin ran: each a version, or a source over a wheel."""
 
     torch: str
     executorch: str
@@ -34,7 +34,10 @@ class Pair(Struct, frozen=True, order=True):
 
 
 class CellFigures(Struct, frozen=True, array_like=True):
-    """`seconds` went on lowering. The measures are only of passes, and 0 where not measured."""
+    """One cell's attempts and measurements in one run. `seconds` is its lowering time.
+
+    The measurements are only of passes, and 0 where nothing was measured.
+    """
 
     case: str
     flow: str
@@ -48,7 +51,10 @@ class CellFigures(Struct, frozen=True, array_like=True):
 
 
 class Evidence(Struct, frozen=True, array_like=True):
-    """What a run showed of a suite in a flow: that it fails, or that all of it was run."""
+    """The passes and failures, known or unlisted, of one suite in one flow on one pin.
+
+    There is evidence only if the whole suite ran, or if it had an unlisted failure.
+    """
 
     suite: str
     flow: str
@@ -58,10 +64,13 @@ class Evidence(Struct, frozen=True, array_like=True):
 
 
 class PinSummary(Struct, frozen=True, kw_only=True):
-    """`standing` is false for a bump's candidate, which is another pair each time."""
+    """One pin's results in one run, reduced to what the history needs.
+
+    `permanent` is false for a bump's candidate, which is another pair each time.
+    """
 
     name: str
-    standing: bool
+    permanent: bool
     pair: Pair
     versions: tuple[str, str]
     stability: float | None
@@ -72,6 +81,8 @@ class PinSummary(Struct, frozen=True, kw_only=True):
 
 
 class RunSummary(Struct, frozen=True, kw_only=True):
+    """A run's record, reduced to what the history needs."""
+
     id: str
     started: str  # In UTC, so that it sorts.
     command: str
@@ -97,7 +108,7 @@ def summarise(record: Record) -> RunSummary:
     pins = [
         PinSummary(
             name=name,
-            standing=record.command == "run" or name == record.baseline,
+            permanent=record.command == "run" or name == record.baseline,
             pair=Pair(pin.describe("torch"), pin.describe("executorch")),
             versions=(pin.loaded.get("torch", ""), pin.loaded.get("executorch", "")),
             stability=pin.stability,
@@ -121,7 +132,7 @@ def summarise(record: Record) -> RunSummary:
 
 
 def read_index(store: Store, left_out: list[str]) -> Iterator[RunSummary]:
-    """Yield each stored run, and say in `left_out` why a record could not be read."""
+    """Yield a summary of each stored run, and add to `left_out` each that cannot be read."""
     for path in store.paths():
         try:
             run = _summary_of(path, store.folder / "index" / f"{path.stem}.msgpack")

@@ -28,6 +28,7 @@ def new_id(now: datetime) -> str:
 
 
 def started_at(record: Record) -> datetime | None:
+    """Give a run's start in UTC, or None if its record has no valid time."""
     try:
         moment = datetime.fromisoformat(record.started)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -39,12 +40,8 @@ def encode(document: msgspec.Struct) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
-def load(path: Path) -> Record:
-    return _decode(path, _read(path))
-
-
 def load_whole(path: Path) -> Record:
-    """Load a record, and refuse a shard: the merged record would count its cells again."""
+    """Load a run's record, but refuse a shard's: the merged record would count its cells again."""
     record = load(path)
     if record.shard:
         raise InputError(f"{path}: this is one shard of a run; join them with `harness merge`")
@@ -55,7 +52,9 @@ def _read(path: Path) -> bytes:
     return files.read_bytes(path, LARGEST_RECORD).removeprefix(b"\xef\xbb\xbf")
 
 
-def _decode(path: Path, content: bytes) -> Record:
+def load(path: Path) -> Record:
+    """Read a run's record from a JSON file, and check it."""
+    content = _read(path)
     try:
         files.check_format(path, msgspec.json.decode(content, type=_Versioned).schema, SCHEMA)
         record = msgspec.json.decode(content, type=Record)
@@ -82,6 +81,7 @@ class Store:
         self.folder = project_folder / ".harness"
 
     def save(self, record: Record) -> Path:
+        """Store a record as the project's last run, and give its file."""
         path = self._write(record.id, encode(record))
         self._mark("stored", instead_of="not-stored")
         # Merged shards are dated by their start, which may lie before other runs here.
@@ -89,7 +89,7 @@ class Store:
         return path
 
     def keep(self, record: Record) -> Record:
-        """Store a run and give it back. One that cannot be stored still has its verdict to give."""
+        """Store a run's record and give it back, with a note if it could not be stored."""
         try:
             if record.shard is None:
                 self.save(record)
@@ -105,7 +105,7 @@ class Store:
         return record
 
     def take_in(self, paths: Sequence[Path]) -> int:
-        """Import other machines' records, all or none, and count those that were new here."""
+        """Import other machines' records, all or none, and give the number that were new here."""
         new: dict[str, Path] = {}
         for path in paths:
             record = load_whole(path)
@@ -127,11 +127,11 @@ class Store:
         return len(new)
 
     def paths(self) -> list[Path]:
-        """The stored runs, oldest first."""
+        """List the files of the stored runs, oldest first."""
         return sorted((self.folder / "runs").glob("*.json"))
 
     def last(self) -> Record:
-        """The last run made here: `accept` must not take another machine's for it."""
+        """Load the last run made on this machine. `accept` must not take an imported one for it."""
         if (self.folder / "not-stored").exists():
             raise InputError(
                 f"the last run could not be stored in {self.folder}, and the one before it may "

@@ -1,4 +1,4 @@
-"""What the stored runs say together."""
+"""Compute the history of the stored runs: trends, causes, flaky cells and working pairs."""
 
 import heapq
 import statistics
@@ -26,6 +26,8 @@ _NOTABLE: dict[Figure, tuple[float, float]] = {
 
 
 class Run(Struct, frozen=True):
+    """One stored run, as the history lists it."""
+
     id: str
     started: str
     command: str
@@ -33,7 +35,7 @@ class Run(Struct, frozen=True):
 
 
 class Point(Struct, frozen=True, kw_only=True):
-    """One pin in one run. The figures from `lowering_time` on are indexes that start at 1."""
+    """One pin's figures in one run. Those from `lowering_time` on are indexes that start at 1."""
 
     run: str
     started: str
@@ -47,6 +49,8 @@ class Point(Struct, frozen=True, kw_only=True):
 
 
 class Sighting(Struct, frozen=True):
+    """One run in which a failure signature appeared, with its pairs and its number of cells."""
+
     run: str
     started: str
     pairs: list[Pair]
@@ -54,6 +58,8 @@ class Sighting(Struct, frozen=True):
 
 
 class CauseHistory(Struct, frozen=True):
+    """The first and last runs in which a failure signature appeared, and how many had it."""
+
     signature: str
     first: Sighting
     last: Sighting
@@ -61,7 +67,7 @@ class CauseHistory(Struct, frozen=True):
 
 
 class Flake(Struct, frozen=True, kw_only=True):
-    """`runs` and `attempts` leave out the runs that took the cell from the cache."""
+    """A flaky cell, with how many of its runs and attempts failed. Cached runs do not count."""
 
     cell: CellId
     flaky_runs: int
@@ -71,6 +77,8 @@ class Flake(Struct, frozen=True, kw_only=True):
 
 
 class Move(Struct, frozen=True):
+    """A notable change in one cell's time, size or memory, from its first run to its latest."""
+
     cell: CellId
     figure: Figure
     first: float
@@ -82,7 +90,10 @@ class Move(Struct, frozen=True):
 
 
 class Working(Struct, frozen=True):
-    """`known` counts the listed failures, where no pair passes the whole suite."""
+    """The best pair of torch and executorch on which a suite passes, and the run that showed it.
+
+    `known` counts the listed failures, where no pair passes the whole suite.
+    """
 
     pair: Pair
     flows: list[str]
@@ -92,7 +103,10 @@ class Working(Struct, frozen=True):
 
 
 class History(Struct, frozen=True, kw_only=True):
-    """`pins`, `flaky` and `moves` are of the last `window` runs; the rest is of them all."""
+    """The trends over a project's stored runs, as `harness history` shows them.
+
+    `pins`, `flaky` and `moves` are of the last `window` runs; the rest is of them all.
+    """
 
     schema: int = 1
     window: int
@@ -110,9 +124,10 @@ Key = tuple[str, str, str]
 
 
 class Growth:
-    """An index that starts at 1: the geometric mean of each cell's change.
+    """An index of how a figure moves over a pin's runs: the geometric mean of its cells' changes.
 
-    A cell that joins later enters at the level of its day, so it moves nothing by joining.
+    It starts at 1. A cell that joins later enters at the level of its day, so it moves nothing by
+    joining.
     """
 
     def __init__(self) -> None:
@@ -122,7 +137,7 @@ class Growth:
         self._level = 1.0
 
     def add(self, figures: Mapping[Key, float]) -> float | None:
-        """Take one run's figures, and give the index, or None where it measured nothing."""
+        """Add one run's figures, and give the index after it, or None if it measured nothing."""
         figures = {key: figure for key, figure in figures.items() if figure > 0}
         if not figures:
             return None
@@ -136,7 +151,7 @@ class Growth:
 
 
 def read_history(store: Store, window: int = WINDOW, up_to: Record | None = None) -> History:
-    """`up_to` is the run to end with, which need not be in the store."""
+    """Give the history of a store's runs, ending with `up_to`, which need not be in the store."""
     left_out: list[str] = []
 
     def runs() -> Iterator[RunSummary]:
@@ -148,7 +163,7 @@ def read_history(store: Store, window: int = WINDOW, up_to: Record | None = None
 
 
 def build_history(summaries: Iterable[RunSummary], window: int = WINDOW) -> History:
-    """Runs may come in any order. Only the window's cells are held in memory."""
+    """Compute the history of runs given in any order, holding only the window's cells in memory."""
     slim: dict[str, RunSummary] = {}
     newest: list[tuple[tuple[str, str], RunSummary]] = []
     for run in summaries:
@@ -173,11 +188,12 @@ def build_history(summaries: Iterable[RunSummary], window: int = WINDOW) -> Hist
 
 
 def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Move]]:
+    """Give each pin's figures run by run, and the cells whose figures moved notably."""
     points: dict[str, list[Point]] = defaultdict(list)
     growths: dict[tuple[str, Figure], Growth] = defaultdict(Growth)
     for run in runs:
-        for pin in (pin for pin in run.pins if pin.standing):
-            # A time is held only against one from a like processor.
+        for pin in (pin for pin in run.pins if pin.permanent):
+            # A time is compared only with one from the same kind of processor.
             times = {(cell.case, cell.flow, run.cpu): cell.seconds for cell in pin.cells}
             sizes = {(cell.case, cell.flow, ""): cell.size for cell in pin.cells}
             memory = {(cell.case, cell.flow, ""): cell.planned_memory for cell in pin.cells}
@@ -205,7 +221,7 @@ def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Mo
 
 
 def _causes(runs: Sequence[RunSummary]) -> list[CauseHistory]:
-    """The last seen come first, and of those the newest."""
+    """Give the history of each failure signature, the most recently seen first."""
     found: dict[str, CauseHistory] = {}
     for run in runs:
         for signature in dict.fromkeys(name for pin in run.pins for name in pin.failures):
@@ -219,7 +235,8 @@ def _causes(runs: Sequence[RunSummary]) -> list[CauseHistory]:
 
 
 def _flakes(runs: Sequence[RunSummary]) -> list[Flake]:
-    pins = [pin for run in runs for pin in run.pins if pin.standing]
+    """Give the cells that were flaky in these runs, the most often flaky first."""
+    pins = [pin for run in runs for pin in run.pins if pin.permanent]
     tried: dict[tuple[str, str, str], list[tuple[int, int]]] = {
         (pin.name, cell.case, cell.flow): [] for pin in pins for cell in pin.cells if cell.flakes
     }
@@ -242,7 +259,7 @@ def _flakes(runs: Sequence[RunSummary]) -> list[Flake]:
 
 
 def _working(runs: Sequence[RunSummary]) -> dict[str, Working | None]:
-    """The last word on each flow counts, so a pair that has failed since is not known to work."""
+    """Give each suite's best passing pair. A pair that has failed since it passed is left out."""
     latest: dict[tuple[str, Pair], dict[str, Evidence]] = defaultdict(dict)
     seen: dict[tuple[str, Pair], tuple[RunSummary, tuple[str, str]]] = {}
     for run in runs:

@@ -12,12 +12,12 @@ _MISSPELT = 0.85
 
 
 def parse_budgets(table: Value) -> dict[str, float | str]:
-    """Give each measure's limit: a number in the measure's own unit, or a percentage."""
+    """Read each measure's limit from `[budgets]`: a number in its own unit, or a percentage."""
     return {_name(name, value): _limit(name, value) for name, value in table.table().items()}
 
 
 def misnamed(name: str) -> str | None:
-    """Say why this cannot be the name of a measure."""
+    """Give the reason why `name` cannot be the name of a measure, or None if it can."""
     if not name or not name.isprintable() or name != " ".join(name.split()):
         return "this is not the name of a measure; write one such as program_size"
     nearest = difflib.get_close_matches(name.lower(), BUILT_IN, n=1, cutoff=_MISSPELT)

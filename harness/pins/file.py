@@ -1,4 +1,4 @@
-"""Read pins.toml."""
+"""Read pins.toml, and move a pin in it."""
 
 import contextlib
 import posixpath
@@ -68,7 +68,10 @@ def parse_project(document: Value) -> Project:
 
 
 def pins_beside(project: Project) -> list[str]:
-    """Name the pins of other pins files in the folder, which share its stored files."""
+    """Name the pins that only other pins files in the project's folder define.
+
+    Those files share the project's known failures and snapshots.
+    """
     names: set[str] = set()
     for path in set(project.folder.glob("*.toml")) - {project.file}:
         if path.name != "known-failures.toml":  # Which may be long.
@@ -86,7 +89,7 @@ def parse_pin(name: str, value: Value) -> Pin:
     table = value.table([*PACKAGES, "interpreter", "as_of", "with", "python"])
     if "interpreter" in table:
         for key in table.keys() - {"interpreter"}:
-            table[key].fail("does not go with interpreter, which is never modified")
+            table[key].fail("does not go with interpreter, which is never modified; remove one")
         return Pin(name, interpreter=table["interpreter"].path())
     for package in PACKAGES:
         if package not in table:
@@ -103,7 +106,7 @@ def parse_pin(name: str, value: Value) -> Pin:
 
 
 def pin_to_toml(pin: Pin, folder: Path) -> dict[str, Any]:
-    """The inverse of `parse_pin`."""
+    """Give a pin's table as pins.toml holds it, with paths relative to `folder`."""
     if pin.interpreter:
         return {"interpreter": str(pin.interpreter)}
     table = {name: source_to_toml(name, source, folder) for name, source in pin.sources.items()}
@@ -171,8 +174,8 @@ def _repo(value: Value) -> str | Path:
     return value.text() if _REMOTE.fullmatch(value.text()) else value.path()
 
 
-def moving_pin(project: Project, pin: Pin) -> files.Change:
-    """Give the change that stores `pin` and keeps the rest of the file, comments included."""
+def moving_pin(project: Project, pin: Pin) -> files.Replacement:
+    """Give the edit of the pins file that stores `pin` and keeps all else, comments included."""
     import tomlkit  # Slow to import, and only needed here.
 
     document = tomlkit.parse(files.read_text(project.file))
@@ -199,7 +202,7 @@ def moving_pin(project: Project, pin: Pin) -> files.Change:
     def read_back(draft: Path) -> None:
         written = parse_project(Value(files.read_toml(draft), project.file))
         if _as_toml(written.pins, project) != _as_toml({**project.pins, pin.name: pin}, project):
-            raise InputError("its pins are not the intended ones; make the edit by hand")
+            raise InputError("its pins differ from those written; make the edit by hand")
 
     return project.file, tomlkit.dumps(document), read_back
 

@@ -15,7 +15,10 @@ _HEADER = "# Written by `harness lock`. Check it in, and do not edit it.\n"
 
 
 class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
-    """All that it takes to get a pin again. Versions carry no local label such as `+cpu`."""
+    """A pin's entry in pins.lock: its Python, and its exact package versions and commits.
+
+    Versions carry no local label such as `+cpu`.
+    """
 
     python: str
     packages: dict[str, str]
@@ -32,7 +35,7 @@ def lock_path(project: Project) -> Path:
 
 
 def read_lock(project: Project, pins: list[Pin]) -> dict[str, Frozen]:
-    """Give the frozen form of these pins of the project, or nothing where there is no lock."""
+    """Give the lock's entries for these pins, or none without a lock. A stale entry is an error."""
     path = lock_path(project)
     if not path.exists():
         return {}
@@ -51,7 +54,7 @@ def read_lock(project: Project, pins: list[Pin]) -> dict[str, Frozen]:
 
 
 def still_locked(project: Project) -> dict[str, Frozen]:
-    """Give the entries whose pin has not changed since they were written."""
+    """Give the lock's entries for the pins that have not changed since they were locked."""
     path = lock_path(project)
     return {
         name: entry
@@ -60,8 +63,8 @@ def still_locked(project: Project) -> dict[str, Frozen]:
     }
 
 
-def locking(project: Project, frozen: dict[str, Frozen]) -> files.Change:
-    """Give the change that makes the lock hold these entries."""
+def locking(project: Project, frozen: dict[str, Frozen]) -> files.Replacement:
+    """Give the edit that rewrites pins.lock with these entries."""
     import tomlkit  # Slow to import, and only needed here.
 
     pins = {
@@ -72,7 +75,7 @@ def locking(project: Project, frozen: dict[str, Frozen]) -> files.Change:
 
     def read_back(draft: Path) -> None:
         if msgspec.to_builtins(_read(draft)) != pins:
-            raise InputError("its entries are not the intended ones")
+            raise InputError("its entries differ from those written; run `harness lock` again")
 
     return lock_path(project), _HEADER + tomlkit.dumps({"format": FORMAT, "pins": pins}), read_back
 
@@ -87,4 +90,5 @@ def _read(path: Path) -> dict[str, _Entry]:
 
 
 def _definition(project: Project, pin: Pin) -> str:
+    """Hash a pin's table, so that the lock can tell when the pin has been edited."""
     return files.key(without_credentials(pin_to_toml(pin, project.folder)))

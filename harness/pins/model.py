@@ -1,4 +1,4 @@
-"""What a pins file says, once it has been checked. Paths are absolute."""
+"""The checked contents of a pins file, as frozen records. Paths are absolute."""
 
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -16,12 +16,16 @@ OFFICIAL_REPOS = {name: package.repo for name, package in TRACKED.items()}
 
 @dataclass(frozen=True)
 class Release:
+    """A version of a package on the usual indexes, or on its own `index`."""
+
     version: str
     index: str | None = None
 
 
 @dataclass(frozen=True)
 class Wheel:
+    """A package given as one wheel."""
+
     location: str | Path  # A URL or a file.
     version: str
 
@@ -31,10 +35,10 @@ Binaries = Release | Wheel
 
 @dataclass(frozen=True)
 class Build:
-    """In place of a wheel: the native code is compiled from the commit itself.
+    """The settings for compiling a commit's native code, in place of taking it from a wheel.
 
-    `submodules` is None for all of them. A `command` is a line for the shell, or else a program
-    and its arguments.
+    `submodules` is None for all of them. A `command` is a line for the shell, or else a program and
+    its arguments.
     """
 
     env: tuple[tuple[str, str], ...] = ()
@@ -44,7 +48,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Commit:
-    """A commit's Python over a wheel's native code, or else a full build of it."""
+    """A package given as a git revision, whose Python runs over a wheel or is built in full."""
 
     revision: str
     binaries: Binaries | Build
@@ -53,7 +57,7 @@ class Commit:
 
 @dataclass(frozen=True)
 class WorkTree:
-    """A folder's Python, uncommitted edits included, over a wheel's native code."""
+    """A package given as a folder, whose Python runs over a wheel's native code."""
 
     path: Path
     binaries: Binaries
@@ -61,7 +65,7 @@ class WorkTree:
 
 @dataclass(frozen=True)
 class PinnedBy:
-    """Whatever the other package's repository pins."""
+    """A package whose version or commit is the one that the other package's repository pins."""
 
     binaries: Binaries | None = None
 
@@ -71,9 +75,9 @@ Source = Release | Wheel | Commit | WorkTree | PinnedBy
 
 @dataclass(frozen=True)
 class Kept:
-    """The `packages` of another pin, which stay at their versions unless something forces a move.
+    """The package versions that a pin takes over from another, unless something forces a move.
 
-    `as_of` is that pin's day. The `unbound` ones may have a version that other packages rule out.
+    `as_of` is that pin's date. The `unbound` ones may have a version that other packages rule out.
     """
 
     packages: tuple[tuple[str, str], ...]
@@ -83,7 +87,7 @@ class Kept:
 
 @dataclass(frozen=True)
 class Pin:
-    """Either `sources` for both packages, or an existing `interpreter`.
+    """A named pair of torch and executorch: `sources` for both, or an existing `interpreter`.
 
     Only a pin that was made from another, as a bump's candidate is, has `kept`.
     """
@@ -97,7 +101,7 @@ class Pin:
     kept: Kept | None = None
 
     def moved(self, name: str, sources: dict[str, Source]) -> "Pin":
-        """This pin under another name, with other sources for some packages.
+        """Give a copy of this pin with another name, and other sources for some packages.
 
         A package that is not tracked can only be a release, which becomes an exact requirement.
         """
@@ -114,7 +118,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class RepoTests:
-    """A repository's own pytest files, taken at each pin's commit."""
+    """A `[tests.NAME]` table: a repository's own pytest files, to run at each pin's commit."""
 
     repo: str
     paths: tuple[str, ...]
@@ -124,7 +128,7 @@ class RepoTests:
 
 @dataclass(frozen=True)
 class Project:
-    """A pins file. `suites` and `flows` are empty where the file leaves them to the default."""
+    """The contents of a pins file. `suites` and `flows` are empty if left to the default."""
 
     file: Path
     pins: dict[str, Pin]
@@ -148,17 +152,18 @@ class Project:
 
 
 def other(package: str) -> str:
+    """Give the other tracked package: executorch for torch, and torch for executorch."""
     return PACKAGES[1 - PACKAGES.index(package)]
 
 
 def binaries_of(source: Source) -> Binaries | Build:
-    """Where the native code that runs comes from."""
+    """Give the release, wheel or build that supplies a source's native code."""
     assert not isinstance(source, PinnedBy), "follow the pin files first"
     return source if isinstance(source, Release | Wheel) else source.binaries
 
 
 def _requiring(requirements: tuple[str, ...], package: str, version: str) -> tuple[str, ...]:
-    """The package keeps its extras and its place in the list."""
+    """Give the requirements with `package` fixed to `version`, keeping its extras and place."""
     found = [(canonicalize_name(Requirement(line).name), line) for line in requirements]
     extras = sorted(
         {e for name, line in found if name == package for e in Requirement(line).extras}

@@ -21,6 +21,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Package:
+    """The facts about torch or executorch: its repository, layout, pin files and companions."""
+
     repo: str
     layout: Layout
     # The file in which its repository names a commit of the other package.
@@ -57,6 +59,7 @@ def wheel_advice(torch: Version, executorch: Version) -> str:
 
 
 def _torch_companions(torch: Version) -> dict[str, str]:
+    """Give the highest versions of torchaudio and torchvision that go with a torch."""
     # torchaudio shares torch's number, and torchvision's is 15 ahead (2.7.0 and 0.22.0). Both
     # stopped following at some point, and their last release then serves every later torch.
     found = {"torchaudio": torch.public}

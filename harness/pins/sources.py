@@ -78,7 +78,7 @@ def parse_source(package: str, value: Value) -> Source:
 
 
 def as_version(text: str) -> str | None:
-    """Normalise `2.10.0`, `v2.10.0` or `==2.10.0`. Anything else gives None."""
+    """Normalise a version written as `2.10.0`, `v2.10.0` or `==2.10.0`, or else give None."""
     try:
         return str(Version(text.strip().removeprefix("==")))
     except InvalidVersion:
@@ -86,12 +86,12 @@ def as_version(text: str) -> str | None:
 
 
 def is_revision(text: str) -> bool:
-    """A revision names one commit, and can never be taken for an option or a range."""
+    """Say whether text can name one git commit, and cannot be taken for an option or a range."""
     return bool(_REVISION.fullmatch(text)) and ".." not in text
 
 
 def source_to_toml(package: str, source: Source, folder: Path) -> Any:
-    """The inverse of `parse_source`, with paths relative to `folder`."""
+    """Give a package's source as pins.toml holds it, with paths relative to `folder`."""
     table: dict[str, Any]
     match source:
         case Release(version, index):
@@ -116,6 +116,7 @@ def source_to_toml(package: str, source: Source, folder: Path) -> Any:
 
 
 def without_credentials(toml: Any) -> Any:
+    """Give a copy of TOML data with the passwords in its URLs hidden."""
     if isinstance(toml, dict):
         return {key: without_credentials(value) for key, value in toml.items()}
     if isinstance(toml, list):
@@ -160,7 +161,7 @@ def _command(value: Value) -> str | tuple[str, ...]:
 
 
 def _build_to_toml(build: Build) -> Any:
-    """Without settings it is `true`, which the definitions in lock files were hashed with."""
+    """Give a build's settings as TOML, or `true` for none, which is what locks were hashed with."""
     table = {
         "env": dict(build.env) or None,
         "submodules": build.submodules,

@@ -1,4 +1,4 @@
-"""Read what each repository pins of the other."""
+"""Read which torch executorch's repository pins, and which executorch torch's repository pins."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from harness.pins.packages import TRACKED
 from harness.pins.sources import as_version, is_revision
 
 Reader = Callable[[str], str | None]
-"""Gives the text of a repository's file at one commit, or None where there is no such file."""
+"""A function that gives the text of a repository's file, or None if there is no such file."""
 
 _INDEXES = "https://download.pytorch.org/whl"
 NIGHTLY_INDEX = f"{_INDEXES}/nightly/cpu"
@@ -20,12 +20,12 @@ CANDIDATE_INDEX = f"{_INDEXES}/test/cpu"
 
 
 def backend_index(label: str) -> str:
-    """Give the index that has the builds with this local label, such as `cpu`."""
+    """Give the URL of PyTorch's index for the builds with a local label such as `cpu`."""
     return f"{_INDEXES}/{label}"
 
 
 def pinned_release(leader: str, read: Reader) -> tuple[Release, list[str]]:
-    """Give the release of the other package that `leader` asks for, and warnings about that."""
+    """Give the release of the other package that `leader`'s repository pins, and any warnings."""
     package, about = other(leader), TRACKED[leader]
     assert about.release_pins
     installer_name, pin_name = about.release_pins
@@ -74,7 +74,7 @@ def installed_torchao(read: Reader) -> str | None:
 
 
 def pinned_commit(leader: str, read: Reader) -> str:
-    """Give the revision of the other package that `leader` asks for."""
+    """Give the revision of the other package that `leader`'s repository pins."""
     path = TRACKED[leader].commit_pin
     if not is_revision(reference := (read(path) or "").strip()):
         raise MachineError(f"{path} is absent or names no revision")

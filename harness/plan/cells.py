@@ -1,4 +1,4 @@
-"""Decide which cells a run has."""
+"""Decide which cells a run has, and which of them the budgets measure."""
 
 import difflib
 from collections.abc import Sequence
@@ -27,12 +27,15 @@ SAMPLE = 40  # How many packed cases are measured for the budgets.
 
 
 class NothingSelected(InputError):
-    """`-k` matches no case."""
+    """The error raised when `-k` or `--flow` leaves no cell to run."""
 
 
 @dataclass(frozen=True)
 class ListedPin:
-    """Without an `environment`, `record.error` says why. A suite is in `cases` or in `unlisted`."""
+    """A pin that has been set up, with the cases that each suite has on it.
+
+    Without an `environment`, `record.error` says why. A suite is in `cases` or in `unlisted`.
+    """
 
     name: str
     record: PinRecord
@@ -51,7 +54,7 @@ class ListedPin:
 
 @dataclass(frozen=True)
 class Cell:
-    """A planned cell, with its suite and pin. `settled` is its result if it cannot be run.
+    """One case to run in one flow on one pin. `settled` is its result if it cannot be run.
 
     A cell may `keep` its file in a folder, or else run a kept `file`. Cells that are `together`
     under one name make a pack of their own. A cell that is to `examine` its case runs only eager.
@@ -74,7 +77,7 @@ def plan(
     flows: Sequence[str],
     select: str | None,
 ) -> list[Cell]:
-    """Give the cells by pin, then suite, case and flow. A repository's tests ignore `flows`."""
+    """List a run's cells by pin, suite, case and flow. A repository's tests ignore `flows`."""
     everywhere = {s: [case for pin in pins for case in pin.cases.get(s, [])] for s in suites}
     for suite, cases in everywhere.items():
         if not cases and all(suite in pin.collections for pin in pins):
@@ -111,7 +114,10 @@ def plan(
         len(chosen) * max(len({*its_flows} - {SHIPPED}), 1) for _, _, chosen, its_flows in wanted
     )
     if count > MOST_CELLS:
-        raise InputError(f"that is {count:,} cells, and the limit is {MOST_CELLS:,}; select fewer")
+        raise InputError(
+            f"this run has {count:,} cells, and the limit is {MOST_CELLS:,}; "
+            "select fewer with -k, --suite, --flow or --pin"
+        )
     if not count and any(pin.environment for pin in pins):
         nearest = difflib.get_close_matches(str(select), all_cases[:5000], n=1, cutoff=0.4)
         hint = f"did you mean {nearest[0]!r}?" if nearest else "see `harness list`"
@@ -127,7 +133,10 @@ def plan(
     if count and not cells:
         named = (case for _, _, chosen, _ in wanted for case in chosen if case in own)
         if (case := next(named, None)) is None:
-            raise NothingSelected(f"no case has a cell in {SHIPPED}: none returns a Shipped")
+            raise NothingSelected(
+                f"no case has a cell in {SHIPPED}: that flow runs only cases that return "
+                "a harness.Shipped; choose another --flow"
+            )
         raise NothingSelected(
             f"no case has a cell in {', '.join(flows)}; for {case}, pass --flow {own[case][0]}"
         )
@@ -135,7 +144,7 @@ def plan(
 
 
 def own_flows(pins: Sequence[ListedPin]) -> dict[str, list[str]]:
-    """Give the flows of each case that names its own. A pin that cannot build it does not know."""
+    """Give the flows of each case that names its own, from all the pins that could build it."""
     found: dict[str, list[str]] = {}
     for pin in pins:
         for case, flows in pin.flows.items():
@@ -146,7 +155,7 @@ def own_flows(pins: Sequence[ListedPin]) -> dict[str, list[str]]:
 def cases_without_a_cell(
     pins: Sequence[ListedPin], flows: Sequence[str], select: str | None
 ) -> list[str]:
-    """Note the chosen cases that belong in none of the chosen flows."""
+    """Give a note on the selected cases that did not run because their flows were not chosen."""
     own = own_flows(pins)
     selected = selector(select, {case for pin in pins for case in pin.record.cases})
     idle = [case for case in own if selected(case) and not set(own[case]) & set(flows)]
@@ -154,7 +163,7 @@ def cases_without_a_cell(
         return []
     wanted = ", ".join(dict.fromkeys(flow for case in idle for flow in own[case]))
     more = f" and {len(idle) - 1:,} more" if idle[1:] else ""
-    return [f"{idle[0]}{more} did not run, for want of a flow: {wanted}"]
+    return [f"{idle[0]}{more} did not run; add one of these flows with --flow: {wanted}"]
 
 
 def cells_for(
@@ -170,7 +179,7 @@ def cells_for(
 
 
 def needless_exclusions(pins: Sequence[ListedPin], results: Sequence[Result]) -> list[str]:
-    """Note what a repository's own configuration leaves out although it passes."""
+    """Give a note on each test exclusion in a repository's configuration whose tests now pass."""
     return [note for pin in pins for note in needless(pin.name, pin.collections.values(), results)]
 
 
@@ -191,6 +200,7 @@ def _uncollected_matches(
 
 
 def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
+    """Make a cell, with its result already settled if its pin, suite or file failed to load."""
     if pin.record.error:
         return Cell(cell, suite, pin, lost(cell, pin.record.error, "pin not set up"))
     if suite in pin.unlisted:
@@ -206,7 +216,11 @@ def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
 
 
 def measured(selection: Selection, cells: Sequence[Cell], known: KnownFailures) -> list[Cell]:
-    """Give the cells that must run alone for the budgets' sake, and that may be timed."""
+    """Give the cells that the budgets measure, which must run alone and may be timed.
+
+    Running a generated suite alone takes ten times as long, and timing it several times that again.
+    So only a fixed sample of packed cases is measured, and the verdict counts the rest.
+    """
     if selection.project.budgets.keys().isdisjoint(SIZES + TIMED):
         return []
     packed = {cell.id.case for cell in cells if cell.suite.packed and selection.options.pack}

@@ -1,4 +1,4 @@
-"""Read `--host`, in the words of pytest-xdist's `--tx`, and say how execnet reaches each one."""
+"""Parse `--host`, whose syntax is that of pytest-xdist's `--tx`, into execnet connections."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _PASSED_ON = ("UV_TORCH_BACKEND",)
 
 @dataclass(frozen=True)
 class Host:
-    """Without `workers`, the host goes by its own cores and memory."""
+    """A remote machine that runs cells over ssh. Without `workers`, its cores and memory decide."""
 
     destination: str
     port: int | None = None
@@ -38,7 +38,7 @@ class Host:
         return self.destination.rpartition("@")[2] + (f":{self.port}" if self.port else "")
 
     def gateway(self) -> str:
-        """Give execnet's spec for one connection."""
+        """Give the execnet spec that opens one ssh connection to this host."""
         options = [f"-o{option}" for option in _SSH_OPTIONS]
         options += [f"-p{self.port}"] if self.port else []
         # A shell reads the interpreter's path, and starts in the home folder.
@@ -48,12 +48,13 @@ class Host:
         return "//".join(parts)
 
     def environment(self) -> dict[str, str]:
+        """Give the environment variables to set on this host."""
         passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         return passed_on | dict(self.variables)
 
 
 def parse_hosts(texts: Sequence[str], workers: int | None) -> tuple[Host, ...]:
-    """`workers` is for each host that gives no number of its own."""
+    """Parse the values of `--host`. `workers` is the default number of workers on a host."""
     hosts = tuple(_parse(text, workers) for text in texts)
     names = [host.name for host in hosts]
     for name in names:

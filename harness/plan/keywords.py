@@ -1,4 +1,4 @@
-"""Read `-k`."""
+"""Parse `-k` expressions, which select cases by their ids."""
 
 import re
 from collections.abc import Callable, Container
@@ -7,9 +7,11 @@ from harness.errors import InputError
 
 
 def selector(expression: str | None, cases: Container[str] = ()) -> Callable[[str], bool]:
-    """Take whole ids joined by `or`, or parts of ids joined as in pytest by and, or and not.
+    """Turn a `-k` expression into a function that says whether a case's id is selected.
 
-    The whole id of one of `cases` selects only that case, though it may be a part of other ids.
+    The expression is whole ids joined by `or`, or parts of ids joined as in pytest by and, or and
+    not. The whole id of one of `cases` selects only that case, though it may be a part of other
+    ids.
     """
     if expression is None:
         return lambda case: True
@@ -30,7 +32,7 @@ def selector(expression: str | None, cases: Container[str] = ()) -> Callable[[st
 
 
 def terms_of(expression: str | None) -> list[str]:
-    """Give the distinct parts that `or` joins."""
+    """Split a `-k` expression at each `or`, and give the distinct parts."""
     return (
         list(dict.fromkeys(re.split(r"\s+or\s+", expression.strip())))
         if expression is not None

@@ -1,4 +1,4 @@
-"""What a command may choose about a run."""
+"""The options of a run, as the command line gives them."""
 
 import re
 import sys
@@ -14,7 +14,10 @@ MOST_SHARDS = 1000
 
 @dataclass(frozen=True)
 class Part:
-    """Shard `number` (from 1) of `count`. `balance` is a record to take the cells' costs from."""
+    """The shard that `--shard` asks for: `number` (from 1) of `count`.
+
+    `balance` is a record to take the cells' costs from.
+    """
 
     number: int
     count: int
@@ -23,7 +26,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Options:
-    """Empty `suites` and `flows` mean those of the pins file. `memory` is in bytes."""
+    """A run's options. Empty `suites` and `flows` mean the pins file's. `memory` is in bytes."""
 
     suites: tuple[str, ...] = ()
     flows: tuple[str, ...] = ()
@@ -45,12 +48,12 @@ class Options:
 
     @property
     def reuses(self) -> bool:
-        """Whether cached results may stand. `--repeat` is there to measure them anew."""
+        """Whether the run may use cached results. `--repeat` always runs cells anew."""
         return self.cache and self.repeat == 1
 
 
 def parse_part(text: str | None, balance: Path | None) -> Part | None:
-    """Read `--shard I/N` and `--balance`."""
+    """Parse `--shard I/N` and `--balance`, or give None for a run that is not sharded."""
     if text is None:
         if balance:
             raise InputError("--balance is for shards; give --shard I/N too")

@@ -34,17 +34,20 @@ R = TypeVar("R", bound=Reply)
 
 
 class Ask(Protocol):
+    """A function that sends one request to a child process of the pin."""
+
     def __call__(
         self, doing: str, request: Request, steps: tuple[str, ...], kind: type[R]
     ) -> tuple[R | None, Result | None]:
-        """Give a child's reply of this kind, and its failure. It may have both."""
+        """Send a request, and give the child's reply of this kind and its failure, or both."""
 
 
 @dataclass
 class Collection:
-    """One `[tests.NAME]` on one pin. Cases and paths here lack the `NAME::` of a cell's id.
+    """The tests that pytest collected for one `[tests.NAME]` table on one pin.
 
-    A file in `uncollected` is itself a case, beside any tests that it did yield.
+    Cases and paths here lack the `NAME::` of a cell's id. A file in `uncollected` is itself a case,
+    beside any tests that it did yield.
     """
 
     suite: RepoSuite
@@ -83,6 +86,7 @@ class Collection:
         return RunTest(self.pytest, case, self.why_excluded(case), case in self.uncollected)
 
     def why_excluded(self, case: str) -> str | None:
+        """Give the repository's rule that excludes a test, or None if there is none."""
         file = PurePosixPath(file_of(case))
         places = (str(file), *map(str, file.parents), case)
         return next((self.exclusions[place] for place in places if place in self.exclusions), None)
@@ -93,7 +97,7 @@ def file_of(case: str) -> str:
 
 
 def collect(suite: RepoSuite, checkout: Checkout, seed: int, ask: Ask) -> Collection | Result:
-    """List the tests, file by file. A result says why not even the files could be found."""
+    """Collect a repository's tests file by file, or give the failure to find its files."""
     found = Collection(suite, checkout, seed)
     request = FindFiles(found.pytest, suite.tests.paths)
     where, failure = ask(f"finding the files of {suite.name}", request, found.steps, FilesFound)
@@ -122,7 +126,7 @@ def _worth_importing(seconds: Mapping[str, float], taken: Sequence[str]) -> list
 
 
 def needless(pin: str, collections: Iterable[Collection], results: Sequence[Result]) -> list[str]:
-    """Note each rule all of whose tests ran on this pin, with a pass and without a failure."""
+    """Give a note on each exclusion rule whose tests all ran on this pin, and passed or skipped."""
     outcomes = {result.case: result.outcome for result in results if result.pin == pin}
     notes = []
     for found in collections:

@@ -1,4 +1,4 @@
-"""One shard's share of a run: which pins it builds, which cells it runs, and what it agrees on."""
+"""Split a run into shards: the pins and cells of one shard, and what `merge` checks of it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ from harness.results.split import Span, cells_in, costs_of, spans
 
 
 class Share:
-    """One shard's part of a run. `pins` are those of the run's pins that it has cells of."""
+    """One shard's part of a run. `pins` are the pins that this shard must build."""
 
     def __init__(self, selection: Selection, part: Part, pins: Sequence[Pin]) -> None:
         self._selection, self._part, self._all = selection, part, pins
@@ -40,7 +40,7 @@ class Share:
         self.pins = [pin for pin in pins if pin.name in self._spans or selection.options.replay]
 
     def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
-        """Plan each pin alone, so that its cells are the same whichever pins share its shard."""
+        """Give this shard's cells. Each pin is planned alone, so other pins cannot affect it."""
         selection, select = self._selection, self._selection.options.select
         self._contents = _contents(listed, self._all)
         if len(listed) == len(self._all):  # Then it can tell a -k that matches nothing.
@@ -69,7 +69,10 @@ class Share:
         entries: Sequence[KnownFailure],
         waivers: Sequence[Waiver] = (),
     ) -> Shard:
-        """Give what `merge` needs of this shard. No hash may depend on where files are kept."""
+        """Describe this shard's inputs and planned cells, for `merge` to compare with others.
+
+        No hash may depend on where files are kept.
+        """
         selection = self._selection
         options, folder = selection.options, selection.project.folder
         # Not an interpreter's path: what it loads is compared instead.
@@ -106,6 +109,7 @@ class Share:
         )
 
     def _by_case(self, cells: list[Cell]) -> list[Cell]:
+        """Give this shard's cells when the run is split by case, keeping each case whole."""
         number, count = self._part.number, self._part.count
         costs: Counter[CellId] = Counter()
         for cell, cost in self._costs.items():
@@ -130,7 +134,7 @@ class Share:
 
 
 class BumpShare(Share):
-    """A shard of a bump has both pins and some of the cases, so it can confirm and blame alone."""
+    """One shard's part of a bump: both pins and some cases, so it can confirm and blame alone."""
 
     def __init__(self, selection: Selection, part: Part, pins: Sequence[Pin]) -> None:
         super().__init__(selection, part, pins)

@@ -32,7 +32,10 @@ _NOT_INPUT = {".git", ".harness", ".mypy_cache", ".pytest_cache", ".ruff_cache",
 
 @dataclass(frozen=True)
 class Suite:
-    """`root` is the folder that was named, or else the file's own. The rest is from `needs`."""
+    """A suite file, with the packages, data and options that its `needs` declares.
+
+    `root` is the folder that was named, or else the file's own.
+    """
 
     path: Path
     root: Path
@@ -53,25 +56,27 @@ class Suite:
 
     @property
     def steps(self) -> tuple[str, ...]:
-        """What a server imports for this suite."""
+        """The warm-up steps that import this suite's `preload` modules in a fork server."""
         return tuple(f"import:{module}" for module in self.preload)
 
     @property
     def inputs(self) -> tuple[Path, ...]:
-        """The project's files and folders that its results depend on."""
+        """The project's files and folders that this suite's results depend on."""
         return self.root, *self.data
 
     @property
     def not_listed(self) -> str:
+        """The message for a pin on which this suite's cases cannot be listed."""
         return f"{self.path.name} does not import"
 
     def flows_among(self, flows: Iterable[str]) -> list[str]:
+        """Give those of `flows` in which this suite can run."""
         return [flow for flow in flows if flow != PYTEST_FLOW]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RepoSuite(Suite):
-    """A `[tests.NAME]` table. `path` is the pins file."""
+    """A suite made of a repository's own tests, from `[tests.NAME]`. `path` is the pins file."""
 
     label: str
     tests: RepoTests
@@ -97,7 +102,7 @@ def builtin_names() -> list[str]:
 
 
 def with_bump_suites(project: Project) -> Project:
-    """A bump runs the suites of `[bump]` besides the project's own."""
+    """Give the project with the suites of `[bump]` added to its own."""
     return replace(project, suites=(*project.suites, *project.bump_suites))
 
 
@@ -124,7 +129,7 @@ def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:
 
 
 def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
-    """Each entry is `builtin:NAME`, or a file or folder relative to `folder`."""
+    """Give the suites that `entries` name: `builtin:NAME`, or a path relative to `folder`."""
     found: dict[str, Suite] = {}
     for entry in entries or ["builtin:core"]:
         for path, root in [] if entry.startswith(TESTS) else expand(entry, folder):
@@ -138,7 +143,7 @@ def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
 
 
 def code_of(suite: Suite) -> list[object]:
-    """Hash a suite, its shared code and its data, but no reports that lie in its folder."""
+    """Give the hashes of a suite's file, shared code and data, but not of reports beside them."""
     if isinstance(suite, RepoSuite):
         return [suite.name, suite.tests]
     shared = [
@@ -153,6 +158,7 @@ def code_of(suite: Suite) -> list[object]:
 
 
 def files_below(top: Path, leave_out: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yield the files at or below `top`, skipping tools' caches and virtual environments."""
     if top.is_file():
         yield top
     visited = set()

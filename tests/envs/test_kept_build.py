@@ -234,7 +234,7 @@ def test_a_submodule_is_cached_and_one_that_cannot_be_had_is_fatal_only_if_chose
     shutil.rmtree(repo.one.folder)
     shutil.rmtree(checkout.root)
     assert (check_out(url, cache, ["third-party/one"]).root / "third-party/one/one.h").exists()
-    with pytest.raises(MachineError, match="the submodule third-party/zero cannot be had"):
+    with pytest.raises(MachineError, match="the submodule third-party/zero was not found"):
         check_out(url, cache, ["third-party/zero"])
 
 

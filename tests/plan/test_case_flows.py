@@ -47,7 +47,9 @@ def test_a_case_has_cells_in_its_own_flows_only(project):
         ("direct", "aten"): "passed",
         ("direct", "xnnpack"): "passed",
     }
-    assert done.record["notes"] == ["cases::elsewhere did not run, for want of a flow: aoti"]
+    assert done.record["notes"] == [
+        "cases::elsewhere did not run; add one of these flows with --flow: aoti"
+    ]
     assert len(project.harness("list", code=0).out.split()) == 4
     assert "pass --flow aoti" in project.harness("run", "-k", "elsewhere", code=2).err
 

@@ -1,1 +1,0 @@
-from harness.pins.file import moving_pin as moving_pin

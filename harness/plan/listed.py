@@ -1,1 +1,0 @@
-from harness.plan.cells import ListedPin as ListedPin
