@@ -34,7 +34,7 @@ from harness.results.wording import plural
 @machine_options
 @output_options
 def run_command(names: tuple[str, ...], **arguments: Any) -> int:
-    """Run the suites on each pin, and hold each pin against the baseline.
+    """Run the suites on each pin, and compare each pin with the baseline.
 
     Exits 0 if every failure is a known one, 1 if not, 2 on bad input, 3 if it could not tell.
     """
