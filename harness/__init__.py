@@ -3,7 +3,8 @@
 from harness.probe.authoring.calls import Outputs, Reference, Runner
 from harness.probe.authoring.cases import Example, Output, case, cases_from, needs, skip
 from harness.probe.authoring.shipped import Shipped
-from harness.probe.flows.trial import Flow, Trial
+from harness.probe.flows.flow import Flow, Stored
+from harness.probe.flows.trial import Trial
 
 __all__ = [
     "Example",
@@ -13,6 +14,7 @@ __all__ = [
     "Reference",
     "Runner",
     "Shipped",
+    "Stored",
     "Trial",
     "case",
     "cases_from",

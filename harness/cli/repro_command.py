@@ -6,8 +6,8 @@ import click
 
 from harness.cli.live import make_progress
 from harness.cli.shared import pins_option, seconds, size
-from harness.diagnose.repro.main import DEFAULT_BUDGET, Wishes, check_wishes, repro
-from harness.diagnose.repro.target import aim, find_cells
+from harness.diagnose.repro.main import DEFAULT_BUDGET, ReproOptions, check_options, repro
+from harness.diagnose.repro.target import find_cells, find_target
 from harness.engine.session import start_session
 from harness.history.store import Store
 from harness.report.text import printable
@@ -63,17 +63,17 @@ def command(
     """
     if budget and not shrink:
         raise click.UsageError("--budget is the time for --shrink; give both")
-    wishes = Wishes(pdb, script, (budget or DEFAULT_BUDGET) if shrink else None)
+    options = ReproOptions(pdb, script, (budget or DEFAULT_BUDGET) if shrink else None)
     store = Store(arguments["pins_file"].absolute().parent)
-    target = aim(record=store.find(record) if record else None, **arguments)
+    target = find_target(record=store.find(record) if record else None, **arguments)
     with contextlib.ExitStack() as display:
         progress = display.enter_context(make_progress())
         with start_session(target.project, target.options, progress) as session:
             if target.flow:
-                check_wishes(wishes, [arguments["flow"]])
+                check_options(session, options, [arguments["flow"]])
             cells = find_cells(session, target)
             display.close()  # The terminal is the cell's from here on.
-            return repro(session, target, cells, wishes, _show)
+            return repro(session, target, cells, options, _show)
 
 
 def _show(kind: str, text: str) -> None:

@@ -13,7 +13,7 @@ from harness.engine.session import Session
 from harness.errors import MachineError
 from harness.parallel import parallel_map
 from harness.plan.cells import Cell
-from harness.probe.flows.registry import definitions
+from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import FindPass, PassesWatched, RunCase
 from harness.probe.stages import BUILDING, RUNTIME
 from harness.results.causes import blocks, cause_by_cell, status
@@ -90,7 +90,7 @@ def _runs_that_pass(result: Result, seen: Result) -> bool:
     file = (seen.passes_watched and seen.passes_watched.file) or ""
     if file.startswith("executorch/exir/") and "edge" in result.times:
         return True
-    with_the_flow = file.startswith("executorch/") or seen.flow not in definitions()
+    with_the_flow = file.startswith("executorch/") or seen.flow not in built_in_flows()
     return result.flow == seen.flow and (with_the_flow or result.case == seen.case)
 
 
@@ -100,7 +100,7 @@ def may_be_a_pass(result: Result) -> bool:
         return False
     if result.stage in (*BUILDING, "export", *RUNTIME) or is_replayed(result.flow):
         return False
-    lowered = "edge" in result.times or result.flow not in definitions()
+    lowered = "edge" in result.times or result.flow not in built_in_flows()
     # A graph that is wrong once it is quantised has not yet met a pass.
     return lowered and not str(result.exception).startswith(("metadata", "quantization"))
 

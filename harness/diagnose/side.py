@@ -11,7 +11,7 @@ from harness.plan.cells import Cell
 from harness.results.assess import assess
 from harness.results.causes import cause_by_cell
 from harness.results.record import CellId, Outcome, Record, Result, Side, Status, Verdict
-from harness.results.replays import promise, runtime_package
+from harness.results.replays import promise
 from harness.results.sides import Exchange, find_side, shows_late
 
 
@@ -68,7 +68,8 @@ def _one_of_each_cause(record: Record, planned: dict[CellId, Cell]) -> list[Resu
         result
         for result in record.results
         if result.verdict is Verdict.REGRESSED and shows_late(result)
-        if result.outcome in (Outcome.FAILED, Outcome.CRASHED) and runtime_package(result.flow)
+        if result.outcome in (Outcome.FAILED, Outcome.CRASHED)
+        if result.flow in record.pins[record.baseline].runtimes
         if planned.keys() >= {result.id, replace(result.id, pin=record.baseline)}
     ]
     causes, chosen = cause_by_cell(record) if suitable else {}, dict[CellId, Result]()

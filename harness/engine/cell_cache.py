@@ -9,6 +9,7 @@ from harness.engine.jobs import Attempted
 from harness.engine.result_cache import is_whole
 from harness.engine.session import Session
 from harness.plan.cells import Cell
+from harness.plan.flows import compiler_key
 from harness.results.attempts import is_steady
 from harness.results.record import Outcome, Result
 from harness.results.verdicts import differ
@@ -18,7 +19,8 @@ def key(session: Session, cell: Cell) -> str:
     """Hash what a cell is asked to do. The code and data that do it are among its reads."""
     tests, options, flow = cell.pin.collections.get(cell.suite), session.options, cell.id.flow
     suite = tests.key if tests else (cell.suite.path, cell.suite.root)
-    how = (session.flow(flow).key, session.flow(flow).file, options.memory, options.isolation)
+    chosen = session.flow(flow)
+    how = (compiler_key(chosen), chosen.file, options.memory, options.isolation)
     file = (cell.file and cell.file.name, cell.together, cell.examine)
     return files.key(suite, cell.id.case, flow, options.seed, how, file)
 

@@ -61,11 +61,10 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
         request, steps = tests.request_for(case), tests.steps
     else:
         where = str(suite.path), str(suite.root)
-        name = str(flow.file or flow.name)
         keep = str(cell.keep) if cell.keep else None
         # A cell that is lowered again for its file has had its search.
         search = "never" if cell.together else search
-        request = fresh = RunCase(*where, options.seed, case, name, search, keep=keep)
+        request = fresh = RunCase(*where, options.seed, case, flow.address, search, keep=keep)
         if cell.file:
             request = ReplayFile((fresh,), str(cell.file), packed=bool(cell.together))
         elif cell.examine:

@@ -9,7 +9,7 @@ from harness.engine.session import Session
 from harness.plan.cells import Cell, ListedPin
 from harness.probe.packs.names import pack_name
 from harness.results.record import CellId, Result
-from harness.results.replays import replayed_flow, runtime_package
+from harness.results.replays import replayed_flow
 
 QUIET = Policy(comparing=True)
 """Announces no failure, since one that only serves to explain another is no news."""
@@ -17,7 +17,7 @@ QUIET = Policy(comparing=True)
 
 def keeping(session: Session, cell: Cell) -> Cell:
     """Have a cell keep its file: beside its cached result, or else until the command ends."""
-    if cell.settled or not runtime_package(cell.id.flow):
+    if cell.settled or not session.flow(cell.id.flow).runtime:
         return cell
     cached = session.options.reuses and cell_cache.is_cacheable(session, cell)
     folder = cached and session.results.folder(cell.pin)

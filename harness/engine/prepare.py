@@ -25,12 +25,12 @@ from harness.pins.model import Pin
 from harness.pins.packages import wheel_advice
 from harness.pins.sources import without_credentials
 from harness.plan.cells import Cell, ListedPin
-from harness.plan.flows import TORCH_STEPS, available_flows
+from harness.plan.flows import available_flows
 from harness.plan.repo_tests import Collection, collect
 from harness.plan.suites import RepoSuite, Suite
 from harness.probe.authoring.shipped import SHIPPED
-from harness.probe.flows import pte
-from harness.probe.flows.registry import definitions
+from harness.probe.flows.flow import TORCH_STEPS
+from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import (
     CasesListed,
     DescribePin,
@@ -65,7 +65,7 @@ def prepare(session: Session, pins: Sequence[Pin], frozen: Mapping[str, Frozen])
 
 def require_runtime(session: Session, cells: Sequence[Cell]) -> None:
     """Stop if these cells of one pin need executorch's runtime, and it does not load."""
-    flows = {SHIPPED, *(name for name, flow in definitions().items() if flow.run is pte.run)}
+    flows = {SHIPPED, *(f for f in session.flows if session.flow(f).runtime == "executorch")}
     pin = next((cell.pin for cell in cells if cell.id.flow in flows and not cell.settled), None)
     if pin and "executorch" in pin.record.loaded and (why := _Asker(session, pin).load_failure()):
         versions = (Version(pin.record.loaded[name]) for name in ("torch", "executorch"))
@@ -106,6 +106,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "overlays": shareable(msgspec.to_builtins(environment.overlays)),
         "paths": shareable(about.paths),
         "cases": [case for listed in cases.values() for case in listed],
+        "runtimes": {f.name: f.runtime for f in session.flow_specs.values() if f.runtime},
         "unlisted": [suite.name for suite, result in unlisted.items() if result.failing],
         "notes": list(dict.fromkeys(map(shorten_paths, [*environment.notes, *notes]))),
     }
@@ -133,7 +134,7 @@ class _Asker:
 
     def load_failure(self) -> str | None:
         """Say why a tiny program does not load. A failure to lower it is left to the cells."""
-        steps, doing = definitions()["portable"].warm_up, "loading the runtime"
+        steps, doing = built_in_flows()["portable"].steps, "loading the runtime"
         _, failure = self._ask("", files.key(doing), doing, LoadRuntime(), steps, RuntimeLoaded)
         if failure and failure.stage == "load":
             return f"{failure.signature}: {failure.message}"

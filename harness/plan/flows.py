@@ -4,54 +4,31 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from harness import files
 from harness.errors import InputError, unknown
 from harness.pins.model import Project
+from harness.plan.needs import read_flow_settings
 from harness.plan.suites import PYTEST_FLOW, find_suites
 from harness.probe.authoring.shipped import SHIPPED
-from harness.probe.flows.definition import Definition
-from harness.probe.flows.registry import definitions
+from harness.probe.flows.flow import Flow
+from harness.probe.flows.registry import built_in_flows
 
 DEFAULT_FLOWS = ("aten", "portable", "xnnpack")
-TORCH_STEPS = definitions()["aten"].warm_up
-"""The warm-up of a server that has torch, and nothing of executorch."""
 # A flow's name is also a part of file names and of commands.
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
 
 
-@dataclass(frozen=True)
-class FlowSpec:
-    """`steps` warm up the server that its children are forked from. A user's flow has a `file`.
-
-    `key` hashes the C++ compiler of a flow that `compiles`. `choose_flows` fills it in.
-    """
-
-    name: str
-    steps: tuple[str, ...]
-    packages: tuple[str, ...] = ()
-    timeout: float = Definition.timeout
-    file: Path | None = None
-    key: str = ""
-    inputs: tuple[Path, ...] = ()
-    compiles: bool = False
-    packs: bool = False
-
-    @property
-    def data(self) -> tuple[Path, ...]:
-        """The files that a user's flow declares with `needs`."""
-        return self.inputs[1:]
+def in_a_pin(_: object) -> Any:
+    """Stand for the functions of a flow that the controller plans with, but never imports."""
+    raise NotImplementedError
 
 
-def available_flows(project: Project) -> dict[str, FlowSpec]:
+def available_flows(project: Project) -> dict[str, Flow]:
     """Give every flow that this project can ask for, by name."""
-    available = {
-        name: FlowSpec(name, d.warm_up, timeout=d.timeout, compiles=d.compiles, packs=d.packs)
-        for name, d in definitions().items()
-    }
-    available[SHIPPED] = FlowSpec(SHIPPED, available["portable"].steps)
+    available = built_in_flows() | {SHIPPED: Flow(in_a_pin, name=SHIPPED, warm_up=["portable"])}
     for entry in filter(_is_file, project.flows):
         flow = _from_file(entry, project)
         if flow.name == PYTEST_FLOW or available.setdefault(flow.name, flow) != flow:
@@ -62,7 +39,7 @@ def available_flows(project: Project) -> dict[str, FlowSpec]:
     return available
 
 
-def choose_flows(project: Project, names: tuple[str, ...] = ()) -> dict[str, FlowSpec]:
+def choose_flows(project: Project, names: tuple[str, ...] = ()) -> dict[str, Flow]:
     """Give the named flows, or else those of the pins file, or else the default ones."""
     available = available_flows(project)
     listed = [Path(entry).stem if _is_file(entry) else entry for entry in project.flows]
@@ -81,14 +58,14 @@ def choose_flows(project: Project, names: tuple[str, ...] = ()) -> dict[str, Flo
                 f"for run or bump, name {lowering} and pass --replay"
             )
         raise InputError(where + unknown("flow", name, available))
-    return {name: _with_key(available[name]) for name in names or listed or DEFAULT_FLOWS}
+    return {name: available[name] for name in names or listed or DEFAULT_FLOWS}
 
 
 def _is_file(entry: str) -> bool:
     return entry.endswith(".py")
 
 
-def _from_file(entry: str, project: Project) -> FlowSpec:
+def _from_file(entry: str, project: Project) -> Flow:
     where = f"{project.file.name}: flows: {entry}"
     path = Path(os.path.normpath(project.folder / Path(entry).expanduser()))
     if not path.is_file():
@@ -96,18 +73,15 @@ def _from_file(entry: str, project: Project) -> FlowSpec:
     if not _NAME.fullmatch(path.stem):
         raise InputError(f"{where}: a flow's name is up to 64 letters, digits and . _ + -")
     (needs,) = find_suites([str(path)], project.folder)  # It says what it needs as a suite does.
-    return FlowSpec(
-        path.stem,
-        (*TORCH_STEPS, *needs.steps),
-        needs.packages,
-        file=path,
-        inputs=(path.parent, *needs.data),
-    )
+    declared = {name: getattr(needs, name) for name in ("packages", "preload", "data")}
+    settings = declared | read_flow_settings(path)
+    return Flow(in_a_pin, load=in_a_pin, name=path.stem, file=path, **settings)
 
 
-def _with_key(flow: FlowSpec) -> FlowSpec:
+def compiler_key(flow: Flow) -> str:
+    """Hash the C++ compiler, for a flow whose results depend on it."""
     if not flow.compiles:
-        return flow
+        return ""
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     found = shutil.which(compiler)
-    return replace(flow, key=files.key(compiler, found and files.file_key(Path(found))))
+    return files.key(compiler, found and files.file_key(Path(found)))

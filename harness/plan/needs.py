@@ -1,31 +1,26 @@
-"""Read a suite's `needs(...)` from its source, since no pin exists yet that could run it."""
+"""Read `needs(...)` and a flow's settings from source, since no pin exists yet to run the file."""
 
 import ast
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from harness import files
-from harness.errors import InputError
+from harness.errors import InputError, unknown
 from harness.pins.file import parse_requirements
+from harness.probe.flows.registry import PLANNED, built_in_flows, planned_settings
 from harness.tables import Value
 
 _FLAGS = ("generated", "packed")
 
 
 def read_needs(path: Path) -> dict[str, Any]:
-    """Give the call's arguments, checked, as fields of a `Suite`."""
-    try:
-        call = _the_call(path, ast.parse(files.read_bytes(path)))
-    except (SyntaxError, ValueError, RecursionError):
-        return {}  # The pin's own Python will say what is wrong with it.
-    declared = {}
-    for keyword in call.keywords if call else []:
-        try:
-            value = ast.literal_eval(keyword.value)
-        except (ValueError, TypeError):
-            raise InputError(f"{path}:{keyword.lineno}: needs() takes only literals") from None
-        declared[str(keyword.arg)] = list(value) if isinstance(value, tuple) else value
-    needs = Value(declared, path, "needs").table(["packages", "data", "preload", *_FLAGS])
+    """Give the checked arguments of a file's `needs(...)`, as fields of a `Suite`."""
+    call = _needs_call(path, _parse(path))
+    keywords = {str(keyword.arg): keyword.value for keyword in call.keywords} if call else {}
+    needs = _literals(path, "needs", keywords, ["packages", "data", "preload", *_FLAGS])
     data = needs["data"].items() if "data" in needs else []
     for item in data:
         if not item.path().exists():
@@ -38,8 +33,50 @@ def read_needs(path: Path) -> dict[str, Any]:
     }
 
 
-def _the_call(path: Path, tree: ast.Module) -> ast.Call | None:
-    """Any other use of the function than one plain call would go unread, so it is refused."""
+def read_flow_settings(path: Path) -> dict[str, Any]:
+    """Give the checked arguments of a file's `FLOW = Flow(...)` that a plan depends on."""
+    given = _literals(path, "Flow", planned_settings(_parse(path)), PLANNED)
+    flags = [name for name in ("packs", "script", "compiles") if name in given]
+    settings: dict[str, Any] = {name: given[name].flag() for name in flags}
+    if runtime := given.get("runtime"):
+        settings["runtime"] = canonicalize_name(runtime.text())
+    if timeout := given.get("timeout"):
+        if type(timeout.raw) not in (int, float) or not 0 < timeout.raw < 1e6:
+            timeout.fail(f"is {timeout.shown}; give the seconds for one attempt, such as 600")
+        settings["timeout"] = timeout.raw
+    if warm_up := given.get("warm_up"):
+        settings["warm_up"], known = warm_up.texts(), [*built_in_flows(), path.stem]
+        for name in (name for name in settings["warm_up"] if name not in known):
+            warm_up.fail(f": {unknown('flow', name, known)}")
+    return settings
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        return ast.parse(files.read_bytes(path))
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.parse("")  # The pin's own Python will say what is wrong with it.
+
+
+def _literals(
+    path: Path, function: str, arguments: Mapping[str, ast.expr], allowed: Collection[str]
+) -> dict[str, Value]:
+    """Evaluate keyword arguments of a call to `function`, which must be literals."""
+    found = {}
+    for name, node in arguments.items():
+        try:
+            value = ast.literal_eval(node)
+        except (ValueError, TypeError):
+            raise InputError(
+                f"{path}:{node.lineno}: {function}() takes only literals for {name}, which is read "
+                "before the file runs; write the value out"
+            ) from None
+        found[name] = list(value) if isinstance(value, tuple) else value
+    return Value(found, path, function).table(allowed)
+
+
+def _needs_call(path: Path, tree: ast.Module) -> ast.Call | None:
+    """Find a file's one plain call of `needs`. Any other use would go unread, so it is refused."""
     nodes, spellings = list(ast.walk(tree)), set()
     for node in nodes:
         if isinstance(node, ast.Import):

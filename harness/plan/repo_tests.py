@@ -8,9 +8,10 @@ from typing import Protocol, TypeVar
 
 from harness import files
 from harness.envs.checkout import Checkout
-from harness.plan.flows import TORCH_STEPS, FlowSpec
+from harness.plan.flows import in_a_pin
 from harness.plan.suites import PYTEST_FLOW, RepoSuite
-from harness.probe.flows.registry import definitions
+from harness.probe.flows.flow import Flow
+from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import (
     CasesListed,
     FilesFound,
@@ -24,7 +25,7 @@ from harness.probe.protocol import (
 from harness.results.record import Outcome, Result
 from harness.results.wording import plural
 
-PYTEST = FlowSpec(PYTEST_FLOW, TORCH_STEPS, packages=("pytest",))
+PYTEST = Flow(in_a_pin, name=PYTEST_FLOW, packages=("pytest",))
 _JOBS = "harness.probe.repo_tests.jobs"
 # Each import that a server takes is one more process, and deepens its children's stacks.
 _MOST_IMPORTS = 12
@@ -65,8 +66,8 @@ class Collection:
 
     @property
     def steps(self) -> tuple[str, ...]:
-        flow = definitions()["portable" if self.suite.tests.repo == "executorch" else "aten"]
-        return (*flow.warm_up, *(f"import:{name}" for name in (_JOBS, *self.imports)))
+        flow = built_in_flows()["portable" if self.suite.tests.repo == "executorch" else "aten"]
+        return (*flow.steps, *(f"import:{name}" for name in (_JOBS, *self.imports)))
 
     @property
     def notes(self) -> list[str]:

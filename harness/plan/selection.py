@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from harness import files
 from harness.errors import InputError
 from harness.pins.model import Project
-from harness.plan.flows import FlowSpec, choose_flows
+from harness.plan.flows import choose_flows
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import Suite, builtin_names, choose_suites, code_of
 from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.flows.flow import Flow
 from harness.results.replays import lowering_flow
 
 
@@ -24,14 +25,14 @@ class Selection:
     project: Project
     options: Options
     suites: list[Suite]
-    flow_specs: dict[str, FlowSpec]
+    flow_specs: dict[str, Flow]
     packages: list[str]
 
     @property
     def flows(self) -> tuple[str, ...]:
         return tuple(self.flow_specs)
 
-    def flow(self, name: str) -> FlowSpec:
+    def flow(self, name: str) -> Flow:
         """Look up a cell's flow. A replayed one, such as `xnnpack@stable`, is that of its file."""
         return self.flow_specs[lowering_flow(name)]
 

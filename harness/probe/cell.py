@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from harness.probe import compat, culprit
 from harness.probe.authoring import suites
@@ -17,13 +16,15 @@ from harness.probe.checks import answers, deprecations, metadata
 from harness.probe.checks.compare import compare
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
-from harness.probe.flows.trial import Flow, Trial, stage
-from harness.probe.keeping.keep import keeping
+from harness.probe.flows.flow import Flow
+from harness.probe.flows.trial import Trial, stage
+from harness.probe.keeping import keeping
 from harness.probe.packs import members
 from harness.probe.protocol import Answered, OutputsCompared, RunCase, Warned
 
 
 def run_case(request: RunCase, channel: Channel) -> None:
+    """Make one attempt at a cell, and look for the culprit if it fails."""
     deprecations.watch()
     with reporting_warnings(channel), stage(channel, "build"):
         flow, example = registry.find(request.flow), build(request)
@@ -39,28 +40,39 @@ def run_case(request: RunCase, channel: Channel) -> None:
 
 
 def build(request: RunCase) -> Example:
+    """Import the request's suite, and build its case."""
     load_suite(request)
     return build_loaded(request, request.case)
 
 
 def load_suite(request: RunCase) -> None:
-    if reason := compat.predates(registry.find(request.flow).since):
-        name = Path(request.flow).name.removesuffix(".py")
-        skip(f"{reason}, the first to have what the {name} flow uses")
+    """Import the request's suite, or skip the cell if this release is from before its flow."""
+    flow = registry.find(request.flow)
+    if reason := compat.predates(flow.since):
+        skip(f"{reason}, the first to have what the {flow.name} flow uses")
+    import_suite(request)
+
+
+def import_suite(request: RunCase) -> None:
     seed_everything(request.seed)  # Suites make tensors at import too.
     suites.load(request.suite, request.root)
+
+
+def call_builder(name: str, seed: int) -> object:
+    """Call the function of a case of the imported suite, and give whatever it returns."""
+    if (case := find_case(name)) is None:
+        raise Mismatch("absent", "the suite does not define this case on this pin")
+    seed_everything(seed)
+    return case.build()
 
 
 def build_loaded(request: RunCase, name: str) -> Example:
     """Build a case of the suite that `load_suite` has imported."""
     if inside := members.named_by(name):
         return members.pack([build_loaded(request, member) for member in inside])
-    flow, case = registry.find(request.flow), find_case(name)
-    if case is None:
-        raise Mismatch("absent", "the suite does not define this case on this pin")
-    seed_everything(request.seed)
+    flow = registry.find(request.flow)
     with meta.device_of(flow), meta.skip_for_data(flow):
-        example: object = case.build()
+        example = call_builder(name, request.seed)
     if isinstance(example, Shipped):
         raise TypeError(
             "the listing did not see that this case returns a Shipped; give it a function of "
@@ -68,20 +80,17 @@ def build_loaded(request: RunCase, name: str) -> Example:
         )
     if not isinstance(example, Example):
         raise TypeError(f"a case must return an Example, not {type(example).__name__}")
-    _require_honoured(example, flow, Path(request.flow).name.removesuffix(".py"))
-    return meta.suited(example, flow)
-
-
-def _require_honoured(example: Example, flow: Flow, name: str) -> None:
     # The plan leaves such a cell out, unless the listing could not build the case.
-    if example.flows is not None and name not in example.flows:
+    if example.flows is not None and flow.name not in example.flows:
         raise Unsuited(f"the case belongs in {', '.join(example.flows)} only")
     if ignored := [option for option in example.options if option not in flow.honours]:
-        raise Unsuited(f"the {name} flow cannot honour the case's {' and '.join(ignored)}")
+        raise Unsuited(f"the {flow.name} flow cannot honour the case's {' and '.join(ignored)}")
+    return meta.suited(example, flow)
 
 
 @contextlib.contextmanager
 def reporting_warnings(channel: Channel) -> Iterator[None]:
+    """Send the deprecation warnings seen so far, however the enclosed code ends."""
     try:
         yield
     finally:
@@ -89,7 +98,7 @@ def reporting_warnings(channel: Channel) -> Iterator[None]:
 
 
 def carry_out(trial: Trial, flow: Flow) -> None:
-    """Return if the flow does what eager does, and raise otherwise."""
+    """Run a case in eager and through a flow, and raise unless the two agree."""
     run_eager(trial, flow)
     check(trial, flow, lower_and_run(trial, flow))
 
@@ -106,11 +115,7 @@ def run_eager(trial: Trial, flow: Flow) -> None:
 def lower_and_run(trial: Trial, flow: Flow) -> list[Call]:
     with meta.device_of(flow):
         trial.begin("lower")  # Until the flow names a stage; eager is not to blame.
-        runner = flow.lower(trial)
-        if not callable(runner):
-            raise TypeError(
-                f"a flow must return a function of (args, kwargs), not {type(runner).__name__}"
-            )
+        runner = flow.runner(trial)
         with trial.stage("run"):
             return trial.call(runner)
 

@@ -18,6 +18,8 @@ from harness.probe.authoring.cases import skip
 
 @dataclass(frozen=True)
 class Identity:
+    """The version, folder and commit of an imported package."""
+
     version: str
     path: str
     commit: str | None
@@ -53,33 +55,28 @@ def predates(since: Mapping[str, str]) -> str | None:
 
 
 def _release(version: str) -> list[int]:
-    """A nightly counts as the release that it leads to."""
+    """Give a version's three numbers. A nightly counts as the release that it leads to."""
     numbers = re.split(r"[^\d.]", version)[0].strip(".").split(".")
     return [*map(int, numbers), 0, 0][:3]
 
 
-def xnnpack_quantizer() -> Any:
-    """Give the module of XNNPACK's quantizer, which moved from torch to executorch in 0.6.0."""
+def xnnpack_quantizer_module() -> str:
+    """Name the module of XNNPACK's quantizer, which moved from torch to executorch in 0.6.0."""
     own = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
-    return importlib.import_module(
-        own if has_module(own) else "torch.ao.quantization.quantizer.xnnpack_quantizer"
-    )
+    return own if has_module(own) else "torch.ao.quantization.quantizer.xnnpack_quantizer"
 
 
-def xnnpack_transform_passes() -> list[Any]:
-    """Give the passes that XNNPACK's guide runs before partitioning, which it does from 1.5 on.
+def xnnpack_guide_has_passes() -> bool:
+    """Say whether XNNPACK's guide runs passes before partitioning, as it does from 1.5 on.
 
-    A commit has the version of the wheel beneath it, so there its example tells.
+    A commit has the version of the wheel beneath it, so there its example tells. This leaves
+    `exir` unimported, so that a script can quote an import that fails.
     """
-    from executorch import exir
-
-    if predates({"executorch": "1.5"}):
-        example = Path(exir.__file__).parents[1] / "examples" / "xnnpack" / "aot_compiler.py"
-        if not (example.is_file() and b"get_transform_passes" in example.read_bytes()):
-            return []
-    from executorch.backends.xnnpack.utils.configs import get_transform_passes
-
-    return list(get_transform_passes())
+    exir = importlib.util.find_spec("executorch.exir")
+    if not (exir and exir.origin and predates({"executorch": "1.5"})):
+        return True
+    example = Path(exir.origin).parents[1] / "examples" / "xnnpack" / "aot_compiler.py"
+    return example.is_file() and b"get_transform_passes" in example.read_bytes()
 
 
 def pt2e(quantizer: Any) -> Any:
@@ -106,18 +103,9 @@ def guards_optional() -> bool:
     return "check_guards" in inspect.signature(torch.export.ExportedProgram.module).parameters
 
 
-def initialising(buffers: list[str]) -> Any:
-    """Give the backend config that keeps the initial values of these mutable buffers.
-
-    From 0.6.0 on users ask for that with a pass; before, such a buffer starts uninitialised.
-    """
-    if not has_module("executorch.exir.passes.init_mutable_pass"):
-        return None
-
-    from executorch.exir import ExecutorchBackendConfig
-    from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
-
-    return ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(buffers)])
+def initialises_buffers() -> bool:
+    """Say whether a pass can keep the initial values of mutable buffers, as from 0.6.0 on."""
+    return has_module("executorch.exir.passes.init_mutable_pass")
 
 
 def loads_data() -> bool:

@@ -8,12 +8,12 @@ import sys
 
 from harness.probe import compat
 from harness.probe.authoring import suites
-from harness.probe.authoring.calls import runner_of, seed_everything
-from harness.probe.authoring.cases import Example, all_cases
+from harness.probe.authoring.calls import seed_everything
+from harness.probe.authoring.cases import all_cases
 from harness.probe.authoring.own_flows import own_flows
 from harness.probe.channel import Channel
 from harness.probe.flows import registry
-from harness.probe.flows.trial import Trial
+from harness.probe.flows.trial import tiny_trial
 from harness.probe.protocol import (
     CasesListed,
     DescribePin,
@@ -54,12 +54,7 @@ def list_cases(request: ListCases, channel: Channel) -> None:
 
 
 def load_runtime(request: LoadRuntime, channel: Channel) -> None:
-    import torch
-
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
-    trial = Trial(Example(model, (torch.ones(1, 2),)), channel)
-    trial.eager = trial.call(runner_of(model))
-    registry.find("portable").lower(trial)
+    registry.find("portable").runner(tiny_trial(channel))
     channel.send(RuntimeLoaded())
 
 

@@ -16,8 +16,9 @@ from harness.probe.channel import Channel
 from harness.probe.checks import deprecations, metadata
 from harness.probe.failure import Mismatch, frames_of
 from harness.probe.flows import registry
-from harness.probe.flows.trial import Flow, Trial, stage
-from harness.probe.keeping.keep import keeping
+from harness.probe.flows.flow import Flow
+from harness.probe.flows.trial import Trial, stage
+from harness.probe.keeping import keeping
 from harness.probe.packs import members, owners
 from harness.probe.packs.global_state import GlobalState
 from harness.probe.protocol import GraphMade, NotPackable, Passed, RunPack, Suspected, Tainted

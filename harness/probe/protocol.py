@@ -394,12 +394,16 @@ class Source(Reply):
 
 @dataclass(frozen=True)
 class Traits(Reply):
-    """What a script must allow for. It has code only for the traits that its case has."""
+    """What a script of a cell is written from: facts about its case, and its flow's statements.
 
-    kwargs: bool = False
-    dynamic_shapes: bool = False
-    more_args: bool = False
-    checks: list[str] = field(default_factory=list)
+    `given` names those of kwargs, more_args, checks and dynamic_shapes that the case sets. `lines`
+    are the statements that the flow quoted, each after its stage. They define `call`, which runs
+    the program, and `method`, which runs its method `name`. These must agree with `reference`, and
+    if `flat` they take a list of inputs and return a list of outputs.
+    """
+
+    given: list[str] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)
     strict: bool | None = None
     atol: float | None = None
     rtol: float | None = None
@@ -410,20 +414,13 @@ class Traits(Reply):
     nan: bool = False
     mutates_inputs: bool = False
     mutates_state: bool = False
-    mutable_buffers: list[str] = field(default_factory=list)
     returned_inputs: list[int] = field(default_factory=list)
-    quantizer: str = ""  # This and `pt2e` are modules, which have moved between releases.
-    pt2e: str = ""
-    export_for_training: bool = False
-    quantized_kernels: bool = False
-    options: list[str] = field(default_factory=list)
-    qat: bool = False
-    data_file: str = ""
-    runtime_loads_data: bool = True
-    shared_memory: bool = False
-    from_bytes: bool = False
-    transform_passes: bool = False
-    guards_optional: bool = False
+    on_meta: bool = False
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    call: str = "module"
+    method: str = "getattr(module, name)"
+    flat: bool = False
+    reference: str = "model"
 
 
 @dataclass(frozen=True)

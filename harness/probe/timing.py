@@ -37,15 +37,14 @@ def time_case(request: TimeCase, channel: Channel) -> None:
         return
     with stage(channel, "build"):
         flow, example = registry.find(request.case.flow), cell.build(request.case)
-    if own := registry.definitions().get(request.case.flow):
-        # Messages to another process would take longer than the program.
-        flow = dataclasses.replace(own, fresh_process=False).flow
+    # Messages to another process would take longer than the program.
+    flow = dataclasses.replace(flow, fresh_process=False)
     trial = _TimedTrial(example, channel, request.case.seed)
     cell.run_eager(trial, flow)
     with meta.device_of(flow):
         trial.begin("lower")
         start = clock()
-        runner = flow.lower(trial)
+        runner = flow.runner(trial)
         trial.measure("lowering_time", clock() - start - trial.left_out)
         if request.latency:
             with trial.stage("run"):
@@ -72,7 +71,7 @@ def _waited() -> float:
 
 
 class _TimedTrial(Trial):
-    """`left_out` is the time that went on loading the program and on our own look at graphs."""
+    """A trial that adds up, in `left_out`, the time for loading and for inspecting graphs."""
 
     left_out = 0.0
 

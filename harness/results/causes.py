@@ -153,6 +153,7 @@ class _Blamer:
         self._crossed = (
             Crossing.of(bump, record.settings.budgets) if bump and bump.crossed_results else None
         )
+        self._maker = record.pins[record.baseline]
         self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
 
     def blame(self, regressed: list[Result]) -> Blame | None:
@@ -160,7 +161,7 @@ class _Blamer:
         if not regressed:
             return None
         if not (fresh := [result for result in regressed if not is_replayed(result.flow)]):
-            package = runtime_package(regressed[0].flow)
+            package = runtime_package(regressed[0].flow, self._maker)
             moved = package if package in self._moves else None
             return moved or (min(self._moves) if len(self._moves) == 1 else None)
         regressed = fresh

@@ -295,6 +295,7 @@ class PinRecord(Struct, frozen=True, kw_only=True):
     cases: list[str] = []  # All that the suites define on this pin, selected or not.
     core_operators: list[str] = []  # The core ATen operators of its torch, e.g. aten.add.Tensor.
     unlisted: list[str] = []  # The suites that do not import on this pin.
+    runtimes: dict[str, str] = {}  # For each flow that stores a file, the package that loads it.
     notes: list[str] = []
 
     def describe(self, package: str) -> str:

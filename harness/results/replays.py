@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from harness.probe.flows.registry import definitions
 from harness.results.record import Outcome, PinRecord, Promise, Record, Replay, Result, Verdict
 from harness.results.wording import plural
 
@@ -30,7 +29,7 @@ def replayed_flow(flow: str, maker: str) -> str:
 
 
 def is_replayed(flow: str) -> bool:
-    return "@" in flow and lowering_flow(flow) in definitions()
+    return "@" in flow
 
 
 def lowering_flow(flow: str) -> str:
@@ -38,16 +37,17 @@ def lowering_flow(flow: str) -> str:
     return flow.partition("@")[0]
 
 
-def runtime_package(flow: str) -> str | None:
-    """Name the package that loads a flow's file, or give None for a flow that keeps none."""
-    definition = definitions().get(lowering_flow(flow))
-    return definition.runtime if definition and definition.store else None
+def runtime_package(flow: str, maker: PinRecord) -> str:
+    """Name the package that loads the file which a flow made on the pin `maker`."""
+    name = lowering_flow(flow)
+    # A record without `runtimes` is from when only the built-in flows could be replayed.
+    return maker.runtimes.get(name, "torch" if name in ("aoti", "pt2") else "executorch")
 
 
 def promise(flow: str, maker: PinRecord, runner: PinRecord) -> Promise:
     """Say what upstream promises of a file from one pin on the runtime of another."""
-    package = str(runtime_package(flow))
-    made, runs = (_release(pin.loaded.get(package, "")) for pin in (maker, runner))
+    package = runtime_package(flow, maker)
+    made, runs = (_release(_version(pin, package)) for pin in (maker, runner))
     if runs < made:
         return "older"
     if package != "executorch":
@@ -73,10 +73,12 @@ def judged_replay(result: Result, baseline: str, pins: Mapping[str, PinRecord]) 
 
 
 def find_replays(record: Record) -> list[Replay]:
-    groups: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in record.results:
         if is_replayed(result.flow) and result.pin != record.baseline:
-            groups[result.pin, runtime_package(result.flow)].append(result)
+            groups[result.pin, runtime_package(result.flow, record.pins[record.baseline])].append(
+                result
+            )
     return [_replay(results, record.baseline, record.pins) for results in groups.values()]
 
 
@@ -111,18 +113,23 @@ def _outside_core_aten(result: Result, maker: PinRecord) -> list[str]:
 
 
 def _replay(results: list[Result], baseline: str, pins: Mapping[str, PinRecord]) -> Replay:
-    first, package = results[0], str(runtime_package(results[0].flow))
+    first = results[0]
     maker, runner = pins[baseline], pins[first.pin]
+    package = runtime_package(first.flow, maker)
     return Replay(
         pin=first.pin,
         package=package,
-        made_with=maker.loaded.get(package, "?"),
-        run_with=runner.loaded.get(package, "?"),
+        made_with=_version(maker, package),
+        run_with=_version(runner, package),
         promise=promise(first.flow, maker, runner),
         files=len(results),
         passed=sum(result.outcome is Outcome.PASSED for result in results),
         regressed=sum(result.verdict is Verdict.REGRESSED for result in results),
     )
+
+
+def _version(pin: PinRecord, package: str) -> str:
+    return pin.loaded.get(package, pin.packages.get(package, "?"))
 
 
 def _release(version: str) -> tuple[int, int, int]:

@@ -5,8 +5,15 @@ import sys
 
 import pytest
 
-from harness.diagnose.repro.script import Seen, Unscriptable, from_source, own_options, write_script
+from harness.diagnose.repro.script import (
+    Unscriptable,
+    WatchedAttempt,
+    from_source,
+    own_options,
+    write_script,
+)
 from harness.probe.authoring import cases, suites
+from harness.probe.flows.built_in import portable, xnnpack
 from harness.probe.protocol import RunCase, Traits
 from harness.probe.repro.source import quote
 from harness.results.record import Outcome, Result
@@ -46,15 +53,9 @@ def seen(tmp_path, monkeypatch):
     def make(case="direct", flow="xnnpack", options=cases.OPTIONS, **traits):
         source = quote(RunCase(str(path), str(tmp_path), 0, case, flow))
         result = Result(pin="p", case=case, flow=flow, outcome=Outcome.FAILED, stage="compare")
-        return Seen(result, Traits(options=list(options), pt2e="pt2e", **traits), source)
+        return WatchedAttempt(result, Traits(options=list(options), **traits), source)
 
     return make
-
-
-def script(seen):
-    text = write_script("", "torch", from_source(seen)).text
-    ast.parse(text)
-    return text
 
 
 def made_by(imports, code):
@@ -78,18 +79,22 @@ def test_a_graph_gets_the_options_without_the_model(seen):
         own_options(seen())
 
 
-def test_each_option_is_passed_on(seen):
-    text = script(seen(qat=True, data_file="w.ptd"))
-    for code in (
-        "prepare_qat_pt2e(exported.module(), quantizer)",
-        '({"forward": exported, **further}, partitioner=partitioners, transform_passes=passes, ',
-        "compile_config=compile_config)",
-        "edge.to_executorch(backend_config)",
-        "data_path='w.ptd'",
-        "expected = converted(*inputs)",
-        "methods[name].execute(",
-    ):
-        assert code in text
-    assert "XNNPACKQuantizer" not in text
-    text = script(seen(flow="portable", options=["compile_config", "passes"]))
-    assert "to_edge(exported, compile_config=compile_config).transform(passes)" in text
+def test_each_option_is_passed_on():
+    options = {"compile_config": 1, "passes": [2]}
+    example = cases.Example("model", (), partitioners=[3], calls=[("upper", ())], **options)
+    assert xnnpack._to_edge(example)[-1] == (
+        'edge = to_edge_transform_and_lower({"forward": exported, **further}, '
+        "partitioner=partitioners, transform_passes=passes, compile_config=compile_config)"
+    )
+    assert portable._to_edge(cases.Example("model", (), **options))[-1] == (
+        "edge = to_edge(exported, compile_config=compile_config).transform(passes)"
+    )
+
+
+def test_a_script_calls_each_method_and_expects_what_the_converted_graph_gives(seen):
+    called = {"flat": True, "call": "method.execute", "method": "methods[name].execute"}
+    text, _ = write_script("", "torch", from_source(seen(reference="converted", **called)))
+    ast.parse(text)
+    assert "expected = converted(*inputs)\nactual = method.execute(inputs)" in text
+    assert "graphs.get(name, converted)(*copy.deepcopy(args))" in text
+    assert "actual = methods[name].execute(tree_leaves(args))" in text

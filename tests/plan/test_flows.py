@@ -8,7 +8,7 @@ import pytest
 from harness import Example, Flow, Output
 from harness.errors import InputError
 from harness.pins.file import load_project
-from harness.plan.flows import choose_flows
+from harness.plan.flows import choose_flows, compiler_key
 from harness.probe import compat
 
 MINE = """
@@ -99,9 +99,9 @@ def test_another_compiler_does_not_reuse_results(project, monkeypatch):
     compiler = project.write("c++", "one")
     compiler.chmod(0o755)
     monkeypatch.setenv("CXX", str(compiler))
-    before = choose_flows(loaded)["aoti"].key
+    before = compiler_key(choose_flows(loaded)["aoti"])
     project.write("c++", "another")
-    assert choose_flows(loaded)["aoti"].key != before
+    assert compiler_key(choose_flows(loaded)["aoti"]) != before
 
 
 @pytest.mark.parametrize(

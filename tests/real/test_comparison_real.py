@@ -41,12 +41,13 @@ def lower(trial):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.runtime import Runtime
     from harness.probe.flows import quantize
+    from harness.probe.flows.built_in.xnnpack import int8_quantizer
 
     model, converted = trial.example.module, None
     path = Path(os.environ["TEST_PROGRAMS"], model.label)
     if model.label.endswith("int8"):
-        settings = {"is_per_channel": True}
-        converted = quantize.convert(trial.export_methods(), trial, settings)["forward"]
+        quantizer = trial.execute(*int8_quantizer())["quantizer"]
+        converted = quantize.convert(trial.export_methods(), trial, quantizer)["forward"]
     if not path.exists():
         partitioners = [XnnpackPartitioner()] if converted else []
         edge = exir.to_edge_transform_and_lower(trial.export(converted), partitioner=partitioners)

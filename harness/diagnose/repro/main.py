@@ -1,4 +1,4 @@
-"""Run the cell, keep what it made, and hand it on for a script."""
+"""`repro`: run one cell in the foreground, keep what it made, and write a script if asked."""
 
 import contextlib
 import os
@@ -11,10 +11,9 @@ import msgspec
 
 from harness import files
 from harness.diagnose.guilty_pass import may_be_a_pass, watch_again, with_watched
-from harness.diagnose.repro.proof import Scripter
-from harness.diagnose.repro.replayed import replaying
-from harness.diagnose.repro.script import Seen
-from harness.diagnose.repro.target import Target
+from harness.diagnose.repro.proof import ScriptWriter
+from harness.diagnose.repro.script import WatchedAttempt
+from harness.diagnose.repro.target import Target, replaying
 from harness.engine.execute import job_for, run_job
 from harness.engine.jobs import Job
 from harness.engine.servers import FIRST_HASH_SEED
@@ -25,7 +24,6 @@ from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.plan.suites import RepoSuite
 from harness.probe.authoring.shipped import SHIPPED
-from harness.probe.flows.registry import definitions
 from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
 from harness.results import drift, passes
 from harness.results.names import DRIFT, Signature
@@ -38,8 +36,8 @@ _OURS = re.compile(rb"\Z|# /// script\n(#.*\n)+\n# (With|This passes with) torch
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """`budget` is the seconds for shrinking, or None not to shrink."""
+class ReproOptions:
+    """What `repro` does besides running the cell. It shrinks for `budget` seconds, if given."""
 
     pdb: bool = False
     script: Path | None = None
@@ -50,28 +48,32 @@ class Wishes:
         return self.script is not None or self.budget is not None
 
 
-def check_wishes(wishes: Wishes, flows: list[str]) -> None:
-    """Refuse what cannot be done before anything slow begins."""
-    if wishes.scripting and not definitions().keys() & set(flows):
-        why = "a repository's own test is its reproducer" if flows == ["pytest"] else None
-        raise InputError(
-            f"--script and --shrink cannot write the flow {', '.join(flows)}: "
-            + (why or f"they know {', '.join(definitions())}")
-        )
-    if wishes.pdb and all(flow == SHIPPED or is_replayed(flow) for flow in flows):
+def check_options(session: Session, options: ReproOptions, flows: list[str]) -> None:
+    """Refuse options that these flows cannot serve, before anything slow begins."""
+    if options.scripting and not any(_has_script(session, flow) for flow in flows):
+        if flows == ["pytest"]:
+            why = "a repository's own test is its reproducer"
+        elif all(flow == SHIPPED or is_replayed(flow) for flow in flows):
+            why = "it runs a finished file; leave those options out"
+        else:
+            why = "quote its steps with trial.quote(...), and give its Flow script=True"
+        raise InputError(f"--script and --shrink cannot write the flow {', '.join(flows)}: {why}")
+    if options.pdb and all(flow == SHIPPED or is_replayed(flow) for flow in flows):
         raise InputError(f"--pdb has no lowering to stop in, in the flow {flows[0]}; leave it out")
-    path = wishes.script
+    path = options.script
     if path and path.is_file() and not _OURS.match(files.read_bytes(path)):
         raise InputError(f"--script {path}: that file is not an earlier script; name another")
 
 
-def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, show: Show) -> int:
+def repro(
+    session: Session, target: Target, cells: list[Cell], options: ReproOptions, show: Show
+) -> int:
     """Try the cells until one does not pass, and give the exit code."""
     if target.lowered_on:
         cells = [replaying(session, target, cells[0])]
-    check_wishes(wishes, [cell.id.flow for cell in cells])
-    if wishes.scripting:
-        cells = [cell for cell in cells if cell.id.flow in definitions()]
+    check_options(session, options, [cell.id.flow for cell in cells])
+    if options.scripting:
+        cells = [cell for cell in cells if _has_script(session, cell.id.flow)]
     if (settled := cells[0].settled) and isinstance(cells[0].suite, RepoSuite):
         show("summary", f"{settled.outcome}: {settled.signature}\n{settled.message}")
         return _exit_code(settled)  # pytest did not get as far as the test, so there is no job.
@@ -79,7 +81,7 @@ def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, s
     for cell in cells:
         job, folder = _job(session, target, cell), _folder(session, cell.id)
         show("stdout", f"{cell.id}\n")
-        seen = _attempt(session, job, folder, wishes.pdb, show)
+        seen = _attempt(session, job, folder, options.pdb, show)
         show("summary", "\n".join(_summary(seen.result, target.as_recorded(cell.id), folder)))
         tried.append((cell, job, folder, seen))
         if baseline := target.drifted_from(cell.id):
@@ -91,11 +93,15 @@ def repro(session: Session, target: Target, cells: list[Cell], wishes: Wishes, s
     ran = [each for each in tried if each[-1].result.outcome is not Outcome.SKIPPED]
     cell, job, folder, seen = (ran or tried)[-1]
     result = seen.result
-    if wishes.scripting and (result.failing or result.outcome is Outcome.PASSED):
-        path = wishes.script or _near(folder / "repro.py")
-        lines = Scripter(session, target, cell, job, seen).write(path, wishes.budget)
+    if options.scripting and (result.failing or result.outcome is Outcome.PASSED):
+        path = options.script or _near(folder / "repro.py")
+        lines = ScriptWriter(session, target, cell, job, seen).write(path, options.budget)
         show("summary", "\n".join(lines))
     return 1 if drifts else _exit_code(result)
+
+
+def _has_script(session: Session, flow: str) -> bool:
+    return flow in session.flows and session.flow(flow).script
 
 
 def _exit_code(result: Result) -> int:
@@ -111,7 +117,7 @@ def _job(session: Session, target: Target, cell: Cell) -> Job:
     return job_for(session, cell)
 
 
-def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) -> Seen:
+def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) -> WatchedAttempt:
     request = job.request
     if isinstance(request, RunCase):
         request = WatchCase(request, pdb)
@@ -124,7 +130,7 @@ def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) ->
             show(kind, text)
 
         ending = run_job(session, replace(job, request=request), Foreground(folder, tee, pdb))
-    seen = Seen.of(job, ending)
+    seen = WatchedAttempt.of(job, ending)
     result = with_watched(seen.result, watched := ending.last(PassesWatched))
     if not (watched or pdb) and may_be_a_pass(result) and (folder / "passes").is_dir():
         result = watch_again(session, job, result)  # The failure may have damaged that process.
@@ -138,7 +144,7 @@ def _attempt(session: Session, job: Job, folder: Path, pdb: bool, show: Show) ->
 
 
 def _folder(session: Session, cell: CellId) -> Path:
-    """The hash keeps apart ids that differ only in case or punctuation."""
+    """Make an empty folder for a cell's files. A hash tells apart ids that are spelt alike."""
     readable = re.sub(r"[^\w.]+", "-", f"{cell.pin} {cell.flow} {cell.case}", flags=re.ASCII)
     store = Store(session.project.folder).folder
     folder = store / "repro" / f"{readable[:100].strip('-.')}-{files.key(str(cell))[:6]}"

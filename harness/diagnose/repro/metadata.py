@@ -23,8 +23,9 @@ from harness.results.record import PinRecord
 
 @dataclass(frozen=True)
 class Metadata:
-    """`indexes` has, by package, the index that supplies that package and no other.
+    """The PEP 723 block of a script, which tells uv what to install.
 
+    `indexes` has, by package, the index that supplies that package and no other.
     `caveat` says why `uv run` may not get what the pin has. `remarks` are comments for the reader.
     """
 
@@ -63,7 +64,7 @@ def for_interpreter(pin: PinRecord, extras: Sequence[str]) -> Metadata:
 
 
 def for_pin(wanted: Wanted, resolution: Resolution, extras: Sequence[str]) -> Metadata:
-    """Ask uv what it would install, and add settings until that is what the pin has."""
+    """Make a pin's metadata, adding settings until uv would install what the pin has."""
     versions = {name: Version(version).public for name, version in resolution.packages.items()}
     both = [wanted.line(package) for package in PACKAGES]
     dependencies = [*both, *_exactly(extras, versions)]
@@ -90,17 +91,17 @@ def for_pin(wanted: Wanted, resolution: Resolution, extras: Sequence[str]) -> Me
 
     try:
         try:
-            strays = _strays(found, versions)
+            mismatched = _mismatched(found, versions)
         except MachineError:  # A crossed pair: executorch asks for another torch.
             found = adding("override-dependencies", [both[0], *companions])
-            strays = _strays(found, versions)
-        if held := [f"{name}=={versions[name]}" for name in strays if name in versions]:
+            mismatched = _mismatched(found, versions)
+        if held := [f"{name}=={versions[name]}" for name in mismatched if name in versions]:
             found = adding("constraint-dependencies", held)
-            strays = _strays(found, versions)
+            mismatched = _mismatched(found, versions)
     except MachineError as error:
         return replace(found, caveat=f"uv could not resolve its requirements here: {error}")
-    if strays:
-        return replace(found, caveat=f"uv would install other versions of {', '.join(strays)}")
+    if mismatched:
+        return replace(found, caveat=f"uv would install other versions of {', '.join(mismatched)}")
     sources = wanted.binaries.values()
     if any(not isinstance(s, Release) and isinstance(s.location, Path) for s in sources):
         return replace(found, caveat="it names a wheel on this machine")
@@ -110,7 +111,7 @@ def for_pin(wanted: Wanted, resolution: Resolution, extras: Sequence[str]) -> Me
 
 
 def with_overlays(header: Metadata, pin: PinRecord) -> Metadata:
-    """Say in the script itself that uv gives it the bare wheel, where the pin has more."""
+    """Add a remark to the metadata for each package of which uv installs only the wheel."""
     remarks = [
         f"uv installs the wheel of {package} {laid.binaries} alone. This script was checked with "
         f"{package} {public_name(pin, package)}, so run it where that is installed."
@@ -141,7 +142,7 @@ def _own_indexes(wanted: Wanted, resolution: Resolution) -> dict[str, str]:
     return found
 
 
-def _strays(metadata: Metadata, versions: dict[str, str]) -> list[str]:
+def _mismatched(metadata: Metadata, versions: dict[str, str]) -> list[str]:
     """Name what `uv run` would install that the pin has in another version, or not at all."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "script.py")

@@ -9,7 +9,13 @@ from pathlib import Path
 from harness import files
 from harness.credentials import redact
 from harness.diagnose.repro import metadata
-from harness.diagnose.repro.script import Opening, Seen, Unscriptable, from_source, write_script
+from harness.diagnose.repro.script import (
+    ModelCode,
+    Unscriptable,
+    WatchedAttempt,
+    from_source,
+    write_script,
+)
 from harness.diagnose.repro.shrink import from_graph
 from harness.diagnose.repro.target import Target
 from harness.engine.ending import to_result
@@ -31,30 +37,32 @@ _NO_GRAPH = (*BUILDING, "export")
 
 
 @dataclass(frozen=True)
-class Scripter:
+class ScriptWriter:
+    """The writer of one cell's script. It runs each candidate before it accepts one."""
+
     session: Session
     target: Target
     cell: Cell
     job: Job
-    seen: Seen
+    attempt: WatchedAttempt
 
     def write(self, path: Path, budget: float | None) -> list[str]:
-        """Give the lines that say what became of it. `path` gets only a script that was proved."""
-        say, wanted = self.session.progress.say, self.seen.result
+        """Write to `path` the first script that ends as the cell did, and give a report's lines."""
+        say, wanted = self.session.progress.say, self.attempt.result
         pin = self.cell.pin.record
         loaded = [package for package in PACKAGES if package in pin.loaded]
         versions = " and ".join(f"{p} {metadata.public_name(pin, p)}" for p in loaded)
-        for opening in self._openings(budget):
-            header = metadata.with_overlays(self._metadata(opening), pin)
-            script = write_script(redact(header.text()), versions, opening)
+        for model in self._models(budget):
+            header = metadata.with_overlays(self._metadata(model), pin)
+            text, stages = write_script(redact(header.text()), versions, model)
             say("running the script")
-            proof = self._prove(script.text, script.stages)
+            proof = self._prove(text, stages)
             if proof.signature != wanted.signature:
                 said = str(proof.message).partition("\n")[0]
                 how = f"{proof.signature}: {said}" if proof.signature else "it passes"
                 say(f"that script ends otherwise ({how})")
                 continue
-            files.write(path, script.text)
+            files.write(path, text)
             ends = f"fails in the same way ({proof.signature})" if proof.signature else "passes too"
             lines = [f"wrote {path}; run on its own, it {ends}"]
             caveat = header.caveat
@@ -68,14 +76,15 @@ class Scripter:
             return [*lines, f"note: `uv run --script` may not show it: {caveat}"]
         return [f"no script ended as the cell did, so {path} was not written"]
 
-    def _openings(self, budget: float | None) -> Iterator[Opening]:
-        result, say = self.seen.result, self.session.progress.say
+    def _models(self, budget: float | None) -> Iterator[ModelCode]:
+        """Give the ways to make the script's model, best first: from source, or from the graph."""
+        result, say = self.attempt.result, self.session.progress.say
         if budget is not None and result.outcome is Outcome.PASSED:
             say("nothing to shrink: the cell passes")
             budget = None
         source = None
         try:
-            source = from_source(self.seen)
+            source = from_source(self.attempt)
         except Unscriptable as reason:
             say(f"cannot quote the source: {reason}")
         if source and budget is None and source.code.count("\n") < _SHORT_LINES:
@@ -85,15 +94,15 @@ class Scripter:
         try:
             if result.stage in _NO_GRAPH:
                 raise Unscriptable(f"a cell that stops at {result.stage} has no graph")
-            found.insert(0, from_graph(self.session, self.job, self.seen, budget))
+            found.insert(0, from_graph(self.session, self.job, self.attempt, budget))
         except Unscriptable as reason:
             say(f"cannot {'use the graph' if budget is None else 'shrink'}: {reason}")
         yield from found if budget is not None else sorted(found, key=lambda o: len(o.code))
 
-    def _metadata(self, opening: Opening) -> metadata.Metadata:
+    def _metadata(self, model: ModelCode) -> metadata.Metadata:
         session, pin, frozen = self.session, self.target.pin, self.target.frozen
         extras = [*pin.requirements, *session.flow(self.cell.id.flow).packages]
-        if opening.seen is self.seen or "import torchvision" in opening.imports:
+        if model.attempt is self.attempt or "import torchvision" in model.imports:
             extras += self.cell.suite.packages
         if pin.interpreter:
             return metadata.for_interpreter(self.cell.pin.record, extras)

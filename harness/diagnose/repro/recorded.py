@@ -54,7 +54,7 @@ def recorded_pin(record: Record, name: str, project: Project) -> tuple[Pin, Froz
 
 
 def _frozen(was: PinRecord, name: str) -> Frozen | None:
-    """A record comes from elsewhere, and its words go into files that uv and git read."""
+    """Validate a record's locked versions, since they go into files that uv and git read."""
     try:
         frozen = msgspec.convert(was.frozen, Frozen | None)
     except msgspec.ValidationError as error:

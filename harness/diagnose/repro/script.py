@@ -1,16 +1,14 @@
-"""Write a cell as a script: an opening that makes the model, then the flow up to the failure."""
+"""Write a cell as a script: code that makes the model, then the flow up to the failure."""
 
 import re
 import sys
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from harness.credentials import redact
 from harness.engine.ending import Ending, to_result
 from harness.engine.jobs import Job
 from harness.probe.authoring.cases import QUANTIZED_SNR_DB
-from harness.probe.flows.definition import Line, Recipe, export_line
-from harness.probe.flows.registry import definitions
 from harness.probe.protocol import Source, Traits
 from harness.probe.stages import BUILDING
 from harness.results.record import Result
@@ -27,185 +25,165 @@ def assert_snr(actual, expected, floor):
             assert snr >= floor, f"the signal-to-noise ratio is {snr:.2f} dB, under {floor}"
 
 """
+# The harness's statements use these names freely, and a script imports those that occur.
+_IMPORTS = {
+    r"\bcopy\.(deep)?copy\(": "import copy",
+    r"\bpartial\(": "from functools import partial",
+    r"\bPath\(": "from pathlib import Path",
+    r"\btree_leaves\(": "from torch.utils._pytree import tree_leaves",
+}
+_ONE_IMPORT = re.compile(r"(import|from) [\w.].*")
+
+Line = tuple[str, str]
+"""A stage, and a statement of a script that belongs to it."""
 
 
 class Unscriptable(Exception):
-    """One way to write a script led nowhere, for the reason given."""
+    """The error that says why one way of writing a script does not work for a cell."""
 
 
 @dataclass(frozen=True)
-class Seen:
+class WatchedAttempt:
+    """The result of a watched attempt, with the traits and the source that a script needs."""
+
     result: Result
     traits: Traits
     source: Source | None = None
 
     @staticmethod
-    def of(job: Job, ending: Ending) -> "Seen":
-        return Seen(to_result(job, ending), ending.last(Traits) or Traits(), ending.last(Source))
+    def of(job: Job, ending: Ending) -> "WatchedAttempt":
+        return WatchedAttempt(
+            to_result(job, ending), ending.last(Traits) or Traits(), ending.last(Source)
+        )
 
 
 @dataclass(frozen=True)
-class Opening:
-    """`code` defines `model` and `inputs`, and `seen` is how they fared in the flow."""
+class ModelCode:
+    """The code that defines a script's `model` and `inputs`, and an attempt made with those."""
 
     imports: list[str]
     code: str
-    seen: Seen
+    attempt: WatchedAttempt
 
 
-@dataclass(frozen=True)
-class Script:
-    """`stages` gives the stage of each statement, by its line."""
-
-    text: str
-    stages: dict[int, str]
-
-
-def from_source(seen: Seen) -> Opening:
-    if seen.source is None:
+def from_source(attempt: WatchedAttempt) -> ModelCode:
+    """Take the code of a script's model from the case's own source."""
+    if attempt.source is None:
         raise Unscriptable("the case is not a plain function of its suite's file")
-    given = [
-        n for n in ("kwargs", "dynamic_shapes", "more_args", "checks") if getattr(seen.traits, n)
-    ]
-    code = seen.source.body + _taken(seen.source, [*given, *seen.traits.options])
-    return Opening(seen.source.imports, code, seen)
+    code = attempt.source.body + _taken(
+        attempt.source, [*attempt.traits.given, *attempt.traits.options]
+    )
+    return ModelCode(attempt.source.imports, code, attempt)
 
 
-def own_options(seen: Seen) -> tuple[list[str], str]:
-    """Give the imports and code that make the case's options, for an opening from its graph."""
-    if not seen.traits.options:
+def own_options(attempt: WatchedAttempt) -> tuple[list[str], str]:
+    """Give the imports and code that make the case's options, for a model made from its graph."""
+    if not attempt.traits.options:
         return [], ""
-    if "calls" in seen.traits.options:
+    if "calls" in attempt.traits.options:
         raise Unscriptable("a graph holds only one of the case's methods")
-    if seen.source is None:
+    if attempt.source is None:
         raise Unscriptable("the case has options, and is not a plain function of its suite's file")
-    code = seen.source.option_body + _taken(seen.source, seen.traits.options)
-    return seen.source.option_imports, f"{code}\n\n\n"
+    code = attempt.source.option_body + _taken(attempt.source, attempt.traits.options)
+    return attempt.source.option_imports, f"{code}\n\n\n"
 
 
 def _taken(source: Source, names: list[str]) -> str:
     return "" if source.inlined else "".join(f'\n{name} = options["{name}"]' for name in names)
 
 
-def write_script(header: str, versions: str, opening: Opening) -> Script:
-    result, traits = opening.seen.result, opening.seen.traits
-    recipe = definitions()[result.flow].recipe
-    if "quantizer" in traits.options:
-        recipe = replace(recipe, reference="converted")
-    if result.exception in _AGAINST_EAGER:
-        recipe = replace(recipe, reference="model")
-    if traits.data_file and not traits.runtime_loads_data:
-        recipe = replace(recipe, call="program.forward")
-    lowering = _lowering(recipe, traits, result)
-    order = [*BUILDING, *dict.fromkeys(line.stage for line in lowering), "run", "compare"]
+def write_script(header: str, versions: str, model: ModelCode) -> tuple[str, dict[int, str]]:
+    """Give the text of a script, and the stage of each of its statements by line number."""
+    result, traits = model.attempt.result, model.attempt.traits
+    order = [*BUILDING, *(stage for stage, _ in traits.lines), "run", "compare"]
     reached = order[: order.index(result.stage) + 1] if result.stage in order else order
-    steps = [
-        line
-        for line in (*lowering, *_running(recipe, traits, result), *_calls(recipe, traits, result))
-        if line.stage.partition(" ")[0] in reached
-    ]
     # An import belongs to the stage that first needs it: a runtime may fail to load.
-    imports = dict.fromkeys(["import torch", *opening.imports], "build")
-    for line in steps:
-        imports |= {text: line.stage for text in line.imports if text not in imports}
+    imports, steps = dict.fromkeys(["import torch", *model.imports], "build"), []
+    for stage, code in (*traits.lines, *_running(traits, result), *_calls(traits, result)):
+        if stage.partition(" ")[0] not in reached:
+            continue
+        if _ONE_IMPORT.fullmatch(code):
+            imports.setdefault(code, stage)
+            continue
+        steps.append((stage, code))
+        for use, text in _IMPORTS.items():
+            if re.search(use, code):
+                imports.setdefault(text, stage)
 
-    lines = [Line("", header), Line("", ""), Line("", _caption(versions, result)), Line("", "")]
+    blank = ("", "")
+    lines = [("", header), blank, ("", _caption(versions, result)), blank]
     for group in _grouped(imports):
-        lines += [*(Line(imports[text], text) for text in group), Line("", "")]
-    lines += [Line("build", f"{recipe.first}\n")] if recipe.first else []
-    lines += [Line("", "")] if re.match(r"class |def |@", opening.code) else []
-    lines += [Line("build", opening.code), Line("", ""), *steps]
+        lines += [*((imports[text], text) for text in group), blank]
+    lines += [("build", 'torch.set_default_device("meta")\n')] if traits.on_meta else []
+    lines += [blank] if re.match(r"class |def |@", model.code) else []
     text, stages = "", {}
-    for line in lines:
-        if line.stage:
-            stages[text.count("\n") + 1] = line.stage
-        text += f"{line.code}\n"
-    return Script(text.rstrip() + "\n", stages)
+    for stage, code in (*lines, ("build", model.code), blank, *steps):
+        if stage:
+            stages[text.count("\n") + 1] = stage
+        text += f"{code}\n"
+    return text.rstrip() + "\n", stages
 
 
-def _lowering(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
-    lines = []
-    for line in (export_line(traits), *recipe.lines(traits)):
-        lines.append(line)
-        if line.program and line.stage in traits.checks:
-            lines.append(Line(line.stage, f'checks["{line.stage}"]({line.program})'))
-    if result.exception == "quantization":
-        leaves = ("from torch.utils._pytree import tree_leaves",)
-        lines.append(Line(lines[-1].stage, _ASSERT_SNR, leaves))
-    if _copies_reference(recipe, traits, result):
-        code = f"eager = copy.deepcopy({recipe.reference})  # A program shares its buffers."
-        lines.append(Line(lines[-1].stage, code, ("import copy",)))
-    return lines
+def _reference(traits: Traits, result: Result) -> str:
+    """Name the module whose outputs a script expects."""
+    against_eager = result.stage == "eager" or result.exception in _AGAINST_EAGER
+    return "model" if against_eager else traits.reference
 
 
-def _copies_reference(recipe: Recipe, traits: Traits, result: Result) -> bool:
-    return traits.mutates_state and not recipe.flat and result.stage in (None, "compare")
-
-
-def _running(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
-    args = "args" if traits.more_args else "inputs"
-    keywords = ", **kwargs" if traits.kwargs else ""
-    leaves = ("from torch.utils._pytree import tree_leaves",)
-    comparing = result.stage in (None, "compare")
+def _running(traits: Traits, result: Result) -> list[Line]:
+    """Write the statements that call `forward`, in eager and in the program, and compare."""
+    args = "args" if "more_args" in traits.given else "inputs"
+    keywords = ", **kwargs" if "kwargs" in traits.given else ""
+    comparing, eager = result.stage in (None, "compare"), _reference(traits, result)
     copies = comparing and (traits.mutates_inputs or str(result.exception).startswith("input "))
-    eager_args = "eager_inputs" if copies else args
 
-    lines = [Line("eager", f"eager_inputs = copy.deepcopy({args})", ("import copy",))] * copies
+    setup = [("run", _ASSERT_SNR)] if result.exception == "quantization" else []
+    if comparing and traits.mutates_state and not traits.flat:
+        setup.append(("run", f"eager = copy.deepcopy({eager})  # A program shares its buffers."))
+        eager = "eager"
+    lines = [("eager", f"eager_inputs = copy.deepcopy({args})")] if copies else []
     if comparing or result.stage == "eager":
-        eager = recipe.reference if comparing else "model"
-        eager = "eager" if _copies_reference(recipe, traits, result) else eager
-        lines.append(Line("eager", f"expected = {eager}(*{eager_args}{keywords})"))
-    if not recipe.flat:
-        lines.append(Line("run", f"actual = {recipe.call}(*{args}{keywords})"))
-    elif traits.flat_inputs:
-        lines.append(Line("run", f"actual = {recipe.call}({args})"))
-    else:
-        both = f"({args}, kwargs)" if traits.kwargs else args
-        lines.append(Line("run", f"actual = {recipe.call}(tree_leaves({both}))", leaves))
+        eager_args = "eager_inputs" if copies else args
+        lines.append(("eager", f"expected = {eager}(*{eager_args}{keywords})"))
+    leaves = f"tree_leaves(({args}, kwargs))" if keywords else f"tree_leaves({args})"
+    given = (args if traits.flat_inputs else leaves) if traits.flat else f"*{args}{keywords}"
+    lines.append(("run", f"actual = {traits.call}({given})"))
 
     def close(stage: str, actual: str, expected: str) -> Line:
-        code = _assertion(actual, expected, traits, result)
-        return Line(stage, code, leaves if "tree_leaves" in code else ())
+        return stage, _assertion(actual, expected, traits, result)
 
     shapes = {"one": "[expected]", "flat": "expected", "tree": "tree_leaves(expected)"}
-    count = len(traits.returned_inputs)
+    count = len(traits.returned_inputs) if traits.flat else 0
     actual = f"actual[{count}:]" if count else "actual"
-    lines.append(close("compare", actual, shapes[traits.outputs] if recipe.flat else "expected"))
+    lines.append(close("compare", actual, shapes[traits.outputs] if traits.flat else "expected"))
     if copies and count:  # The runtime returns the inputs that it changed, ahead of the outputs.
         flat = "eager_inputs" if traits.flat_inputs else "tree_leaves(eager_inputs)"
         changed = ", ".join(f"{flat}[{position}]" for position in traits.returned_inputs)
         lines.append(close("compare input", f"actual[:{count}]", f"[{changed}]"))
     elif copies:
         lines.append(close("compare input", args, "eager_inputs"))
-    if not traits.more_args:
-        return lines
-    loop = Line(lines[0].stage, "for args in [inputs, *more_args]:")
-    return [loop, *(line._replace(code=f"    {line.code}") for line in lines)]
+    return setup + (lines if args == "inputs" else _loop("args in [inputs, *more_args]", lines))
 
 
-def _calls(recipe: Recipe, traits: Traits, result: Result) -> list[Line]:
-    """Call the case's further methods, which only a flow that ends in a `.pte` file has."""
+def _calls(traits: Traits, result: Result) -> list[Line]:
+    """Write the loop that makes the case's `calls`, in eager and in the program, and compares."""
     if "calls" not in traits.options:
         return []
-    leaves = ("from torch.utils._pytree import tree_leaves",)
-    eager = "getattr(model, name)"
-    if recipe.reference == "converted" and result.stage in (None, "compare"):
-        eager = "graphs.get(name, converted)"
-    call = "methods[name].execute(" if traits.runtime_loads_data else "program.run_method(name, "
-    # The runtime returns the inputs that it changed, ahead of the outputs.
-    close = _assertion("actual[-len(expected) :]", "expected", traits, result)
+    quantized = _reference(traits, result) == "converted"
+    eager = "graphs.get(name, converted)" if quantized else "getattr(model, name)"
+    flat, plain = f"{traits.method}(tree_leaves(args))", f"tree_leaves({traits.method}(*args))"
     lines = [
-        Line(
-            "eager",
-            f"expected = tree_leaves({eager}(*copy.deepcopy(args)))",
-            ("import copy", *leaves),
-        ),
-        Line("run", f"actual = {call}tree_leaves(args))", leaves),
-        Line("compare", close),
+        ("eager", f"expected = tree_leaves({eager}(*copy.deepcopy(args)))"),
+        ("run", f"actual = {flat if traits.flat else plain}"),
+        # The runtime returns the inputs that it changed, ahead of the outputs.
+        ("compare", _assertion("actual[-len(expected) :]", "expected", traits, result)),
     ]
-    lines = lines if result.stage in (None, "compare", "eager") else lines[1:]
-    loop = Line(lines[0].stage, "for name, args in calls:")
-    return [loop, *(line._replace(code=f"    {line.code}") for line in lines)]
+    needs_eager = result.stage in (None, "compare", "eager")
+    return _loop("name, args in calls", lines if needs_eager else lines[1:])
+
+
+def _loop(clause: str, body: list[Line]) -> list[Line]:
+    return [(body[0][0], f"for {clause}:"), *((stage, f"    {code}") for stage, code in body)]
 
 
 def _assertion(actual: str, expected: str, traits: Traits, result: Result) -> str:
@@ -217,13 +195,13 @@ def _assertion(actual: str, expected: str, traits: Traits, result: Result) -> st
 def _limits(traits: Traits, result: Result) -> str:
     atol, rtol = (result.error.atol, result.error.rtol) if result.error else (0.0, 0.0)
     text = f", atol={atol:g}, rtol={rtol:g}" if atol or rtol or traits.atol is not None else ""
-    if not traits.check_values or (traits.pt2e and result.exception in _AGAINST_EAGER):
+    if not traits.check_values or _reference(traits, result) != traits.reference:
         text = ', atol=float("inf"), rtol=0'
     return text + (", equal_nan=True" if traits.nan else "")
 
 
 def _grouped(imports: dict[str, str]) -> list[list[str]]:
-    """The standard library first, and the rest in the order in which the cell met them."""
+    """Group imports: the standard library first, then the rest in the order of their first use."""
     standard = [t for t in imports if re.split(r"[ .]", t)[1] in sys.stdlib_module_names]
     standard.sort(key=lambda text: (text.startswith("from"), text))
     return [group for group in (standard, [t for t in imports if t not in standard]) if group]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from harness.diagnose.repro.cut import Cut, Graph, Node, exposes_uninitialised, render, seeded
-from harness.diagnose.repro.script import Opening, Seen, Unscriptable, own_options
+from harness.diagnose.repro.script import ModelCode, Unscriptable, WatchedAttempt, own_options
 from harness.engine.ending import R, to_result
 from harness.engine.execute import run_job
 from harness.engine.jobs import Job
@@ -33,7 +33,7 @@ class _OutOfTime(Exception):
     """The time allowed for shrinking has run out."""
 
 
-def from_graph(session: Session, job: Job, seen: Seen, budget: float | None) -> Opening:
+def from_graph(session: Session, job: Job, seen: WatchedAttempt, budget: float | None) -> ModelCode:
     """Write the code that builds a failing case's model and inputs from its exported graph.
 
     The graph is shrunk for up to `budget` seconds. Without a budget it is kept whole.
@@ -47,11 +47,11 @@ class _Shrinker:
     Each cut is tried as the exact code that the script will hold, in a child of a warm server.
     """
 
-    def __init__(self, session: Session, job: Job, seen: Seen) -> None:
+    def __init__(self, session: Session, job: Job, seen: WatchedAttempt) -> None:
         self._session, self._job, self._wanted = session, job, seen
         self._say = session.progress.say
         self._option_imports, self._options = own_options(seen)
-        self._latest: Seen | None = None  # The last attempt that had the signature.
+        self._latest: WatchedAttempt | None = None  # The last attempt that had the signature.
         self._deadline: float | None = None
         self._tried, self._passed = 0, False
         assert isinstance(job.request, RunCase)
@@ -59,7 +59,7 @@ class _Shrinker:
         traced = self._ask(TraceCase(self._case, self._values), GraphTraced)
         self._graph = msgspec.convert(traced, Graph, from_attributes=True)
 
-    def opening(self, budget: float | None) -> Opening:
+    def opening(self, budget: float | None) -> ModelCode:
         graph = self._graph
         if budget is not None:
             self._say(f"shrinking {len(graph.operators)} operators, for up to {budget:g} s")
@@ -80,7 +80,7 @@ class _Shrinker:
                 f"attempts and {time.monotonic() - start:.0f} s"
             )
         imports = list(dict.fromkeys([*imports, *self._option_imports]))
-        return Opening(imports, self._options + seeded(code, self._case.seed), self._latest)
+        return ModelCode(imports, self._options + seeded(code, self._case.seed), self._latest)
 
     def _whole(self) -> Cut:
         """Give the simplest cut with all operators that still fails.
@@ -155,7 +155,7 @@ class _Shrinker:
         code = "\n".join([*imports, self._options + seeded(code, self._case.seed)])
         request = RunCut(self._case, self._values, code, self._wanted.traits)
         job = replace(self._job, request=request, timeout=min(left, self._job.timeout))
-        seen = Seen.of(job, run_job(self._session, job))
+        seen = WatchedAttempt.of(job, run_job(self._session, job))
         if seen.result.outcome is Outcome.TIMEOUT and job.timeout < self._job.timeout:
             raise _OutOfTime  # Our own limit, which must not pass for the cell's timeout.
         self._tried += 1

@@ -1,17 +1,19 @@
-"""From a command line to the cells to try."""
+"""Turn the command line of `repro` into the cells to try."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from harness.diagnose.repro import recorded
+from harness.engine import kept_files
+from harness.engine.execute import run_cells
 from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError
 from harness.pins.file import load_project
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import Pin, Project
-from harness.plan.cells import Cell, plan
+from harness.plan.cells import Cell, cells_for, plan
 from harness.plan.keywords import selector
 from harness.plan.options import Options
 from harness.plan.suites import builtin_names, find_suites
@@ -23,8 +25,9 @@ _MOST_LISTED = 8
 
 @dataclass(frozen=True)
 class Target:
-    """`case` is an id, or a `-k` expression that matches one. `record` is from `--from`.
+    """The case, flow and pin that `repro` was asked to run.
 
+    `case` is an id, or a `-k` expression that matches one. `record` is from `--from`.
     `lowered_on` is the pin whose file to run, for `--flow FLOW@PIN`.
     """
 
@@ -49,7 +52,7 @@ class Target:
         return self.as_recorded(CellId(self.record.baseline, cell.case, cell.flow))
 
 
-def aim(
+def find_target(
     case: str,
     pins_file: Path,
     name: str | None,
@@ -57,7 +60,7 @@ def aim(
     record: Record | None,
     **given: Any,
 ) -> Target:
-    """`given` are fields of `Options`. They win over the record's settings."""
+    """Resolve a command line to its target. `given` are `Options` that override the record's."""
     selector(case)  # A typo should not have to wait for an install.
     given = {key: value for key, value in given.items() if value not in (None, ())}
     flow, _, lowered_on = (flow or "").partition("@")
@@ -115,6 +118,27 @@ def find_cells(session: Session, target: Target) -> list[Cell]:
     if cells[0].settled and "::" in target.case and cells[0].suite.name != suite:
         raise InputError(f"{target.case!r} matches no case; see `harness list`")
     return sorted(cells, key=lambda cell: not _went_wrong(target.as_recorded(cell.id)))
+
+
+def replaying(session: Session, target: Target, cell: Cell) -> Cell:
+    """Lower `cell` on the pin of `--flow FLOW@PIN`, and give the cell that runs that file."""
+    name = str(target.lowered_on)
+    if not session.flow(cell.id.flow).runtime:
+        raise InputError(f"--flow {cell.id.flow}@{name}: that flow writes no file to replay")
+    if target.record:
+        pin, frozen = recorded.recorded_pin(target.record, name, target.project)
+    else:
+        pin = target.project.pin(name)
+        frozen = read_lock(target.project, [pin]).get(name)
+    listed = prepare(session, [pin], {name: frozen} if frozen else {})
+    makers = cells_for(listed, session.suites, [(cell.id.case, cell.id.flow)])
+    (maker,) = kept_files.in_one_file(session, makers)
+    (made,) = run_cells(session, [maker], kept_files.QUIET)
+    if not made.kept:
+        raise MachineError(f"{made.id} made no file: {made.signature}: {made.message}")
+    if made.failing:
+        session.progress.say(f"note: the file fails on {name} too: {made.signature}")
+    return kept_files.replaying(maker, made, cell.pin)
 
 
 def _went_wrong(result: Result | None) -> bool:

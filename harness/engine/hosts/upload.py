@@ -71,7 +71,8 @@ class Upload:
 def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
     """Choose what to send: the suites' folders and data, flow files, wheels and patches."""
     project, options = selection.project, selection.options
-    tops = [path for flow in available_flows(project).values() for path in flow.inputs]
+    flows = available_flows(project).values()
+    tops = [path for flow in flows if flow.file for path in (flow.file.parent, *flow.data)]
     tops += [path for suite in selection.suites for path in suite.inputs]
     ours = [Cache().root.resolve()]
     for top in dict.fromkeys(tops):

@@ -1,1 +1,1 @@
-"""The ways through the stack."""
+"""Flows: the ways to lower a case and run the result."""

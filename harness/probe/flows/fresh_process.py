@@ -15,8 +15,9 @@ from harness.probe.protocol import Failed
 
 
 class FreshProcess:
-    """Make it before the export. It is a fork, and so has the operators that the suite registered.
+    """A forked process that loads a program and runs it. Create it before the export.
 
+    As a fork, it has the operators that the suite registered.
     An error over there is raised here as it was described, and a crash ends this process too.
     """
 

@@ -1,4 +1,4 @@
-"""Meta tensors have a dtype, a shape and strides, but no data."""
+"""Run a case on meta tensors, which have a dtype, a shape and strides, but no data."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from harness.probe.authoring.cases import Example, skip
-from harness.probe.flows.trial import Flow
+from harness.probe.flows.flow import Flow
 
 # How torch refuses to read a meta tensor, or to mix one with a real one.
 _WANTS_DATA = re.compile(r"\bmeta\b|data.(in)?dependent", re.IGNORECASE)
 
 
 def device_of(flow: Flow) -> contextlib.AbstractContextManager[Any]:
-    """Within this, a meta flow makes every new tensor on the meta device."""
+    """Give the context in which a meta flow makes every new tensor on the meta device."""
     return torch.device("meta") if flow.tensors == "meta" else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def skip_for_data(flow: Flow) -> Iterator[None]:
-    """Put around a case's own code, never around export: without data it may have no answer."""
+    """Skip a meta flow's cell if the enclosed code needs data. Never put this around export."""
     try:
         yield
     except (RuntimeError, TypeError) as error:
@@ -36,7 +36,7 @@ def skip_for_data(flow: Flow) -> Iterator[None]:
 
 
 def suited(example: Example, flow: Flow) -> Example:
-    """Give the example as this flow takes it."""
+    """Move an example to meta tensors for a meta flow, and skip a meta example in a real flow."""
     if flow.tensors == "real" and any(tensor.is_meta for tensor in _tensors(example)):
         skip("the case is on meta tensors, and this flow needs data")
     if flow.tensors != "meta":

@@ -1,70 +1,137 @@
-"""What the flows that end in a `.pte` file share: lowering, storing and running it."""
+"""What the flows that end in a `.pte` file share: lowering, storing and loading it.
+
+Such a flow gives its own steps as Python statements. They are both run and quoted, so a script
+cannot differ from its cell. In them, the case's options are variables of their own names.
+"""
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.probe import compat
 from harness.probe.authoring.calls import Outputs, Runner
-from harness.probe.authoring.cases import skip
+from harness.probe.authoring.cases import OPTIONS, Example, skip
 from harness.probe.flows import pte_file
-from harness.probe.flows.definition import Stored
-from harness.probe.flows.trial import Trial
+from harness.probe.flows.flow import Flow, Stored
+from harness.probe.flows.trial import Trial, run_source
 
-ToEdge = Callable[[Any, Trial], Any]
-"""Takes a program, or one for each method, and the trial. Gives the edge program."""
+ToEdge = Callable[[Example], list[str]]
+"""A function that gives the statements which define `edge`, the edge program of a case."""
+MakeQuantizer = Callable[[], list[str]]
+"""A function that gives the statements which define `quantizer`, for a case that has none."""
+
+# The argument of `to_edge_transform_and_lower` that takes each of the case's options.
+_ARGUMENTS = {
+    "partitioners": "partitioner",
+    "passes": "transform_passes",
+    "compile_config": "compile_config",
+}
+_BINDINGS = "executorch.extension.pybindings.portable_lib"
+# What no delegate took needs kernels from a separate library, linked to the runtime's.
+_KERNELS = f"import {_BINDINGS}\nimport executorch.kernels.quantized  # For what no delegate took."
+_OWN_MEMORY = """methods, programs = {{"forward": method}}, {{}}
+for name in further:  # Each method has its own memory, as in the C++ Module.
+    programs[name] = {loading}
+    methods[name] = programs[name].load_method(name)"""
 
 
-def lower(trial: Trial, to_edge: ToEdge, int8: Mapping[str, bool] | None = None) -> Any:
-    """`int8` has the settings of a flow that quantises even where the case has no quantizer."""
+def flow(to_edge: ToEdge, quantizer: MakeQuantizer | None = None, **settings: Any) -> Flow:
+    """Make a flow that writes a `.pte` file and runs it. `settings` are fields of `Flow`."""
+    usual = {"load": _load, "runtime": "executorch", "honours": OPTIONS}
+    lower = partial(_lower, to_edge=to_edge, quantizer=quantizer)
+    return Flow(lower, **{"packs": True, "script": True, **usual, **settings})
+
+
+def exported_methods(example: Example) -> str:
+    """Spell what goes to the edge dialect: the exported program, or one for each method."""
+    return '{"forward": exported, **further}' if example.methods else "exported"
+
+
+def delegating(example: Example, **defaults: str) -> list[str]:
+    """Give the statements that call `to_edge_transform_and_lower`.
+
+    `defaults` are the flow's expressions for the options that the case does not set.
+    """
+    given = defaults | {option: option for option in example.options}
+    keywords = [f"{name}={given[option]}" for option, name in _ARGUMENTS.items() if option in given]
+    return [
+        "from executorch.exir import to_edge_transform_and_lower",
+        f"edge = to_edge_transform_and_lower({', '.join([exported_methods(example), *keywords])})",
+    ]
+
+
+def _lower(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> Stored:
     options, programs = trial.example.options, trial.export_methods()
-    if int8 or "quantizer" in options:
+    if quantizer or "quantizer" in options:
         with trial.stage("quantize"):
             from harness.probe.flows import quantize
 
-            converted = quantize.convert(programs, trial, int8 or {})
+            made = trial.execute(*quantizer()) if quantizer and "quantizer" not in options else {}
+            converted = quantize.convert(programs, trial, (options | made)["quantizer"])
         programs = trial.export_methods(converted, stage="reexport")
     with trial.stage("edge"):
-        edge = to_edge(programs if trial.example.methods else programs["forward"], trial)
+        variables = {"exported": programs.pop("forward"), "further": programs, **options}
+        edge = trial.execute(*to_edge(trial.example), **variables)["edge"]
         trial.observe("edge", *_programs(trial, edge).values())
     with trial.stage("program"):
-        finished = _finish(trial, edge)
+        finished = _to_executorch(trial, edge)
         trial.observe("program", *_programs(trial, finished).values())
         trial.observe_file(finished.buffer)
         plans = finished.executorch_program.execution_plan  # One for each method.
         trial.measure("planned_memory", sum(sum(plan.non_const_buffer_sizes) for plan in plans))
-    return finished
+    return _store(trial, finished)
 
 
-def store(trial: Trial, finished: Any) -> Stored:
+def _store(trial: Trial, finished: Any) -> Stored:
     path, programs = Path("program.pte").absolute(), _programs(trial, finished)
+    trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
     path.write_bytes(finished.buffer)
-    mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
     data = _store_data(trial, finished)
     shared = len(programs) > 1 and _shares_buffers(trial.example.backend_config)
     if shared and data and _mutable_buffers(programs) and not compat.loads_data():
         skip("this release's Python runtime cannot share state between methods that use a .ptd")
     if len(programs) > 1 and compat.loads_every_method() and _initial_states_overlap(programs):
         skip("this release's Python runtime writes one method's initial state over another's")
-    trial.note(shared_memory=shared, from_bytes=_needs_bytes(path))
-    return Stored(path, mutated.pop("forward"), data, mutated, shared)
+    _quote_loading(trial, path, data, shared)
+    mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
+    return Stored(path, data, {"mutated": mutated, "shared_memory": shared})
 
 
-def run(stored: Stored) -> Runner:
+def _quote_loading(trial: Trial, path: Path, data: Path | None, shared_memory: bool) -> None:
+    """Quote what `compat.load_methods` will do with this file."""
+    quote, argument = partial(trial.quote, stage="load"), data and f", data_path={data.name!r}"
+    if data and not compat.loads_data():
+        quote(f"from {_BINDINGS} import _load_for_executorch")
+        quote(f'program = _load_for_executorch("repro.pte"{argument})')
+        trial.note(flat=True, call="program.forward", method="partial(program.run_method, name)")
+        return
+    source = 'Path("repro.pte")' + ".read_bytes()" * _needs_bytes(path)
+    loading = f"Runtime.get().load_program({source}{argument or ''})"
+    quote("from executorch.runtime import Runtime", f"program = {loading}")
+    quote('method = program.load_method("forward")')
+    if trial.example.calls:
+        sharing = "methods = {n: program.load_method(n) for n, _ in calls}"
+        quote(sharing if shared_memory else _OWN_MEMORY.format(loading=loading))
+    trial.note(flat=True, call="method.execute", method="methods[name].execute")
+
+
+def _load(stored: Stored) -> Runner:
     from torch.utils._pytree import tree_leaves
 
     if pte_file.names_quantized_kernels(stored.path):
-        _load_quantized_kernels()
-    returned = {"forward": stored.mutated, **stored.methods}
+        run_source(_KERNELS, "<load>", {})
+    # By method, the inputs that the runtime returns ahead of the outputs, having changed them.
+    returned = stored.details.get("mutated", {"forward": ()})
     # From a file wherever that can work, as users do: some faults do not show from bytes.
     source = stored.path.read_bytes() if _needs_bytes(stored.path) else stored.path
-    methods = compat.load_methods(source, stored.data, list(returned), stored.shared_memory)
+    shared_memory = stored.details.get("shared_memory", False)
+    methods = compat.load_methods(source, stored.data, list(returned), shared_memory)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Outputs:
         values, mutated = list(methods[method](tree_leaves((args, kwargs)))), returned[method]
@@ -78,19 +145,22 @@ def _programs(trial: Trial, manager: Any) -> dict[str, Any]:
     return {"forward": manager.exported_program(), **further}
 
 
-def _finish(trial: Trial, edge: Any) -> Any:
+def _to_executorch(trial: Trial, edge: Any) -> Any:
     from harness.probe.checks import graphs
 
-    programs = _programs(trial, edge)
+    programs, options = _programs(trial, edge), trial.example.options
     operators = [name for program in programs.values() for name in graphs.operators(program)]
     if any(name.startswith(("quantized_", "torchao.")) for name in operators):
-        trial.note(quantized_kernels=True)
-        _load_quantized_kernels()
-    config = trial.example.backend_config
-    if config is None and (names := _mutable_buffers(programs)):
-        config = compat.initialising(names)
-        trial.note(mutable_buffers=names if config else [])
-    return edge.to_executorch() if config is None else edge.to_executorch(config)
+        trial.execute(_KERNELS)
+    config, imports = "backend_config" * ("backend_config" in options), []
+    if not config and (names := _mutable_buffers(programs)) and compat.initialises_buffers():
+        config = f"ExecutorchBackendConfig(passes=[InitializedMutableBufferPass({names})])"
+        imports = [
+            "from executorch.exir import ExecutorchBackendConfig",
+            "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass",
+        ]
+    lowering = f"lowered = edge.to_executorch({config})"
+    return trial.execute(*imports, lowering, edge=edge, **options)["lowered"]
 
 
 def _mutable_buffers(programs: Mapping[str, Any]) -> list[str]:
@@ -120,7 +190,7 @@ def _store_data(trial: Trial, finished: Any) -> Path | None:
     trial.measure("data_size", sum(file.stat().st_size for file in files))
     if len(files) > 1:
         skip(f"the weights are in {len(files)} .ptd files, and the Python runtime loads only one")
-    trial.note(data_file=files[0].name, runtime_loads_data=compat.loads_data())
+    trial.quote('lowered.write_tensor_data_to_file(".")')
     return files[0]
 
 
@@ -150,9 +220,3 @@ def _initial_states_overlap(programs: Mapping[str, Any]) -> bool:
         first[0] == second[0] and second[1] < first[2] and (spans[first] or spans[second])
         for first, second in itertools.combinations(sorted(spans), 2)
     )
-
-
-def _load_quantized_kernels() -> None:
-    """What no delegate took needs kernels from a separate library, linked to the runtime's."""
-    importlib.import_module("executorch.extension.pybindings.portable_lib")
-    importlib.import_module("executorch.kernels.quantized")

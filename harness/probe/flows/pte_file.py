@@ -17,6 +17,7 @@ def mapped(path: Path) -> mmap.mmap:
 
 
 def names_quantized_kernels(path: Path) -> bool:
+    """Say whether the program names an operator of the library of quantised kernels."""
     if not path.stat().st_size:
         return False
     with mapped(path) as file:
@@ -32,7 +33,10 @@ def has_initial_state(path: Path) -> bool:
 
 
 def end_of_program(file: mmap.mmap) -> int:
-    """The Python runtime does not verify a program, and reads wherever its offsets point."""
+    """Give the size that a `.pte` file must have, going by the offsets in its tables.
+
+    The Python runtime does not verify a program, and reads wherever its offsets point.
+    """
     root = _follow(file, 0)
     end, base = struct.unpack_from("<QQ", file, 16) if file[8:12] == b"eh00" else (0, 0)
     ends = [end]

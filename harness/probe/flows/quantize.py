@@ -1,4 +1,4 @@
-"""PT2E quantisation, with the case's own quantizer or with XNNPACK's."""
+"""PT2E quantisation, with the case's own quantizer or with the flow's."""
 
 from __future__ import annotations
 
@@ -11,33 +11,21 @@ from harness.probe import compat
 from harness.probe.authoring.calls import Reference, Runner, buffers_of, runner_of
 from harness.probe.checks import graphs
 from harness.probe.flows import steps
-from harness.probe.flows.trial import Trial
+from harness.probe.flows.trial import Trial, input_arguments, strict_argument
 
 
-def convert(
-    exported: Mapping[str, Any], trial: Trial, settings: Mapping[str, bool]
-) -> dict[str, Any]:
-    """Quantise each method, calibrating on the case's own inputs, and set the trial's reference.
-
-    `settings` are for XNNPACK's quantizer, which is used where the case gives none.
-    """
-    quantizer = trial.example.quantizer
-    if quantizer is None:
-        xnnpack = compat.xnnpack_quantizer()
-        trial.note(quantizer=xnnpack.__name__)
-        quantizer = xnnpack.XNNPACKQuantizer()
-        quantizer.set_global(xnnpack.get_symmetric_quantization_config(**settings))
-    pt2e, qat, own_export = compat.pt2e(quantizer), _is_qat(quantizer), compat.export_for_pt2e()
-    trial.note(pt2e=pt2e.__name__, qat=qat, export_for_training=own_export is not None)
-
-    programs = trial.exported_by(own_export) if own_export else exported
+def convert(exported: Mapping[str, Any], trial: Trial, quantizer: Any) -> dict[str, Any]:
+    """Quantise each method, calibrating on the case's own inputs, and set the trial's reference."""
+    pt2e, own_export = compat.pt2e(quantizer), compat.export_for_pt2e()
+    prepare = "prepare_qat_pt2e" if _is_qat(quantizer) else "prepare_pt2e"
     # Some quantizers raise at the submodule that checks the guards.
     unguarded = {"check_guards": False} if compat.guards_optional() else {}
-    trial.note(guards_optional=bool(unguarded))
+    _quote(trial, pt2e.__name__, prepare)
+
+    programs = trial.exported_by(own_export) if own_export else exported
     modules = {name: program.module(**unguarded) for name, program in programs.items()}
     own = {name for module in modules.values() for name in buffers_of(module)}
-    prepare = pt2e.prepare_qat_pt2e if qat else pt2e.prepare_pt2e
-    prepared = {name: prepare(module, quantizer) for name, module in modules.items()}
+    prepared = {name: getattr(pt2e, prepare)(each, quantizer) for name, each in modules.items()}
     # The observers' buffers are not among these, so they keep what they saw.
     state = [b for m in prepared.values() for name, b in buffers_of(m).items() if name in own]
     with steps.restoring(state):
@@ -53,12 +41,41 @@ def convert(
     return converted
 
 
+def _quote(trial: Trial, pt2e: str, prepare: str) -> None:
+    """Quote what `convert` does, and the export of its result, as a user would write them."""
+    example, graph = trial.example, "exported"
+    inputs, strict = input_arguments(example), strict_argument(example)
+    if compat.export_for_pt2e():
+        graph = f"torch.export.export_for_training(model, {inputs})"
+    module = f"module({'check_guards=False' * compat.guards_optional()})"
+    keywords = ", **kwargs" * bool(example.kwargs)
+    trial.note(reference="converted")
+    trial.quote(
+        f"from {pt2e} import convert_pt2e, {prepare}",
+        f"prepared = {prepare}({graph}.{module}, quantizer)",
+        f"for args in [inputs, *more_args]:\n    prepared(*args{keywords})"
+        if example.more_args
+        else f"prepared(*inputs{keywords})",
+    )
+    if example.calls:
+        trial.quote(
+            f"graphs = {{n: {prepare}(p.{module}, quantizer) for n, p in further.items()}}",
+            "for name, args in calls:\n    graphs.get(name, prepared)(*args)",
+            "graphs = {name: convert_pt2e(graph) for name, graph in graphs.items()}",
+        )
+    trial.quote("converted = convert_pt2e(prepared)")
+    trial.quote(f"exported = torch.export.export(converted, {inputs}{strict})", stage="reexport")
+    if example.calls:
+        each = f"torch.export.export(graphs[n], p.example_inputs[0]{strict})"
+        trial.quote(f"further = {{n: {each} for n, p in further.items()}}", stage="reexport")
+
+
 def _runner(modules: Mapping[str, Any]) -> Runner:
     return lambda args, kwargs, method="forward": runner_of(modules[method])(args, kwargs)
 
 
 def _is_qat(quantizer: Any) -> bool:
-    """Look in its configs, and in the quantizers that it is composed of."""
+    """Say whether a quantizer, or one inside it, has a config for quantisation-aware training."""
     return any(
         _is_qat(held) if hasattr(held, "annotate") else getattr(held, "is_qat", None) is True
         for held in tree_leaves(vars(quantizer))

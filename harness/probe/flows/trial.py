@@ -1,59 +1,33 @@
-"""What a flow is written with."""
+"""`Trial`, through which a flow reaches its case, and reports its stages and what they make."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import hashlib
+import linecache
 import math
-import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from harness.probe.authoring.calls import Call, Reference, Runner, call_all
-from harness.probe.authoring.cases import OPTIONS, Example
+from harness.probe.authoring.calls import Call, Reference, Runner, call_all, runner_of
+from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
 from harness.probe.protocol import Began, FileMade, GraphMade, Measured, Timed
 
-
-@dataclass(frozen=True)
-class Flow:
-    """A way through the stack: `lower` takes a trial through its stages and returns a `Runner`.
-
-    `tolerances` replace the default ones, by the name of a dtype. `since` gives, by package, the
-    first release that had this way at all. `tensors` says which the flow works on: a case on meta
-    tensors is skipped by a "real" flow, and every case is moved to them for a "meta" one.
-    `keeps_layout=False` is for a runtime whose outputs have no strides of their own. `honours` has
-    the options of an `Example` that `lower` applies: a case that gives any other is skipped.
-    """
-
-    lower: Callable[[Trial], Runner]
-    tolerances: Mapping[str, float] = field(default_factory=dict)
-    _: KW_ONLY
-    since: Mapping[str, str] = field(default_factory=dict)
-    tensors: Literal["real", "meta", "either"] = "real"
-    keeps_layout: bool = True
-    honours: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        if self.tensors not in ("real", "meta", "either"):
-            raise ValueError(f'tensors is {self.tensors!r}; use "real", "meta" or "either"')
-        if isinstance(self.honours, str) or not set(self.honours) <= set(OPTIONS):
-            raise ValueError(f"honours is {self.honours!r}; list some of {', '.join(OPTIONS)}")
-        for name in self.tolerances:
-            if not re.fullmatch(r"(b?float|complex)\d\w*", str(name)):
-                raise ValueError(f'tolerances: no dtype {name!r}; name one such as "float32"')
-        for package, version in self.since.items():
-            if not (isinstance(version, str) and version[:1].isdigit()):
-                raise TypeError(f'since: write the version of {package} as a string, e.g. "2.10"')
+_EXPORT_FURTHER = """further = {{}}
+for name, args in calls:
+    if name != "forward" and name not in further:
+        view = copy.copy(model)
+        view.forward = getattr({owner}, name)
+        further[name] = torch.export.export(view, args{strict})"""
 
 
 @contextlib.contextmanager
 def stage(channel: Channel, name: str) -> Iterator[None]:
-    """Whatever goes wrong from here until the next stage begins is put down to this one."""
+    """Announce and time a stage. Any failure until the next stage begins is attributed to it."""
     channel.send(Began(name))
     start = time.perf_counter()
     try:
@@ -63,7 +37,7 @@ def stage(channel: Channel, name: str) -> Iterator[None]:
 
 
 class Trial:
-    """One case on its way through one flow."""
+    """One case on its way through one flow, with what eager gave and the graphs made so far."""
 
     def __init__(self, example: Example, channel: Channel, seed: int = 0) -> None:
         self.example, self.seed = example, seed
@@ -103,18 +77,27 @@ class Trial:
         import torch
 
         with self.stage(stage):
+            if modules is None:
+                self._quote_export()
             programs = self.exported_by(torch.export.export, modules)
             self.observe(stage, *programs.values())
         if modules is None and self.eager and self.reference is None:
             from harness.probe.flows import steps
 
-            # Should the graph not run in Python, the program is held to eager with no slack.
+            # Should the graph not run in Python, the program must equal eager with no slack.
             with contextlib.suppress(Exception):
                 self.reference = steps.already_quantized(programs, self)
         return programs
 
+    def _quote_export(self) -> None:
+        example, strict = self.example, strict_argument(self.example)
+        self.quote(f"exported = torch.export.export(model, {input_arguments(example)}{strict})")
+        if example.calls:
+            owner = "view" if example.strict else "model"
+            self.quote(_EXPORT_FURTHER.format(owner=owner, strict=strict))
+
     def exported_by(self, export: Any, modules: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Give a program for each method. They share the buffers of one copy of the module."""
+        """Export each method with `export`. The programs share the buffers of one module."""
         example, (own, args, kwargs) = self.example, self.fresh()
         strict = {} if example.strict is None else {"strict": example.strict}
         if modules is None:
@@ -127,7 +110,10 @@ class Trial:
         }
 
     def _as_forward(self, module: Any, method: str) -> Any:
-        """Export takes only `forward`. A wrapper would rename the buffers, which methods share."""
+        """Give a view of a module whose `forward` is `method`, since export takes only `forward`.
+
+        A wrapper would rename the buffers, which methods share.
+        """
         view = copy.copy(module)
         # Bound to the module, a method can call the real `forward`. Strict export would then
         # miss an assignment to a buffer.
@@ -163,10 +149,50 @@ class Trial:
         digest = hashlib.sha256(content).hexdigest()[:16]
         self.channel.send(FileMade(len(content), digest))
 
+    def quote(self, *statements: str, stage: str | None = None) -> None:
+        """Add statements to the script that `repro` writes, in `stage` or else the current one.
+
+        Quote a step before taking it, since it may fail. The statements go on from `exported`, and
+        define `module`, which the script calls as it does the model. A one-line import goes on top.
+        """
+
+    def execute(self, *statements: str, **variables: Any) -> dict[str, Any]:
+        """Quote statements, run them with these variables, and give the variables afterwards."""
+        self.quote(*statements)
+        run_source("\n".join(statements), f"<{self.current_stage}>", variables)
+        return variables
+
     def note(self, **traits: Any) -> None:
-        """Say what a script of this cell has to do as well. Only `repro` listens."""
+        """Set fields of the `Traits` that `repro` writes a script from."""
 
     def measure(self, name: str, value: float) -> None:
         """Record a figure in the result's `metrics`. JSON cannot hold one that is not finite."""
         if math.isfinite(value):
             self.channel.send(Measured(name, float(value)))
+
+
+def tiny_trial(channel: Channel) -> Trial:
+    """Make the trial of a tiny module that has run in eager, to try a flow without a suite."""
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
+    trial = Trial(Example(model, (torch.ones(1, 2),)), channel)
+    trial.eager = trial.call(runner_of(model))
+    return trial
+
+
+def run_source(code: str, filename: str, variables: dict[str, Any]) -> None:
+    """Run code that is in no file, in such a way that tracebacks and pdb can show its lines."""
+    linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)
+    exec(compile(code, filename, "exec", dont_inherit=True), variables)
+
+
+def input_arguments(example: Example) -> str:
+    """Spell the arguments by which a script passes the case's inputs to an export."""
+    dynamic = ", dynamic_shapes=dynamic_shapes" * (example.dynamic_shapes is not None)
+    return f"inputs{', kwargs' * bool(example.kwargs)}{dynamic}"
+
+
+def strict_argument(example: Example) -> str:
+    """Spell the `strict` argument of a script's export, with its comma, if the case sets it."""
+    return "" if example.strict is None else f", strict={example.strict}"

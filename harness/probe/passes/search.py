@@ -23,7 +23,8 @@ from harness.probe.checks.comparison import Comparison
 from harness.probe.culprit import quietly
 from harness.probe.failure import chain_of, describe
 from harness.probe.flows import registry
-from harness.probe.flows.trial import Flow, Trial, stage
+from harness.probe.flows.flow import Flow
+from harness.probe.flows.trial import Trial, stage
 from harness.probe.passes import evaluate, frames
 from harness.probe.passes.guilt import Change, State, find_guilt
 from harness.probe.passes.hook import Sighting, Watching

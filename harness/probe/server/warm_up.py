@@ -6,24 +6,26 @@ runtime, whose thread pool would not survive a fork.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
+import tempfile
 import threading
 import time
 
 from harness.probe import reads
-from harness.probe.authoring.calls import runner_of, seed_everything
-from harness.probe.authoring.cases import Example
+from harness.probe.authoring.calls import seed_everything
+from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
 from harness.probe.checks import deprecations
 from harness.probe.flows import registry
-from harness.probe.flows.trial import Trial
+from harness.probe.flows.trial import tiny_trial
 
 
 def take(step: str) -> None:
-    """Take `flow:NAME` or `import:MODULE`."""
+    """Take `flow:NAME`, `flow:FILE` or `import:MODULE`."""
     deprecations.watch()
     kind, _, name = step.partition(":")
     gc.disable()  # Imports make no garbage worth the search.
@@ -48,12 +50,13 @@ def check_threads(step: str) -> None:
 
 
 def _lower_something(flow: str) -> None:
-    import torch
-
     for module in ("cell", "pack"):
         importlib.import_module(f"harness.probe.{module}")
     seed_everything(0)
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
-    trial = Trial(Example(model, (torch.ones(1, 2),)), Channel())
-    trial.eager = trial.call(runner_of(model))
-    registry.definitions()[flow].lower(trial)
+    home = os.getcwd()
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(Skip):
+        os.chdir(folder)  # A flow writes its file into the working directory.
+        try:
+            registry.find(flow).lower(tiny_trial(Channel()))
+        finally:
+            os.chdir(home)

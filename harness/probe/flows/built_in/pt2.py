@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from harness.probe.authoring.calls import Runner, runner_of
-from harness.probe.flows.definition import Definition, Line, Recipe, Stored
+from harness.probe.flows.flow import Flow, Stored
 from harness.probe.flows.trial import Trial
-from harness.probe.protocol import Traits
 
 
-def _save(trial: Trial, exported: Any) -> Stored:
+def _lower(trial: Trial) -> Stored:
     import torch
 
-    path = Path("program.pt2").absolute()
+    exported, path = trial.export(), Path("program.pt2").absolute()
     with trial.stage("save"):
+        trial.quote('torch.export.save(exported, "repro.pt2")')
         torch.export.save(exported, path)
         trial.observe_file(path.read_bytes())
+    trial.quote('module = torch.export.load("repro.pt2").module()', stage="load")
     return Stored(path)
 
 
-def _run(stored: Stored) -> Runner:
+def _load(stored: Stored) -> Runner:
     import torch
     from torch.utils._pytree import tree_leaves, tree_unflatten
 
@@ -31,22 +31,15 @@ def _run(stored: Stored) -> Runner:
     return lambda args, kwargs: runner(*tree_unflatten(tree_leaves((args, kwargs)), spec))
 
 
-def _lines(traits: Traits) -> list[Line]:
-    return [
-        Line("save", 'torch.export.save(exported, "repro.pt2")'),
-        Line("load", 'module = torch.export.load("repro.pt2").module()'),
-    ]
-
-
-PT2 = Definition(
-    name="pt2",
-    lower=Trial.export,
-    store=_save,
-    run=_run,
-    recipe=Recipe(_lines, "module", flat=False),
-    warm_up=("flow:aten", "import:torch._export.serde.serialize"),
-    runtime="torch",
-    fresh_process=True,
-)
-
-FLOWS = [PT2]
+FLOWS = [
+    Flow(
+        _lower,
+        name="pt2",
+        load=_load,
+        runtime="torch",
+        fresh_process=True,
+        packs=True,
+        script=True,
+        preload=("torch._export.serde.serialize",),
+    )
+]

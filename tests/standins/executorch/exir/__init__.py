@@ -38,5 +38,5 @@ def to_edge(program):
     return Manager(ExportedProgram(program.eager, ops))
 
 
-def to_edge_transform_and_lower(program, partitioner):
+def to_edge_transform_and_lower(program, partitioner, transform_passes=None):
     return to_edge(program)
