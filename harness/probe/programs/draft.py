@@ -35,27 +35,38 @@ class Unfit(Exception):
     """The operator that was drawn cannot be applied to the values at hand."""
 
 
-def operator(group: str, name: str = "") -> Callable[[Operator], Operator]:
+def operator(group: str, *names: str) -> Callable[[Operator], Operator]:
+    """Register a function as an operator of `group`, under its own name or each of `names`.
+
+    A function with several names reads the one that was drawn from `Draft.operator`.
+    """
+
     def register(function: Operator) -> Operator:
-        GROUPS.setdefault(group, {})[name or function.__name__.rstrip("_")] = function
+        for name in names or [function.__name__.rstrip("_")]:
+            GROUPS.setdefault(group, {})[name] = function
         return function
 
     return register
 
 
 def require(condition: object) -> None:
+    """Reject the operator that is being applied unless `condition` holds."""
     if not condition:
         raise Unfit
 
 
 def fixed(size: Size) -> int:
+    """Give a size as an int, or reject the operator that is being applied if it is dynamic."""
     if not isinstance(size, int):
         raise Unfit
     return size
 
 
 class Draft:
-    """`groups` weighs the groups of operators. `wide` allows rare dtypes, ranks and arguments."""
+    """A program that is being generated, with the random choices and steps that extend it.
+
+    `groups` weighs the groups of operators. `wide` allows rare dtypes, ranks and arguments.
+    """
 
     def __init__(
         self, rng: random.Random, groups: Mapping[str, float], wide: bool, novelty: Novelty
@@ -69,11 +80,11 @@ class Draft:
         self.channels_last = 0.0  # The share of 4-d leaves and layers that have this layout.
         self.focus = 15  # How much likelier the newest value is to be taken than one in use.
         self.depth = 0  # Of bodies.
-        self.operator = ""
+        self.operator = ""  # The name of the one that is being applied.
         self._names = 0
 
     def extend(self, groups: Mapping[str, float] | None = None) -> None:
-        """Apply one operator, drawing again where it does not fit."""
+        """Add one random operator to the program, drawing again until one fits."""
         before = self.steps[-1].operator if self.steps else ""
         table = [
             (name, function, weight / len(GROUPS[group]) * self.novelty(before, name))
@@ -113,7 +124,10 @@ class Draft:
         return f"{prefix}{self._names}"
 
     def take(self, fits: Callable[[Value], object] = bool, any_size: bool = False) -> Value:
-        """Pick an operand, most often the newest. `any_size` allows data-dependent sizes."""
+        """Pick an operand that `fits` from the values in scope, most often the newest.
+
+        `any_size` allows values whose size depends on the data.
+        """
         found = [v for v in self.values if fits(v) and (any_size or not v.data_dependent)]
         require(found)
         used = {name for step in self.steps for name in step.uses}
@@ -128,7 +142,7 @@ class Draft:
     def partner(
         self, shape: Shape, dtype: str, fits: Callable[[Value], object] = bool, **facts: Any
     ) -> Value:
-        """Give a further operand: a value that is there already, or else a new leaf."""
+        """Pick a further operand of this shape and dtype: an existing value, or else a new leaf."""
         found = [v for v in self.values if (v.shape, v.dtype) == (shape, dtype) and fits(v)]
         if found and (self.chance(0.7) or not can_be_input(shape)):
             return self.rng.choice(found)
@@ -142,6 +156,7 @@ class Draft:
         ranges: tuple[tuple[float, float], ...] = (),
         positive: bool = False,
     ) -> Value:
+        """Add an input, parameter, buffer or attribute to the program, and give its value."""
         require(can_be_input(shape))
         if kind is None:
             static = all(isinstance(size, int) for size in shape)
@@ -178,9 +193,15 @@ class Draft:
         self.steps.append(Step(self.operator, code, results, bodies))
         self.values += results
 
-    def compute(self, expression: str, like: Value, **facts: Any) -> Value:
-        value = self.result(like, **facts)
-        self.emit(expression, value)
+    def compute(self, expression: str, *operands: Value, name: str = "", **facts: Any) -> Value:
+        """Add a step whose result is like its first operand, and contiguous if all of them are.
+
+        `name` is the step's operator, where that is not the one that was drawn.
+        """
+        facts.setdefault("contiguous", all(operand.contiguous for operand in operands))
+        value = self.result(operands[0], **facts)
+        self.steps.append(Step(name or self.operator, f"{value} = {expression}", (value,)))
+        self.values.append(value)
         return value
 
     def move(self, expression: str, x: Value, shape: Shape, **facts: Any) -> Value:

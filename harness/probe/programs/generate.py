@@ -18,7 +18,10 @@ _RARE_DTYPES = ("float16", "float16", "float64", "float64", "bfloat16", "int32",
 def generate(
     theme: Theme, seed: str, wide: bool = False, novelty: Novelty = lambda before, name: 1.0
 ) -> Program:
-    """`wide` allows rare dtypes, ranks and arguments, which fail more often."""
+    """Generate the random program that a theme and a seed stand for.
+
+    `wide` allows rare dtypes, ranks and arguments, which fail more often.
+    """
     rng = random.Random(seed)
     while True:
         with contextlib.suppress(Unfit):
@@ -71,7 +74,7 @@ def _first_value(d: Draft, theme: Theme) -> Value:
 
 
 def _outputs(d: Draft) -> list[Value]:
-    """Return every value that nothing reads, all that was written, and sometimes one value more."""
+    """Choose a program's outputs: all that is unread or was written to, and sometimes one more."""
     unread: dict[str, Value] = {}
     computed: dict[str, Value] = {}
     storages = {value.name: value.storage for value in d.values}
@@ -90,15 +93,15 @@ def _outputs(d: Draft) -> list[Value]:
 
 
 def _ending(d: Draft, ending: str, values: list[Value]) -> tuple[str, ...]:
+    """Write a program's output expressions, with the oddity that its theme's `ending` names."""
     outputs, first, last = [value.name for value in values], d.leaves[0].value, values[-1]
     if ending == "nested":
         return (f'{{"all": [{", ".join(outputs)}], "negated": -{last}}}',)
     if ending == "number":
         require(last.floating)
         number = d.one_of(2, 3, 0.5)
-        d.operator = "scalar"
         given = d.leaf((), "float32", "number", ((number, number),))
-        outputs[-1] = d.compute(f"{last} {d.one_of('+', '*')} {given}", last).name
+        outputs[-1] = d.compute(f"{last} {d.one_of('+', '*')} {given}", last, name="scalar").name
     if ending == "written":
         targets = [step.uses[0] for step in d.steps if not step.results]
         require(any(leaf.value.name == targets[0] for leaf in d.leaves))

@@ -27,7 +27,9 @@ Shape = tuple[Size, ...]
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor. `storage` names the value whose memory it may share, which is often itself.
+    """A tensor of a generated program, with what the generator knows of it.
+
+    `storage` names the value whose memory it may share, which is often itself.
 
     Three facts keep a program well conditioned. `magnitude` estimates its largest element.
     `exact` says that no rounding went into it, so a step function of it is the same on every
@@ -62,7 +64,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Leaf:
-    """A value that no step computes.
+    """An input, weight or constant of a generated program: a value that no step computes.
 
     Its elements are drawn from `ranges`, which the calls take in turn. A `number` is an input that
     is a plain Python number, and an `attribute` is a tensor that the module does not register.
@@ -80,7 +82,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Layer:
-    """A submodule. `tied_to` names an earlier one whose weight it shares."""
+    """A submodule of a generated program. `tied_to` names an earlier one with the same weight."""
 
     name: str
     code: str
@@ -91,7 +93,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Step:
-    """One operator. A step with no `results` writes in place."""
+    """One operator call in a generated program. A step with no `results` writes in place."""
 
     operator: str
     code: str
@@ -100,7 +102,7 @@ class Step:
 
     @property
     def mentions(self) -> list[str]:
-        """List the names in its code and in its bodies, in order and with repeats."""
+        """The names of values and layers in the step's code and bodies, in order, with repeats."""
         found = names_in(self.code)
         for body in self.bodies:
             found += [name for step in body.steps for name in step.mentions]
@@ -125,7 +127,10 @@ class Body:
 
 @dataclass(frozen=True)
 class Program:
-    """`outputs` are expressions. `seed` decides the elements of every leaf and layer."""
+    """A generated program: its inputs and weights, submodules, steps and outputs.
+
+    `outputs` are expressions. `seed` decides the elements of every leaf and layer.
+    """
 
     leaves: tuple[Leaf, ...]
     layers: tuple[Layer, ...]
@@ -148,7 +153,7 @@ class Program:
 
     @property
     def alone(self) -> bool:
-        """Say whether the program stays out of packs.
+        """Whether the program must be lowered by itself, and never in a pack.
 
         executorch leaves the result of a `cond` in memory that all subgraphs share, so the control
         flow of a later member would overwrite it.
@@ -178,7 +183,7 @@ def renamed(code: str, names: Mapping[str, str]) -> str:
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
-    """Give every step, those inside bodies too."""
+    """Yield every step, including those in the bodies of branches and loops."""
     for step in steps:
         for body in step.bodies:
             yield from walk(body.steps)
@@ -194,7 +199,7 @@ def elements(shape: Shape) -> int:
 
 
 def can_be_input(shape: Shape) -> bool:
-    """Say whether every dynamic size is a plain `Dim`, and not one that a step derived."""
+    """Say whether an input can have this shape: each dynamic size must be a plain `Dim`."""
     return all(isinstance(s, int) or (bool(s.sizes) and s.name.isidentifier()) for s in shape)
 
 
@@ -213,6 +218,7 @@ def pruned(program: Program) -> Program:
 
 
 def live_steps(steps: Sequence[Step], returns: str) -> tuple[Step, ...]:
+    """Keep the steps that write in place, or that the expression `returns` depends on."""
     live, kept = set(names_in(returns)), []
     for step in reversed(steps):
         if not step.results or any(value.name in live for value in step.results):

@@ -43,7 +43,10 @@ _TOLERANCES = {"bfloat16": 0.25, "float16": 0.04, "float32": 1e-4}
 
 
 def render(program: Program, is_suite: bool = False) -> str:
-    """Give source in which the function `CASE` returns the `Example`. A suite registers it."""
+    """Write a program as Python source, in which the function `CASE` returns its `Example`.
+
+    With `is_suite`, the source registers that function as a case.
+    """
     parts = [_SAMPLE.format(seed=program.seed)] if program.leaves or program.layers else []
     parts += [_SEEDED] if program.layers else []
     parts.append("\n".join(_module(program)))
@@ -56,7 +59,10 @@ def render(program: Program, is_suite: bool = False) -> str:
 
 
 def load(source: str) -> Example:
-    """Run what `render` gave. It gets a module and a file name of its own, as tracers expect."""
+    """Execute the source that `render` wrote, and give its `Example`.
+
+    The source gets a module and a file name of its own, as tracers expect.
+    """
     name = f"program_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     module = sys.modules[name] = ModuleType(name)
     file = f"{name}.py"
@@ -155,6 +161,6 @@ def _case(program: Program) -> Iterator[str]:
 
 
 def _assigned(name: str, items: Sequence[str]) -> list[str]:
-    """Assign a tuple, on one line where it fits."""
+    """Write the lines that assign a tuple of `items` to `name`, using one line where it fits."""
     line = f"{name} = ({', '.join(items)}{',' * (len(items) == 1)})"
     return [line] if len(line) <= 96 else [f"{name} = (", *(f"    {item}," for item in items), ")"]

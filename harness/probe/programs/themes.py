@@ -1,4 +1,8 @@
-"""The kinds of program. Each adds one feature to plain operators, so that most programs pass."""
+"""The themes, or kinds, of generated program.
+
+Each adds one feature to plain operators, so that most programs pass: a program that already fails
+cannot show a regression.
+"""
 
 from __future__ import annotations
 

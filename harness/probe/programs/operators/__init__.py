@@ -1,9 +1,9 @@
-"""The operators. Each draws its operands and arguments, and says what its result is like.
+"""The operators of generated programs. Each draws its operands and describes its result.
 
 Importing this package fills `draft.GROUPS`.
 """
 
-from harness.probe.programs.operators import (
+from harness.probe.programs.operators import (  # noqa: F401
     control_flow,
     dense,
     images,
@@ -13,14 +13,3 @@ from harness.probe.programs.operators import (
     sizes,
     writes,
 )
-
-__all__ = [
-    "control_flow",
-    "dense",
-    "images",
-    "pointwise",
-    "reductions",
-    "shapes",
-    "sizes",
-    "writes",
-]

@@ -23,7 +23,9 @@ def _parameter(d: Draft, like: Value, row: bool = False) -> Value:
 def _body(
     d: Draft, operands: Sequence[Value], parameters: Sequence[Value], wanted: Sequence[Value | None]
 ) -> tuple[Body, list[Value]]:
-    """Generate a body with one result for each of `wanted`, which is like it unless it is None.
+    """Generate the body of a branch or loop, and give it with the values that it returns.
+
+    It has one result for each of `wanted`, of that shape and dtype unless the entry is None.
 
     Torch refuses a body that writes to what it is given, that returns a view of it, or that is
     given two views of one tensor.

@@ -16,7 +16,10 @@ EPSILON = "eps=0.05"
 def apply_layer(
     d: Draft, code: str, x: Value, shape: Shape | None = None, channels_last: bool = False
 ) -> None:
-    """Weights are drawn so that a layer keeps the scale of its input, apart from its bias."""
+    """Add a new layer, built by `code`, and a step that calls it on `x`.
+
+    Weights are drawn so that a layer keeps the scale of its input, apart from its bias.
+    """
     d.compute(
         f"{d.layer(code, x, channels_last)}({x})",
         x,
@@ -89,8 +92,7 @@ def embedding(d: Draft) -> None:
     tokens = d.leaf(x.shape[:-1], "int64", "input", ((0, 6),))
     layer = d.layer(f"nn.Embedding(7, {fixed(x.shape[-1])})", x)
     looked_up = d.compute(f"{layer}({tokens})", x, magnitude=2, contiguous=True)
-    d.operator = "add"
-    d.compute(f"{x} + {looked_up}", x, magnitude=x.magnitude + 2)
+    d.compute(f"{x} + {looked_up}", x, magnitude=x.magnitude + 2, name="add")
 
 
 @operator("reuse")
@@ -112,10 +114,7 @@ def reuse(d: Draft) -> None:
         names[layer.name] = d.name("self.layer")
         d.layers.append(replace(layer, name=names[layer.name], tied_to=layer.name))
     for step in chain:
-        (before,), d.operator = step.results, step.operator
-        names[before.name] = d.compute(
-            renamed(step.code.partition(" = ")[2], names),
-            before,
-            magnitude=before.magnitude + other.magnitude,
-            contiguous=before.contiguous and other.contiguous,
-        ).name
+        (before,), expression = step.results, renamed(step.code.partition(" = ")[2], names)
+        magnitude = before.magnitude + other.magnitude
+        again = d.compute(expression, before, other, magnitude=magnitude, name=step.operator)
+        names[before.name] = again.name

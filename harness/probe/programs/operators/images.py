@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from harness.probe.programs.draft import Draft, fixed, operator, require
 from harness.probe.programs.model import Size, Value
 from harness.probe.programs.operators.dense import EPSILON, apply_layer
@@ -11,17 +9,19 @@ from harness.probe.programs.operators.reductions import reduced
 
 
 def _image(d: Draft) -> tuple[Value, int]:
-    """Give a batch of images, and the number of its channels."""
+    """Pick a batch of images as an operand, and give it with its number of channels."""
     x = d.take_float(3, 4, 5) if d.wide else d.take_float(3, 4)
     return x, fixed(x.shape[1])
 
 
 def _options(**given: tuple[object, object]) -> str:
-    """Spell the arguments that differ from their defaults. Each is a pair of value and default."""
+    """Write the keyword arguments that differ from their defaults, given as (value, default)."""
     return "".join(f", {name}={pair[0]!r}" for name, pair in given.items() if pair[0] != pair[1])
 
 
-def _slid(size: Size, reach: int, stride: int, padding: int, ceil: bool = False) -> Size:
+def _window_positions(
+    size: Size, reach: int, stride: int, padding: int, ceil: bool = False
+) -> Size:
     """Count the positions of a window that covers `reach` elements."""
     if stride == 1 and reach == 2 * padding + 1:
         return size
@@ -53,7 +53,7 @@ def conv(d: Draft) -> None:
         require(min(grown) > 0)
         sizes: list[Size] = list(grown)
     else:
-        sizes = [_slid(size, reach, stride, padding) for size in x.shape[2:]]
+        sizes = [_window_positions(size, reach, stride, padding) for size in x.shape[2:]]
         if d.wide and padding and d.chance(0.2):
             require(all(fixed(size) > padding for size in x.shape[2:]))
             options += f', padding_mode="{d.one_of("reflect", "replicate", "circular")}"'
@@ -83,21 +83,20 @@ def prelu(d: Draft) -> None:
     apply_layer(d, f"nn.PReLU({d.one_of(1, fixed(x.shape[1]))})", x)
 
 
-def _pool(name: str, d: Draft) -> None:
+@operator("image", "max_pool", "avg_pool")
+def pool(d: Draft) -> None:
     x = d.take_float(3, 4) if d.wide else d.take_float(4)
     dimensions = 2 if x.rank == 4 else d.one_of(1, 2)
     kernel = d.one_of(2, 2, 3)
     stride, padding, ceil = d.one_of(kernel, 1, 2), d.one_of(0, 0, 1), d.chance(0.15)
     options = _options(stride=(stride, kernel), padding=(padding, 0), ceil_mode=(ceil, False))
-    if name == "avg_pool":
+    if d.operator == "avg_pool":
         options += _options(count_include_pad=(d.chance(0.5), True))
-    sizes = [_slid(size, kernel, stride, padding, ceil) for size in x.shape[-dimensions:]]
+    sizes = [
+        _window_positions(size, kernel, stride, padding, ceil) for size in x.shape[-dimensions:]
+    ]
     shape = (*x.shape[:-dimensions], *sizes)
-    d.compute(f"F.{name}{dimensions}d({x}, {kernel}{options})", x, shape=shape)
-
-
-for _name in ("max_pool", "avg_pool"):
-    operator("image", _name)(partial(_pool, _name))
+    d.compute(f"F.{d.operator}{dimensions}d({x}, {kernel}{options})", x, shape=shape)
 
 
 @operator("image")

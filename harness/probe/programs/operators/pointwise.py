@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from harness.probe.programs.draft import Draft, operator, require
 from harness.probe.programs.model import DTYPES, Shape, Value
@@ -21,52 +20,39 @@ ACTIVATIONS = {
     "hardswish": ["F.hardswish({})"],
     "hardsigmoid": ["F.hardsigmoid({})"],
 }
-_BOUNDED = ("sin", "cos", "erf", "atan")
-_OF_POSITIVE = ("sqrt", "rsqrt", "log", "reciprocal")
-_STEPPED = ("floor", "ceil", "round", "trunc", "sign")
 
 
-def _activation(forms: list[str], d: Draft) -> None:
+@operator("activation", *ACTIVATIONS)
+def activation(d: Draft) -> None:
     x = d.take(lambda v: v.floating, any_size=True)
-    d.compute(d.rng.choice(forms).format(x), x)
+    d.compute(d.rng.choice(ACTIVATIONS[d.operator]).format(x), x)
 
 
-def _bounded(name: str, d: Draft) -> None:
+@operator("unary", "sin", "cos", "erf", "atan")
+def bounded(d: Draft) -> None:
     x = d.take(lambda v: v.floating and v.magnitude <= 8, any_size=True)
-    d.compute(f"{x}.{name}()", x, magnitude=1.5)
+    d.compute(f"{x}.{d.operator}()", x, magnitude=1.5)
 
 
-def _signed(name: str, d: Draft) -> None:
+@operator("unary", "neg", "abs")
+def signed(d: Draft) -> None:
     x = d.take(lambda v: v.dtype != "bool", any_size=True)
-    d.compute(f"{x}.{name}()", x, exact=x.exact)
+    d.compute(f"{x}.{d.operator}()", x, exact=x.exact)
 
 
-def _of_positive(name: str, d: Draft) -> None:
+@operator("unary", "sqrt", "rsqrt", "log", "reciprocal")
+def of_positive(d: Draft) -> None:
     x = d.take_float()
     if not x.positive:
-        d.operator = "abs"
-        x = d.compute(f"{x}.abs()", x)
-        d.operator = "scalar"
-        x = d.compute(f"{x} + 0.5", x, positive=True)
-        d.operator = name
-    d.compute(f"{x}.{name}()", x, magnitude=3.0)
+        x = d.compute(f"{x}.abs()", x, name="abs")
+        x = d.compute(f"{x} + 0.5", x, positive=True, name="scalar")
+    d.compute(f"{x}.{d.operator}()", x, magnitude=3.0)
 
 
-def _stepped(name: str, d: Draft) -> None:
+@operator("unary", "floor", "ceil", "round", "trunc", "sign")
+def stepped(d: Draft) -> None:
     x = d.take(lambda v: v.floating and v.exact)
-    d.compute(f"{x}.{name}()", x, exact=True)
-
-
-for _name, _forms in ACTIVATIONS.items():
-    operator("activation", _name)(partial(_activation, _forms))
-for _function, _names in [
-    (_bounded, _BOUNDED),
-    (_signed, ("neg", "abs")),
-    (_of_positive, _OF_POSITIVE),
-    (_stepped, _STEPPED),
-]:
-    for _name in _names:
-        operator("unary", _name)(partial(_function, _name))
+    d.compute(f"{x}.{d.operator}()", x, exact=True)
 
 
 @operator("unary")
@@ -93,14 +79,16 @@ def scalar(d: Draft) -> None:
 
 
 def broadcastable(d: Draft, shape: Shape) -> Shape:
-    """Give a shape that broadcasts to this one, most often the same."""
+    """Draw a shape that broadcasts to `shape`. Most often it is `shape` itself."""
     if d.chance(0.65):
         return shape
     kept = shape[d.rng.randint(0, len(shape)) :] if d.chance(0.5) else shape
     return tuple(1 if d.chance(0.5) else size for size in kept)
 
 
-def _binary(name: str, d: Draft) -> None:
+@operator("binary", "add", "sub", "mul", "div", "maximum", "minimum")
+def binary(d: Draft) -> None:
+    name = d.operator
     x = d.take(lambda v: v.dtype != "bool" and (v.floating or name != "div"))
     shape, dtype = broadcastable(d, x.shape), x.dtype
     if d.wide and shape and d.chance(0.15):
@@ -119,17 +107,8 @@ def _binary(name: str, d: Draft) -> None:
     )
     if name in ("add", "sub") and d.chance(0.1):
         expression, magnitude = f"torch.{name}({a}, {b}, alpha={d.one_of(2, -1)})", magnitude * 2
-    d.compute(
-        expression,
-        x,
-        dtype=max(x.dtype, y.dtype, key=DTYPES.index),
-        magnitude=round(magnitude, 2),
-        contiguous=x.contiguous and y.contiguous,
-    )
-
-
-for _name in ("add", "sub", "mul", "div", "maximum", "minimum"):
-    operator("binary", _name)(partial(_binary, _name))
+    promoted = max(x.dtype, y.dtype, key=DTYPES.index)
+    d.compute(expression, x, y, dtype=promoted, magnitude=round(magnitude, 2))
 
 
 def mask_for(d: Draft, x: Value) -> Value:
@@ -141,7 +120,7 @@ def compare(d: Draft) -> None:
     x = d.take(lambda v: v.exact and v.dtype != "bool")
     y = d.partner(broadcastable(d, x.shape), x.dtype, lambda v: v.exact and v.name != x.name)
     expression = f"{x} {d.one_of('<', '<=', '>', '>=', '!=')} {d.one_of(y, y, 0, 0.5)}"
-    d.compute(expression, x, dtype="bool", magnitude=1, contiguous=x.contiguous and y.contiguous)
+    d.compute(expression, x, y, dtype="bool", magnitude=1)
 
 
 @operator("logic")
@@ -149,7 +128,7 @@ def logical(d: Draft) -> None:
     x = d.take(lambda v: v.dtype == "bool")
     y = mask_for(d, x)
     expression = d.one_of(f"~{x}", f"{x} & {y}", f"{x} | {y}", f"torch.logical_xor({x}, {y})")
-    d.compute(expression, x, contiguous=x.contiguous and y.contiguous)
+    d.compute(expression, x, y)
 
 
 @operator("logic")
@@ -157,12 +136,7 @@ def where(d: Draft) -> None:
     x = d.take(lambda v: v.dtype != "bool")
     mask = mask_for(d, x)
     y = d.partner(broadcastable(d, x.shape), x.dtype, lambda v: v.name != x.name)
-    d.compute(
-        f"torch.where({mask}, {x}, {y})",
-        x,
-        magnitude=max(x.magnitude, y.magnitude),
-        contiguous=x.contiguous and y.contiguous and mask.contiguous,
-    )
+    d.compute(f"torch.where({mask}, {x}, {y})", x, y, mask, magnitude=max(x.magnitude, y.magnitude))
 
 
 @operator("logic")
@@ -195,8 +169,7 @@ def factory(d: Draft) -> None:
     literal = [d.rng.randint(-8, 8) / 4 for _ in range(size)]
     form = d.one_of(f"arange(0.0, {size}", f"full(({size},), 1.5", f"tensor({literal}")
     made = d.compute(f"torch.{form}{dtype})", x, shape=(size,), magnitude=4, contiguous=True)
-    d.operator = "add"
-    d.compute(f"{x} + {made}", x, magnitude=x.magnitude + 4)
+    d.compute(f"{x} + {made}", x, magnitude=x.magnitude + 4, name="add")
 
 
 @operator("constant")
@@ -205,13 +178,7 @@ def constant_expression(d: Draft) -> None:
     x = d.take(lambda v: v.floating and all(isinstance(size, int) for size in v.shape))
     weight = d.leaf(broadcastable(d, x.shape), x.dtype, d.one_of("parameter", "attribute"))
     folded = d.compute(d.one_of("{}.tanh()", "{} * 0.5", "-{}").format(weight), weight)
-    d.operator = "mul"
-    d.compute(
-        f"{x} * {folded}",
-        x,
-        magnitude=x.magnitude * 2,
-        contiguous=x.contiguous and folded.contiguous,
-    )
+    d.compute(f"{x} * {folded}", x, folded, magnitude=x.magnitude * 2, name="mul")
 
 
 @operator("constant")
@@ -220,9 +187,8 @@ def equal_constants(d: Draft) -> None:
     x = d.take(lambda v: v.floating and all(isinstance(size, int) for size in v.shape))
     for name, sign, shape in [("mul", "*", x.shape), ("add", "+", (1, *x.shape))]:
         weight = d.leaf(shape, x.dtype, d.one_of("parameter", "buffer"), ((1.5, 1.5),))
-        d.operator = name
         facts = {"magnitude": x.magnitude * 1.5 + 1, "contiguous": False}
-        x = d.compute(f"{x} {sign} {weight}", x, shape=shape, **facts)
+        x = d.compute(f"{x} {sign} {weight}", x, shape=shape, name=name, **facts)
 
 
 @operator("twin")
@@ -231,6 +197,6 @@ def twin(d: Draft) -> None:
     require(d.steps and len(d.steps[-1].results) == 1)
     step = d.steps[-1]
     require(not step.bodies and not step.results[0].data_dependent)
-    (first,), d.operator = step.results, step.operator
+    (first,) = step.results
     require(first.storage == first.name)
-    d.compute(step.code.partition(" = ")[2], first, exact=first.exact)
+    d.compute(step.code.partition(" = ")[2], first, exact=first.exact, name=step.operator)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from harness.probe.programs.draft import Draft, fixed, operator, require
 from harness.probe.programs.model import Shape, Value, elements, largest
@@ -13,7 +12,9 @@ def reduced(shape: Shape, axes: list[int], keep: bool) -> Shape:
     return tuple(1 if n in axes else size for n, size in enumerate(shape) if keep or n not in axes)
 
 
-def _reduce(name: str, d: Draft) -> None:
+@operator("reduction", "sum", "mean", "amax", "amin", "var")
+def reduce(d: Draft) -> None:
+    name = d.operator
     integers = name in ("sum", "amax", "amin")
     x = d.take(lambda v: v.rank and (v.floating or (integers and v.dtype != "bool")))
     axes = sorted(d.rng.sample(range(x.rank), min(x.rank, d.one_of(1, 1, 2))))
@@ -31,10 +32,6 @@ def _reduce(name: str, d: Draft) -> None:
         dtype="int64" if name == "sum" and not x.floating else x.dtype,
         magnitude=x.magnitude * growth,
     )
-
-
-for _name in ("sum", "mean", "amax", "amin", "var"):
-    operator("reduction", _name)(partial(_reduce, _name))
 
 
 def _ordered(x: Value) -> bool:
@@ -81,13 +78,10 @@ def cumsum(d: Draft) -> None:
     d.compute(f"{x}.cumsum({d.spell(axis, x.rank)})", x, magnitude=magnitude)
 
 
-def _softmax(name: str, d: Draft) -> None:
+@operator("reduction", "softmax", "log_softmax")
+def softmax(d: Draft) -> None:
     x = d.take(lambda v: v.floating and v.rank and v.magnitude <= 12)
     axis = x.rank - 1 if d.chance(0.6) else d.axis(x)
     require(x.shape[axis] != 1)
-    magnitude = 1 if name == "softmax" else x.magnitude + 2
-    d.compute(f"{x}.{name}({d.spell(axis, x.rank)})", x, magnitude=magnitude)
-
-
-for _name in ("softmax", "log_softmax"):
-    operator("reduction", _name)(partial(_softmax, _name))
+    magnitude = 1 if d.operator == "softmax" else x.magnitude + 2
+    d.compute(f"{x}.{d.operator}({d.spell(axis, x.rank)})", x, magnitude=magnitude)

@@ -15,7 +15,10 @@ def subscript(axis: int, index: object) -> str:
 
 
 def view_or_copy(d: Draft, expression: str, x: Value, shape: Shape, contiguous: bool) -> None:
-    """Torch does not promise which of the two this gives, so nothing may write to either now."""
+    """Add a step whose result may be a view of `x` or a copy of it.
+
+    Torch does not promise which of the two this gives, so nothing may write to either now.
+    """
     d.view(expression, x, shape, contiguous=contiguous)
     d.update(x.storage, writable=False)
 
@@ -198,14 +201,8 @@ def pad(d: Draft) -> None:
 
 
 def _joined(d: Draft, expression: str, pieces: list[Value], shape: Shape) -> None:
-    d.compute(
-        expression,
-        pieces[0],
-        shape=shape,
-        magnitude=max(piece.magnitude for piece in pieces),
-        exact=all(piece.exact for piece in pieces),
-        contiguous=all(piece.contiguous for piece in pieces),
-    )
+    magnitude, exact = max(x.magnitude for x in pieces), all(x.exact for x in pieces)
+    d.compute(expression, *pieces, shape=shape, magnitude=magnitude, exact=exact)
 
 
 @operator("join")

@@ -29,8 +29,7 @@ def size_as_shape(d: Draft) -> None:
     ones = (1,) * (x.rank - axis - 1)
     expression = made + (f".view{(-1, *ones)}" if ones else "")
     y = d.compute(expression, x, shape=(x.shape[axis], *ones), magnitude=6, contiguous=True)
-    d.operator = "add"
-    d.compute(f"{x} + {y}", x, magnitude=x.magnitude + 6)
+    d.compute(f"{x} + {y}", x, magnitude=x.magnitude + 6, name="add")
 
 
 @operator("size")
@@ -41,8 +40,7 @@ def size_as_bound(d: Draft) -> None:
     require(isinstance(size, Dynamic) and max(size.sizes) < 8)
     table = d.leaf((8, *map(fixed, x.shape[axis + 1 :])), x.dtype, "parameter", ((-2, 2),))
     y = d.view(f"{table}[: {x}.shape[{axis}]]", table, x.shape[axis:])
-    d.operator = "add"
-    d.compute(f"{x} + {y}", x, magnitude=x.magnitude + 2, contiguous=False)
+    d.compute(f"{x} + {y}", x, magnitude=x.magnitude + 2, contiguous=False, name="add")
 
 
 @operator("data")

@@ -15,7 +15,7 @@ def _target(d: Draft) -> Value:
 
 
 def _operand(d: Draft, target: Value, shape: Shape) -> Value:
-    """Torch refuses a write whose operand overlaps its target."""
+    """Pick an operand for a write to `target`. Torch refuses one that overlaps the target."""
     return d.partner(shape, target.dtype, lambda v: v.storage != target.storage)
 
 
@@ -26,7 +26,7 @@ def _write(d: Draft, code: str, target: Value, magnitude: float) -> None:
 
 
 def _positions(d: Draft, size: int) -> Value:
-    """Give one position, since the order of two writes to the same one is not defined."""
+    """Add an input that holds one index, since two writes to the same index have no order."""
     return d.leaf((1,), "int64", "input", ((0, size - 1),))
 
 
@@ -87,9 +87,7 @@ def state(d: Draft) -> None:
     buffer = replace(buffer, exact=False, writable=True, magnitude=magnitude)
     d.values.append(buffer)
     if form == "delay" or d.chance(0.2):
-        d.operator = "sub"
-        d.compute(f"{x} - {buffer}", buffer, contiguous=x.contiguous and buffer.contiguous)
-        d.operator = "state"
+        d.compute(f"{x} - {buffer}", buffer, x, name="sub")
     code = {
         "add": f"{buffer}.add_({x})",
         "average": f"{buffer}.mul_(0.5).add_({x})",
@@ -98,11 +96,9 @@ def state(d: Draft) -> None:
     }[form]
     _write(d, code, buffer, magnitude)
     if form == "cache":
-        d.operator = "mean"
-        d.compute(f"{buffer}.mean(0)", buffer, shape=shape)
+        d.compute(f"{buffer}.mean(0)", buffer, shape=shape, name="mean")
     elif form != "delay":
-        d.operator = "add"
-        d.compute(f"{x} + {buffer}", buffer, contiguous=x.contiguous and buffer.contiguous)
+        d.compute(f"{x} + {buffer}", buffer, x, name="add")
 
 
 @operator("counter")
@@ -112,9 +108,7 @@ def counter(d: Draft) -> None:
     count = d.leaf(d.one_of((), (1,)) if x.rank else (), "int64", "buffer", ((0, 1),))
     if early := d.chance(0.5):
         d.emit(f"{count}.add_(1)")
-    d.operator = "add"
-    d.compute(f"{x} + {count}", x, magnitude=x.magnitude + 5)
-    d.operator = "counter"
+    d.compute(f"{x} + {count}", x, magnitude=x.magnitude + 5, name="add")
     if not early:
         d.emit(f"{count}.add_(1)")
 
@@ -125,8 +119,6 @@ def shift(d: Draft) -> None:
     x = d.take_float()
     shape = tuple(map(fixed, x.shape))
     newer, older = (d.leaf(shape, x.dtype, "buffer", ((-2, 2),)) for _ in range(2))
-    d.operator = "sub"
-    d.compute(f"{x} - {older}", x, magnitude=x.magnitude * 2 + 2)
-    d.operator = "shift"
+    d.compute(f"{x} - {older}", x, magnitude=x.magnitude * 2 + 2, name="sub")
     for target, source in d.rng.sample([(older, newer), (newer, x)], 2):
         d.emit(f"{target}.copy_({source})")
