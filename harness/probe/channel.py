@@ -12,7 +12,7 @@ from harness.probe.protocol import Began, Failed, Order, Passed, Read, Reply, Sk
 
 
 class Channel:
-    """This base sends nothing, which suits a warm-up or a search for a culprit."""
+    """Where an attempt sends its replies. This base class drops them, as a warm-up needs."""
 
     def send(self, reply: Reply) -> None:
         pass
@@ -31,7 +31,7 @@ class SocketChannel(Channel):
         self._sets: list[str] = []
 
     def order(self) -> Order | None:
-        """Wait for the order. There is none where the request only served to warm a server."""
+        """Wait for the child's `Order`. Give None if the request only warmed up a server."""
         with self._socket.makefile("rb") as stream:
             return pickle.load(stream) if stream.peek(1) else None
 

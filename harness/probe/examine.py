@@ -29,7 +29,7 @@ from harness.probe.protocol import Answered, ExamineCase, RunCase
 
 
 class _Twin(NamedTuple):
-    """What a build under another seed made: the hash of each tensor by name, and the answers."""
+    """The case as built under another seed: the hash of each tensor by name, and its answers."""
 
     tensors: dict[str, str]
     answers: list[dict[str, Any]]
@@ -38,6 +38,7 @@ class _Twin(NamedTuple):
 
 
 def examine(request: ExamineCase, channel: Channel) -> None:
+    """Run a case in eager, and send its answers with what rounding and random draws do to them."""
     case = request.case
     with stage(channel, "build"):
         twin = _build_twin(case)
@@ -65,7 +66,10 @@ def _other_runs(example: Example, eager: list[Call], seed: int) -> list[list[Cal
 
 
 def _build_twin(case: RunCase) -> _Twin | None:
-    """The twin has a process of its own, since a suite may keep or change what it has built."""
+    """Build the case under another seed, and summarise it. Give None if it does not build.
+
+    This takes a process of its own, since a suite may keep or change what it has built.
+    """
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_send_twin, args=(case, theirs))
@@ -98,7 +102,7 @@ def _send_twin(case: RunCase, connection: Connection) -> None:
 def _in_the_build(
     example: Example, answers: list[dict[str, Any]], twin: _Twin, state: str
 ) -> dict[str, Any]:
-    """Give the fields of a `Luck` that say what the build drew, and what it did not."""
+    """Work out which tensors of a build are random, as fields of the record's `Luck`."""
     tensors = _tensors(example)
     digests = {name: digest_of(tensor) for name, tensor in tensors.items()}
     drawn = [name for name in tensors if twin.tensors.get(name) != digests[name]]
@@ -120,7 +124,10 @@ def _in_the_build(
 def _in_the_calls(
     example: Example, answers: list[dict[str, Any]], seed: int, state: str
 ) -> dict[str, Any] | None:
-    """Give the fields of a `Drawn`, if the answers depend on what the calls themselves draw."""
+    """Describe the random draws that the case's calls make, as fields of the record's `Drawn`.
+
+    Give None if the answers do not depend on them.
+    """
     draws = Draws()
     with draws.watching():
         calls = call_all(runner_of(Trial(example, Channel()).fresh()[0]), example, seed ^ 2)

@@ -18,15 +18,20 @@ _MACHINE_FAULTS.append("No working C++ compiler found")  # Inductor's words.
 
 
 class Mismatch(Exception):
-    """The stack gave a wrong answer without raising. `kind` goes into the signature."""
+    """A failure that the harness found, such as a wrong answer. `kind` goes into the signature."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
 
 
+def of_call(number: int) -> str:
+    """Give the words that name a call in a message, such as " of call 2". The first needs none."""
+    return f" of call {number + 1}" if number else ""
+
+
 class Relayed(Exception):
-    """A failure that has been described already, such as one in another process."""
+    """An exception that carries a ready `Failed` reply, such as one from another process."""
 
     def __init__(self, failed: Failed) -> None:
         super().__init__(failed.traceback or failed.message)
@@ -42,6 +47,7 @@ def chain_of(error: BaseException) -> list[BaseException]:
 
 
 def describe(error: BaseException) -> Failed:
+    """Turn an exception into a `Failed` reply, named after its root cause and free of secrets."""
     if isinstance(error, Relayed):
         return error.failed
     chain = chain_of(error)

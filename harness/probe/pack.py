@@ -49,7 +49,7 @@ def run_pack(request: RunPack, channel: Channel) -> None:
         raise
     with whole.stage("compare"):
         if any(len(call.outputs) != whole.places[-1].outputs.stop for call in actual):
-            raise Mismatch("output count", "the program's outputs cannot be dealt to its members")
+            raise Mismatch("output count", "the pack's output count is not the sum of its members'")
         for trial, place in zip(trials, whole.places, strict=True):
             if trial in whole.without_operators:
                 trial.channel.send(NotPackable())
@@ -66,7 +66,9 @@ def run_pack(request: RunPack, channel: Channel) -> None:
 
 
 def _ready(request: RunPack, flow: Flow, channel: Channel) -> dict[str, Trial]:
-    """Build each member and run it in eager. One that stops there runs alone, to say why.
+    """Build a pack's members, run each in eager, and give the trials of those that can be packed.
+
+    One that stops there runs alone, to say why.
 
     None is ready once a member has changed what the others can see.
     """
@@ -106,7 +108,7 @@ def _screened(trial: Trial, flow: Flow) -> Trial | None:
 
 
 class _PackTrial(Trial):
-    """It tells each member what a stage has made of that member's part of the graph."""
+    """The trial of a whole pack. It reports each member's part of every graph to that member."""
 
     def __init__(self, trials: Sequence[Trial], channel: Channel) -> None:
         super().__init__(members.pack([t.example for t in trials]), channel, trials[0].seed)
@@ -132,7 +134,10 @@ class _PackTrial(Trial):
 
 
 def _pointed_at(error: Exception, whole: Trial) -> list[int]:
-    """Find the member whose module or node the innermost frame was working on."""
+    """Give the number of the member that an exception points at, in a list, or else [].
+
+    That is the member whose module or node the innermost frame was working on.
+    """
     modules = {id(m): n for pack in whole.copies for n, m in enumerate(pack.members)}
     for variables in reversed(frames_of(error)):
         if id(variables.get("self")) in modules:

@@ -1,4 +1,4 @@
-"""A few numbers that stand for a tensor of any size. The probe makes them; the controller compares.
+"""Sketches: a few numbers that stand for a tensor of any size, for comparing it between pins.
 
 A sketch of a small tensor is its elements. That of a larger one is a few of them, and then sums:
 each element goes into one sum, with a weight and a sign that its position decides. So a change of
@@ -31,7 +31,7 @@ def positions(count: int) -> list[int]:
 
 
 def sums_of(elements: Any, atol: float, rtol: float) -> tuple[list[float], float, float]:
-    """Give the sums of a flat float64 array, and how far errors within the limits can move one.
+    """Give a sketch's sums for a flat float64 array, and how far tolerated errors can move one.
 
     The first distance is for an error in one element, and the second for errors in all.
     """
@@ -53,7 +53,7 @@ def sums_of(elements: Any, atol: float, rtol: float) -> tuple[list[float], float
 
 
 def encode(numbers: Sequence[float], wide: bool) -> str:
-    """Spell numbers as `d` for float64 or `f` for float32, and then their bytes in base64."""
+    """Encode numbers as text: `d` for float64 or `f` for float32, then their bytes in base64."""
     code = "d" if wide else "f"
     return code + base64.b64encode(struct.pack(f"<{len(numbers)}{code}", *numbers)).decode()
 
@@ -64,5 +64,5 @@ def decode(text: str) -> tuple[float, ...]:
 
 
 def precision(text: str) -> float:
-    """Give the share of a sum that may have been lost in making and storing it."""
+    """Give the relative error that the sums of an encoded sketch may have from their rounding."""
     return 2.0**-23 if text[0] == "f" else 2.0**-45

@@ -15,7 +15,8 @@ from harness.probe import sketch
 from harness.probe.authoring.calls import Call, identical, plain
 from harness.probe.authoring.cases import Example
 from harness.probe.checks import tolerances
-from harness.probe.checks.tolerances import Limits
+from harness.probe.checks.tolerances import Limits, wide
+from harness.probe.failure import of_call
 
 _LONGEST_STRUCTURE = 200
 _WIDEST_LIMIT = 1e300  # JSON cannot hold infinity.
@@ -24,7 +25,7 @@ _WIDEST_LIMIT = 1e300  # JSON cannot hold infinity.
 def summarise(
     example: Example, calls: list[Call], other_runs: Sequence[list[Call]] = ()
 ) -> list[dict[str, Any]]:
-    """Give the fields of an `Answer` for each value that the calls left behind.
+    """Summarise each output and written input or buffer, as the fields of the record's `Answer`.
 
     `other_runs` show the case's rounding, which then widens the default limits.
     """
@@ -43,7 +44,7 @@ def summarise(
     for number, call in enumerate(calls):
         if call.structure and "{" in call.structure:  # Callers take the outputs by their keys.
             keys = call.structure[:_LONGEST_STRUCTURE]
-            answers.append({"name": f"structure{_of_call(number)}", "type": keys})
+            answers.append({"name": f"structure{of_call(number)}", "type": keys})
     return answers
 
 
@@ -59,7 +60,7 @@ def digest_of(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         value = plain(value.detach())
         if value.is_floating_point() or value.is_complex():
-            value = tolerances.wide(value) + 0.0  # The sign of a zero says nothing,
+            value = wide(value) + 0.0  # The sign of a zero says nothing,
             value = value.masked_fill(value.isnan(), math.nan)  # nor do the bits of a NaN.
         return hashlib.sha256(value.contiguous().numpy().tobytes()).hexdigest()[:12]
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
@@ -68,7 +69,7 @@ def digest_of(value: Any) -> str:
 def _values(example: Example, calls: list[Call]) -> Iterator[tuple[str, Any]]:
     """Name each output, and each input and buffer that a call has written to."""
     for number, (call, inputs) in enumerate(zip(calls, inputs_of(example), strict=False)):
-        which = _of_call(number)
+        which = of_call(number)
         yield from ((f"output {n}{which}", value) for n, value in enumerate(call.outputs))
         if example.check_values:
             for n, (before, after) in enumerate(zip(inputs, call.inputs, strict=False)):
@@ -100,14 +101,13 @@ def _content(example: Example, value: Any, others: list[Any]) -> dict[str, Any]:
 
 
 def _tensor(example: Example, tensor: Any, others: list[Any]) -> dict[str, Any]:
-    dtype, wide = tolerances.dtype_of(tensor), tolerances.wide(tensor)
-    limits = Limits(0.0, 0.0)
+    dtype, values, limits = tolerances.dtype_of(tensor), wide(tensor), tolerances.EXACT
     if tensor.is_floating_point() or tensor.is_complex():
-        limits = _limits(example, dtype, wide, tolerances.size_of(wide), others)
+        limits = _limits(example, dtype, values, tolerances.size_of(values), others)
     if tensor.is_complex():  # Each part may be off by a share of the whole number.
-        limits = Limits(limits.atol + limits.rtol * tolerances.largest(wide), limits.rtol)
-        wide = torch.view_as_real(wide)
-    elements = wide.reshape(-1).numpy()
+        limits = limits.plus(limits.rtol * tolerances.largest(values))
+        values = torch.view_as_real(values)
+    elements = values.reshape(-1).numpy()
     numbers, figures = elements[sketch.positions(len(elements))].tolist(), dict(vars(limits))
     is_wide = dtype in ("float64", "complex128") or (
         "int" in dtype and max(map(abs, numbers)) > 1e7
@@ -118,30 +118,21 @@ def _tensor(example: Example, tensor: Any, others: list[Any]) -> dict[str, Any]:
     return {
         "numbers": sketch.encode(numbers, is_wide),
         "digest": "" if limits.atol or limits.rtol else digest_of(tensor),
-        "non_finite": int((~wide.isfinite()).sum()),
+        "non_finite": int((~values.isfinite()).sum()),
         **_short(**figures),
     }
 
 
 def _limits(example: Example, dtype: str, value: Any, size: float, others: list[Any]) -> Limits:
-    """A case's own limits come first. A flow's are for its programs, and not for eager."""
+    """Give the limits within which another pin's eager value counts as the same as `value`.
+
+    A case's own limits come first. A flow's are for its programs, and not for eager.
+    """
     ours = tolerances.scaled(dtype, size)
-    if others and example.atol is None:
-        value, runs = (
-            tolerances.wide(value),
-            [tolerances.wide(o) for o in others if tolerances.has_values(o)],
-        )
-        if alike := [run for run in runs if (run.shape, run.dtype) == (value.shape, value.dtype)]:
-            ours = tolerances.widened(dtype, value, alike)
-    return Limits(
-        ours.atol if example.atol is None else example.atol,
-        ours.rtol if example.rtol is None else example.rtol,
-    )
+    if others and example.atol is None and (alike := tolerances.alike(others, wide(value))):
+        ours = tolerances.widened(dtype, wide(value), alike)
+    return ours.unless(example.atol, example.rtol)
 
 
 def _short(**figures: float) -> dict[str, float]:
     return {name: float(f"{min(value, _WIDEST_LIMIT):.3g}") for name, value in figures.items()}
-
-
-def _of_call(number: int) -> str:
-    return f" of call {number + 1}" if number else ""

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from harness.probe.authoring.calls import Call, Reference, identical, plain
 from harness.probe.authoring.cases import Example, skip
-from harness.probe.checks.comparison import Comparison, kind_of
+from harness.probe.checks.comparison import Comparison
 from harness.probe.failure import Mismatch
 
 # JSON has no infinity, so this stands for exact outputs, and its negative for NaN or infinite ones.
@@ -20,7 +20,7 @@ _EXTREME_DB = 200.0
 
 @dataclass(frozen=True)
 class Compared:
-    """The result of a comparison. A `mismatch` fails the cell.
+    """The result of comparing a program's calls with their reference. A `mismatch` fails the cell.
 
     `error` has the fields of the record's `NumericError`.
     """
@@ -59,12 +59,13 @@ def compare(
 
 
 def _require_evidence(example: Example, eager: list[Call], actual: list[Call]) -> None:
+    """Skip a cell that has nothing to compare: no output, and no write that the flow shows."""
     if any(leaf is not None for call in eager for leaf in call.outputs):
         return
     given = (example.args, *example.more_args)
     for args, expected, call in zip(given, eager, actual, strict=False):
         pairs = zip(tree_leaves((args, dict(example.kwargs or {}))), expected.inputs, strict=False)
-        if any(kind_of(old) == "Tensor" and not identical(old, new) for old, new in pairs):
+        if any(isinstance(old, torch.Tensor) and not identical(old, new) for old, new in pairs):
             return
         if any(name in call.buffers for name in expected.written):
             return

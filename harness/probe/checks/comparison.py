@@ -12,17 +12,16 @@ import torch
 
 from harness.probe.authoring.calls import Call, Reference, buffers_of, plain
 from harness.probe.authoring.cases import QUANTIZED_SNR_DB, Example
-from harness.probe.checks import quantized, snr, structure, tolerances
+from harness.probe.checks import quantized, snr, tolerances
 from harness.probe.checks.extent import Extent
-from harness.probe.checks.tolerances import FEW, Limits, has_values, largest, wide
-from harness.probe.failure import Mismatch
-
-_EXACT = Limits(0.0, 0.0)
+from harness.probe.checks.metadata import FLAT
+from harness.probe.checks.tolerances import EXACT, FEW, Limits, has_values, largest, wide
+from harness.probe.failure import Mismatch, of_call
 
 
 @dataclass(frozen=True)
 class _Slot:
-    """One value that a call leaves behind. `key` is its position, or the name of a buffer."""
+    """The position of one output, input or buffer of one call. `key` is its index or its name."""
 
     call: int
     group: Literal["output", "input", "buffer"]
@@ -30,7 +29,7 @@ class _Slot:
 
     def __str__(self) -> str:
         when = "" if self.group == "output" else "afterwards, "
-        return f"{when}{self.group} {self.key}{_of_call(self.call)}"
+        return f"{when}{self.group} {self.key}{of_call(self.call)}"
 
     def mismatch(self, kind: str, text: str) -> Mismatch:
         prefix = "" if self.group == "output" else f"{self.group} "
@@ -38,7 +37,7 @@ class _Slot:
 
 
 class Comparison:
-    """One comparison of a program's calls. It keeps the largest error, tolerated or not."""
+    """Compares a program's calls with their reference, and keeps the largest error that it saw."""
 
     def __init__(
         self,
@@ -58,7 +57,7 @@ class Comparison:
         self._floor = QUANTIZED_SNR_DB if example.min_snr_db is None else float(example.min_snr_db)
         self._peaks: dict[_Slot, float] = {}
         self._mismatch: Mismatch | None = None
-        self._limits = _EXACT
+        self._limits = EXACT
         self._max_abs, self._max_rel, self._non_finite = 0.0, 0.0, 0
         self._extent = Extent()
 
@@ -70,19 +69,17 @@ class Comparison:
         return {**errors, **limits, **asdict(self._extent), "non_finite": self._non_finite}
 
     def check(self, calls: list[Call]) -> Mismatch | None:
-        """Give the first difference from the reference."""
+        """Compare a program's calls with the reference, and give the first mismatch, if any."""
         for number, (expected, actual) in enumerate(zip(self._reference.calls, calls, strict=True)):
-            try:
-                if expected is not self._eager[number]:
-                    _check_outline(_of_call(number), self._eager[number], actual, "eager")
-                _check_outline(_of_call(number), expected, actual, self._name)
-            except Mismatch as found:
+            # A flow's reference may have the same fault as the program, so eager comes first.
+            eager = self._eager[number]
+            found = None if expected is eager else _check_outline(number, eager, actual, "eager")
+            if found := found or _check_outline(number, expected, actual, self._name):
                 self._mismatch = self._mismatch or found
                 self._extent.add(expected.outputs, actual.outputs)
             for slot in _slots(number, expected, actual):
-                found_here = self._leaf(slot, self._at(slot, calls))
-                self._mismatch = self._mismatch or found_here
-                if found_here:
+                if found := self._leaf(slot, self._at(slot, calls)):
+                    self._mismatch = self._mismatch or found
                     self._extent.add(self._at(slot, self._eager), self._at(slot, calls))
         return self._mismatch
 
@@ -106,7 +103,7 @@ class Comparison:
             # The program may equal its reference, and then only these say how wrong it is.
             for slot in (_Slot(n, "output", ratio.index) for ratio in under for n in ratio.calls):
                 want, got = self._at(slot, self._floats), self._at(slot, calls)
-                self._note(*snr.errors(want, got), _EXACT, passed=False)
+                self._note(*tolerances.errors(want, got), EXACT, passed=False)
                 self._extent.add(want, got)
         return ratios[0].db if ratios else None, self._mismatch
 
@@ -121,8 +118,8 @@ class Comparison:
         return values[slot.key] if slot.key < len(values) else None
 
     def _leaf(self, slot: _Slot, actual: Any) -> Mismatch | None:
+        """Compare one output, input or buffer with the reference, and give its mismatch, if any."""
         expected = self._at(slot, self._reference.calls)
-        # A flow's reference may have the same fault as the program, so eager comes first.
         own = slot.group != "buffer" and self._reference.calls is not self._eager
         if own and (found := _check_form(slot, self._at(slot, self._eager), actual, "eager")):
             return found
@@ -169,11 +166,11 @@ class Comparison:
         floats = expected.is_floating_point() or expected.is_complex()
         if floats:
             limits = self._float_limits(slot, tolerances.dtype_of(expected), want, got)
-            close = _close(got, want, limits)
+            close = limits.close(got, want)
         else:
-            limits, close = _EXACT, actual == expected  # float64 cannot tell large int64 apart.
-        distance, passed = (got - want).abs(), bool(close.all())
-        self._note(largest(distance), largest(distance / want.abs()), limits, passed)
+            limits, close = EXACT, actual == expected  # float64 cannot tell large int64 apart.
+        (error, relative), passed = tolerances.errors(want, got), bool(close.all())
+        self._note(error, relative, limits, passed)
         if passed:
             return self._check_converted(slot, want, limits) if floats else None
         self._non_finite += int((~close & ~(got.isfinite() & want.isfinite())).sum())
@@ -183,41 +180,36 @@ class Comparison:
             "values",
             f"differs from {self._name} in {len(wrong)} of {close.numel()} elements; "
             f"at {list(first)} it is {actual[first].item()}, not {expected[first].item()} "
-            f"(largest error {largest(distance):.3g}, "
-            f"atol {limits.atol:.3g}, rtol {limits.rtol:.3g})",
+            f"(largest error {error:.3g}, atol {limits.atol:.3g}, rtol {limits.rtol:.3g})",
         )
 
     def _float_limits(self, slot: _Slot, dtype: str, want: Any, got: Any) -> Limits:
-        """Give the limits of one float value. Zeros are within them only where zeros are right."""
+        """Choose the tolerances of one float value, such that zeros pass only if they are right."""
         slack = 0.0
         if runs := self._quantized_runs(slot, want):
             slack = quantized.slack(runs[0], want, runs[1:], got, self._peak(slot))
 
         def fits(limits: Limits) -> bool:
-            return bool(_close(got, want, _plus(limits, slack)).all())
+            return bool(limits.plus(slack).close(got, want).all())
 
         of_flow = self._reference.slack.get(slot.key, 0.0) if slot.group == "output" else 0.0
         limits = self._chosen(dtype, tolerances.scaled(dtype, tolerances.size_of(want)))
         # Measuring only ever widens the limits, so a value within these needs no further run.
-        if not fits(_plus(limits, of_flow)):
+        if not fits(limits.plus(of_flow)):
             limits = self._measured(slot, dtype, want) or limits
-        limits = _plus(limits, of_flow)
+        limits = limits.plus(of_flow)
         if tolerances.passes_zeros(limits, largest(want)):
             narrow = tolerances.narrowed(limits, dtype, self._peak(slot))
             zeros = got.numel() > FEW and not got.any()
             if narrow == limits or fits(narrow) or not self._is_rounding_error(slot, zeros):
                 limits = narrow
-        return _plus(limits, slack)
-
-    def _in_every_call(self, slot: _Slot) -> list[_Slot]:
-        """Give the same slot in each call of the same method."""
-        method = self._eager[slot.call].method
-        return [replace(slot, call=n) for n, c in enumerate(self._eager) if c.method == method]
+        return limits.plus(slack)
 
     def _peak(self, slot: _Slot) -> float:
-        """Give the largest element that the reference has in this slot, in any call."""
+        """Give the reference's largest element in this slot, over all calls of the same method."""
         if slot not in self._peaks:
-            slots = self._in_every_call(slot)
+            method = self._eager[slot.call].method
+            slots = [replace(slot, call=n) for n, c in enumerate(self._eager) if c.method == method]
             values = [self._at(each, self._reference.calls) for each in slots]
             peak = max((tolerances.peak(v) for v in values if has_values(v)), default=0.0)
             self._peaks.update(dict.fromkeys(slots, peak))
@@ -236,15 +228,12 @@ class Comparison:
         return move >= tolerances.NARROWED * largest(eager)
 
     def _chosen(self, dtype: str, ours: Limits) -> Limits:
-        """Give the case's own limits, or else the flow's, or else `ours`."""
-        atol, rtol, flows = self._example.atol, self._example.rtol, self._flow_tolerances
-        return Limits(
-            flows.get(dtype, ours.atol) if atol is None else atol,
-            flows.get(dtype, ours.rtol) if rtol is None else rtol,
-        )
+        """Choose a dtype's tolerances: the case's own, or else the flow's, or else `ours`."""
+        of_flow = self._flow_tolerances.get(dtype)
+        return ours.unless(of_flow, of_flow).unless(self._example.atol, self._example.rtol)
 
     def _measured(self, slot: _Slot, dtype: str, want: Any) -> Limits | None:
-        """Give limits that allow for the case's own rounding, unless the user has set them."""
+        """Give tolerances widened by the case's measured rounding, or None if the user set them."""
         if dtype in self._flow_tolerances or self._example.atol is not None:
             return None
         eager = self._alike(slot, [self._eager], want)
@@ -260,57 +249,56 @@ class Comparison:
         return rounding.other_runs(self._example, self._seed)
 
     def _quantized_runs(self, slot: _Slot, want: Any) -> list[Any]:
-        """Give a value in float and then as each stepped run has it, if there are any."""
+        """Give a slot's value in float and then in each run of `Reference.stepped`, if any."""
         stepped = self._alike(slot, list(self._reference.stepped), want)
         exact = self._alike(slot, [self._floats], want) if stepped else []
         return exact + stepped if exact else []
 
     def _check_converted(self, slot: _Slot, want: Any, limits: Limits) -> Mismatch | None:
-        """Give the mismatch of a converted graph that is itself far from eager."""
+        """Give a mismatch if the quantised reference graph is itself too far from eager."""
         runs = [] if self._reference.unrounded else self._quantized_runs(slot, want)
         if not (runs and quantized.unexplained(runs[0], want, runs[1:], limits.atol, self._floor)):
             return None
-        distance = (want - runs[0]).abs()
-        self._note(largest(distance), largest(distance / runs[0].abs()), limits, passed=False)
+        error, relative = tolerances.errors(runs[0], want)
+        self._note(error, relative, limits, passed=False)
         return slot.mismatch(
             "quantization",
             f"follows {self._name}, but that differs from eager by more than quantisation explains "
-            f"(largest error {largest(distance):.3g}, in values up to {largest(runs[0]):.3g})",
+            f"(largest error {error:.3g}, in values up to {largest(runs[0]):.3g})",
         )
 
     def _alike(self, slot: _Slot, runs: list[list[Call]], want: Any) -> list[Any]:
         """Give a slot's value in each run where it has the shape of `want`."""
         values = [self._at(slot, run) for run in runs if slot.call < len(run)]
-        widened = [wide(value) for value in values if has_values(value)]
-        return [
-            value for value in widened if (value.shape, value.dtype) == (want.shape, want.dtype)
-        ]
+        return tolerances.alike(values, want)
 
     def _note(self, absolute: float, relative: float, limits: Limits, passed: bool) -> None:
+        """Add one value's errors to the largest so far, and keep the limits that `error` shows."""
         self._max_abs = max(self._max_abs, absolute if math.isfinite(absolute) else 0.0)
         self._max_rel = max(self._max_rel, relative if math.isfinite(relative) else 0.0)
         if self._mismatch is None:
-            old = self._limits if passed else _EXACT
+            old = self._limits if passed else EXACT
             self._limits = Limits(max(old.atol, limits.atol), max(old.rtol, limits.rtol))
 
 
-def kind_of(leaf: Any) -> str:
-    return "Tensor" if isinstance(leaf, torch.Tensor) else type(leaf).__name__
-
-
-def _check_outline(which: str, expected: Call, actual: Call, name: str) -> None:
-    got, wanted = len(actual.outputs), len(expected.outputs)
-    if got != wanted:
-        raise Mismatch("output count", f"{got} outputs{which}, where {name} has {wanted}")
-    structure.check_call(expected, actual, which, name)
+def _check_outline(number: int, expected: Call, actual: Call, name: str) -> Mismatch | None:
+    """Give the difference, if any, in the number of a call's outputs or in their nesting."""
+    which, count, wanted = of_call(number), len(actual.outputs), len(expected.outputs)
+    if count != wanted:
+        return Mismatch("output count", f"{count} outputs{which}, where {name} has {wanted}")
+    want, got = expected.structure, actual.structure
+    # Most runtimes give a flat list, which shows no nesting.
+    if want and got and want != got and not (FLAT.fullmatch(want) or FLAT.fullmatch(got)):
+        return Mismatch("structure", f"the outputs{which} are {got}, where {name} has {want}")
+    return None
 
 
 def _check_form(slot: _Slot, expected: Any, actual: Any, name: str) -> Mismatch | None:
-    """Give the first difference in type, dtype, shape or device."""
+    """Give the first difference between two values in type, dtype, shape or device, if any."""
 
     def form(leaf: Any) -> dict[str, object]:
         if not isinstance(leaf, torch.Tensor):
-            return {"type": kind_of(leaf)}
+            return {"type": type(leaf).__name__}
         shape = list(leaf.shape)
         return {"type": "Tensor", "dtype": leaf.dtype, "shape": shape, "device": leaf.device}
 
@@ -319,10 +307,6 @@ def _check_form(slot: _Slot, expected: Any, actual: Any, name: str) -> Mismatch 
         if got[kind] != wanted:
             return slot.mismatch(kind, f"has {kind} {got[kind]}, where {name} has {wanted}")
     return None
-
-
-def _plus(limits: Limits, slack: float) -> Limits:
-    return Limits(limits.atol + slack, limits.rtol)
 
 
 def _slots(number: int, expected: Call, actual: Call) -> Iterator[_Slot]:
@@ -334,11 +318,3 @@ def _slots(number: int, expected: Call, actual: Call) -> Iterator[_Slot]:
     for name in dict.fromkeys(expected.written + actual.written):
         if name in expected.buffers and name in actual.buffers:
             yield _Slot(number, "buffer", name)
-
-
-def _of_call(number: int) -> str:
-    return f" of call {number + 1}" if number else ""
-
-
-def _close(got: Any, want: Any, limits: Limits) -> Any:
-    return torch.isclose(got, want, rtol=limits.rtol, atol=limits.atol, equal_nan=True)

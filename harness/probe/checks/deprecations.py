@@ -17,6 +17,7 @@ _show = warnings.showwarning
 
 
 def watch() -> None:
+    """Start to collect deprecation warnings, in place of printing them."""
     for kind in _KINDS:
         warnings.simplefilter("default", kind)
     warnings.showwarning = _record

@@ -36,7 +36,7 @@ _SAMPLERS: dict[str, Callable[[Any], Any]] = {
 
 
 class Draws:
-    """What the samplers and initialisers gave, under another seed than the case asked for."""
+    """A record of what torch's random samplers and initialisers gave while it was watching."""
 
     def __init__(self) -> None:
         self._figures: list[float] = []
@@ -46,7 +46,10 @@ class Draws:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Within this, torch's generators take the next seed, even in a case that seeds itself."""
+        """Record the random draws made in this block, and change every seed that torch is given.
+
+        So even a case that seeds itself runs under another seed than it asked for.
+        """
         outer = sys.getprofile()
         sys.setprofile(self._see)
         try:
@@ -55,10 +58,13 @@ class Draws:
             sys.setprofile(outer)
 
     def given(self) -> dict[str, Any]:
-        """Give the fields of a `Drawn`, less `made`. This uses the generator, so it comes last."""
+        """Summarise the recorded draws as the fields of the record's `Drawn`, apart from `made`.
+
+        This reseeds the generator, so call it last.
+        """
         own = sorted({digest_of(generator.get_state()) for generator in self._seeded})
         state = digest_of([generators_state(), own])
-        figures = [*self._figures, *map(_ask_again, sorted(self._samplers))]
+        figures = [*self._figures, *map(_sample_figure, sorted(self._samplers))]
         return {"state": state, "figure": round(sum(figures), 6)}
 
     def scale_of(self, tensor: Any) -> float:
@@ -90,7 +96,7 @@ class Draws:
 
 
 def generators_state() -> str:
-    """Hash where the generators of torch, Python and numpy stand."""
+    """Hash the state of the random generators of torch, Python and numpy."""
     states = [digest_of(torch.get_rng_state()), random.getstate()]
     if "numpy" in sys.modules:
         _, keys, *place = sys.modules["numpy"].random.get_state()
@@ -98,8 +104,11 @@ def generators_state() -> str:
     return digest_of(states)
 
 
-def _ask_again(sampler: str) -> float:
-    """torch has one kernel for short tensors and another for long ones."""
+def _sample_figure(sampler: str) -> float:
+    """Call a sampler from a fixed seed, and reduce what it draws to one number.
+
+    Several sizes are drawn, since torch has one kernel for short tensors and another for long ones.
+    """
     total = 0.0
     for dtype in (torch.float32, torch.float64, torch.bfloat16):
         for count in (5, 64):
@@ -116,7 +125,7 @@ def _first(tensor: Any) -> list[float]:
 
 
 def _figure(values: list[float]) -> float:
-    """Give a number that moves with the scale and the order of values, and little with rounding."""
+    """Reduce values to one number that follows their scale and order, and hardly their rounding."""
     size = math.hypot(*values)
     if not 0 < size < math.inf:
         return 0.0

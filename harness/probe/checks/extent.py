@@ -16,7 +16,10 @@ _LARGEST = 1e300
 
 @dataclass
 class Extent:
-    """A tally of the values that failed the comparison. The record's `NumericError` explains it."""
+    """A tally of how many values failed a comparison, and by how much.
+
+    The record's `NumericError` explains the fields.
+    """
 
     wrong_values: int = 0
     lost: float = 0.0
@@ -31,7 +34,9 @@ class Extent:
 
 
 def _distance(expected: Any, actual: Any) -> tuple[float, float]:
-    """Give the share of a value that is lost, and its largest error over its largest element.
+    """Measure how wrong a value is: the share of it that is lost, and its relative error.
+
+    The second is its largest error over its largest element.
 
     An element loses at most its own size, so zeros, NaN and garbage all lose the whole value.
     """

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
-from harness.probe.stages import DELEGATE_CALL as DELEGATE_CALL
+from harness.probe.stages import DELEGATE_CALL
 
 _SYMBOL = re.compile(r"\b(zuf|zf|s|u)\d+\b")
 _PLAIN_TEXT = re.compile(r"[\w,.>-]*|[\w,. ]*->[\w,. ]*")  # An option, or an einsum equation.
@@ -17,7 +18,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 def operator_name(target: Any) -> str:
-    """Give `aten.add.Tensor` for the ATen operator and for its edge twin alike."""
+    """Name a node's target, such as `aten.add.Tensor`. An edge operator has its ATen name."""
     schema = getattr(target, "_schema", None)
     if schema is not None:
         return f"{schema.name.replace('::', '.')}.{schema.overload_name or 'default'}"
@@ -25,7 +26,7 @@ def operator_name(target: Any) -> str:
 
 
 def calls(module: Any) -> Iterator[Any]:
-    """Yield every operator node, in subgraphs too. Picking from a tuple is no operator."""
+    """Yield every operator node of a graph module and its subgraphs, apart from `getitem`."""
     for submodule in module.modules():
         if isinstance(submodule, torch.fx.GraphModule):
             for node in submodule.graph.nodes:
@@ -33,30 +34,51 @@ def calls(module: Any) -> Iterator[Any]:
                     yield node
 
 
+def count(nodes: Iterable[Any]) -> Counter[str]:
+    return Counter(operator_name(node.target) for node in nodes)
+
+
 def operators(program: Any) -> Counter[str]:
-    return Counter(operator_name(node.target) for node in calls(program.graph_module))
+    return count(calls(program.graph_module))
 
 
 def delegated(program: Any) -> Counter[str]:
-    """Count the operators that backends have taken over."""
-    counts: Counter[str] = Counter()
-    for node in calls(program.graph_module):
-        if operator_name(node.target) == DELEGATE_CALL:
-            lowered = getattr(node.graph.owning_module, node.args[0].target)
-            counts += operators(lowered.original_module)
-    return counts
+    """Count the operators of an `ExportedProgram` that backends have taken over."""
+    return count_delegated(calls(program.graph_module))
+
+
+def count_delegated(nodes: Iterable[Any]) -> Counter[str]:
+    """Count the operators inside the delegates that these nodes call."""
+    return sum(map(operators, filter(None, map(lowered_by, nodes))), Counter[str]())
+
+
+def lowered_by(node: Any) -> Any:
+    """Give the program that a node hands to a backend, or None for any other node."""
+    if node.op != "call_function" or operator_name(node.target) != DELEGATE_CALL:
+        return None
+    return getattr(node.graph.owning_module, node.args[0].target).original_module
+
+
+def placeholders(module: Any) -> list[Any]:
+    return [node for node in module.graph.nodes if node.op == "placeholder"]
+
+
+def returned_by(module: Any) -> list[Any]:
+    """Give all the nodes and constants that a graph module returns, mutations included."""
+    values = next(node for node in reversed(module.graph.nodes) if node.op == "output").args[0]
+    return list(values) if isinstance(values, (tuple, list)) else [values]
 
 
 def user_outputs(program: Any) -> list[Any]:
-    """Give the nodes and constants that a graph returns to its caller."""
-    returned = next(iter(reversed(program.graph_module.graph.nodes))).args[0]
-    count = sum(spec.kind.name == "USER_OUTPUT" for spec in program.graph_signature.output_specs)
+    """Give the nodes and constants that an `ExportedProgram` returns to its caller."""
+    returned = returned_by(program.graph_module)
+    own = sum(spec.kind.name == "USER_OUTPUT" for spec in program.graph_signature.output_specs)
     # Mutations come first, and a finished program's signature may list more than its graph returns.
-    return list(returned[max(len(returned) - count, 0) :])
+    return returned[max(len(returned) - own, 0) :]
 
 
 def render(program: Any) -> str:
-    """Print an `ExportedProgram`. Values, subgraphs and symbols are numbered as they appear."""
+    """Give an `ExportedProgram` as stable text, with values and symbols numbered in order."""
     printer = _Printer()
     printer.program("main", program)
     return "\n".join(printer.lines) + "\n"
@@ -81,14 +103,12 @@ class _Printer:
         kinds = iter(inputs)
         for node in module.graph.nodes:
             if node.op == "output":
-                self.lines.append(f"  return {self.returned(node.args[0], outputs, names)}")
+                self.lines.append(f"  return {self.returned(returned_by(module), outputs, names)}")
                 continue
             if node.op == "placeholder":
                 text = next(kinds, "input")
             elif node.op == "get_attr":
-                attribute = module
-                for part in node.target.split("."):
-                    attribute = getattr(attribute, part)
+                attribute = operator.attrgetter(node.target)(module)
                 text = "constant"
                 if isinstance(attribute, torch.nn.Module):
                     self.subgraphs += 1
@@ -109,7 +129,6 @@ class _Printer:
                 self.program(f"{name} ({attribute.backend_id})", attribute.original_module)
 
     def returned(self, values: Any, kinds: list[str], names: dict[Any, str]) -> str:
-        values = values if isinstance(values, (tuple, list)) else [values]
         notes = [f" as {kind}" if kind != "user_output" else "" for kind in kinds]
         notes += [""] * len(values)
         return ", ".join(self.value(v, names) + n for v, n in zip(values, notes, strict=False))

@@ -1,19 +1,22 @@
-"""Compare the dtypes, shapes and layouts that a case declares, a graph infers and a call gives."""
+"""Compare the dtypes, shapes, layouts and nesting of outputs: declared, inferred and real."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from harness.probe.authoring.calls import Call
+from harness.probe.authoring.calls import Call, structure_of
 from harness.probe.authoring.cases import Example, Output
-from harness.probe.checks import graphs, structure, writes
+from harness.probe.checks import graphs, writes
 from harness.probe.failure import Mismatch
 
 Declared = Sequence[Output | None]
+FLAT = re.compile(r"\*|[(\[][*, ]*[)\]]")
+"""Matches the `structure` of outputs that have no nesting: one value, or a flat sequence."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,30 @@ def check_calls(declared: Declared, calls: list[Call], who: str, layouts: bool =
 
 
 def check_program(example: Example, program: Any, eager: list[Call]) -> None:
-    """Raise `Mismatch` if a stage's `ExportedProgram` cannot be what the case describes."""
+    """Raise `Mismatch` if an `ExportedProgram`'s outputs or writes are not those of the case."""
     if example.outputs is not None:
         _check_graph(example.outputs, program, eager)
     if eager:
-        structure.check_program(program, eager[0])
+        _check_structure(program, eager[0])
         writes.check_program(program, example.module, eager)
+
+
+def _check_structure(program: Any, eager: Call) -> None:
+    """Compare the nesting and the dict keys of an `ExportedProgram`'s outputs with eager's."""
+    try:
+        spec = program.call_spec.out_spec
+        want, got = eager.structure, structure_of(spec.unflatten([0] * spec.num_leaves))
+    except Exception:  # A registered class of the user's may refuse anything but tensors.
+        return
+    # A flow may export a wrapper that gives a flat tuple, for a backend that takes nothing else.
+    if want and want != got and not (got.startswith("(") and FLAT.fullmatch(got)):
+        raise Mismatch("structure", f"the graph's outputs are {got}, where eager has {want}")
 
 
 def _check_graph(declared: Declared, program: Any, eager: list[Call]) -> None:
     """Compare a graph's inferred outputs with the declared ones, and then with eager's."""
-    values = _inferred(program)
+    returned = graphs.user_outputs(program)
+    values = [out.meta.get("val") if isinstance(out, torch.fx.Node) else out for out in returned]
     traced = [_metadata_of(value, hints=True) for value in values]
     _check(declared, "the case declares", traced, "the graph")
     # A symbol's example value is true of the first call only. A fixed size is true of them all.
@@ -102,12 +118,6 @@ def _may_have(seen: _Metadata, layout: Any) -> bool:
     if None in (*shape, *strides):
         return True
     return torch.empty_strided(shape, strides, device="meta").is_contiguous(memory_format=layout)
-
-
-def _inferred(program: Any) -> list[Any]:
-    """Give the fake tensors, symbols and constants that a graph returns to its caller."""
-    own = graphs.user_outputs(program)
-    return [value.meta.get("val") if isinstance(value, torch.fx.Node) else value for value in own]
 
 
 def _metadata_of(value: Any, hints: bool) -> Any:

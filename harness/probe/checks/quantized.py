@@ -24,7 +24,7 @@ _STEPS = 3
 
 
 def slack(exact: Any, converted: Any, stepped: list[Any], actual: Any, peak: float) -> float:
-    """Give what is added to atol, for integer kernels that round the other way.
+    """Work out the extra atol that a quantised output gets, since kernels may round either way.
 
     A step in every activation at once is the worst case, and real kernels stay far below it. So
     the slack is capped by the converted graph's own error, where there are enough elements for

@@ -38,7 +38,7 @@ _BY_WAY_OF_ONE |= {"log_sigmoid_forward", "_log_softmax"}
 
 
 def other_runs(example: Example, seed: int) -> list[list[Call]]:
-    """Give the case's calls in float64, and with each operator rounded in other directions.
+    """Run the case in eager again, in float64 and with each operator rounded in other directions.
 
     A run that raises is left out: many modules do not work in float64.
     """
@@ -81,7 +81,9 @@ def _rounded_otherwise(module: Any, draw: int) -> Runner:
 
 
 class _Rounding(TorchDispatchMode):
-    """Moves the operands of each operator by a rounding, as another right kernel in effect does.
+    """A dispatch mode that moves each operator's operands by a rounding error.
+
+    Another correct kernel in effect does the same.
 
     float64 alone shows too little: eager may be exact by luck, as in `x * y - x * y`.
     """
@@ -125,7 +127,7 @@ def _is_rounded(leaf: Any) -> bool:
 
 
 def _computes(func: Any, name: str) -> bool:
-    """Tell arithmetic from operators that only move or pick values, which have to be exact."""
+    """Say whether an operator does arithmetic. One that only moves or picks values is exact."""
     if name in _SUMS | _NORMS | _BY_WAY_OF_ONE or torch.Tag.pointwise in func.tags:
         return name not in ("clone", "where", "masked_fill")
     return any(part in name for part in ("norm", "linalg", "linear", "cubic", "attention", "fft"))

@@ -9,22 +9,21 @@ from typing import Any
 
 from harness.probe.authoring.calls import Call
 from harness.probe.checks import tolerances
-from harness.probe.checks.tolerances import largest, norm, wide
-from harness.probe.failure import Mismatch
+from harness.probe.checks.tolerances import norm, wide
+from harness.probe.failure import Mismatch, of_call
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """The ratio of the output at `index`, over the calls with these numbers."""
+    """The signal-to-noise ratio of the output at `index`, over the calls with these numbers."""
 
     db: float
     index: int
     calls: list[int]
 
     def mismatch(self, floor: float, by_case: bool) -> Mismatch:
-        """Describe this ratio as under `floor`, which is the case's own if `by_case`."""
-        which = f" of call {self.calls[0] + 1}" if self.calls[0] else ""
-        which = f" over {len(self.calls)} calls" if len(self.calls) > 1 else which
+        """Make the failure for a ratio under `floor`, which is the case's own if `by_case`."""
+        which = f" over {len(self.calls)} calls" if len(self.calls) > 1 else of_call(self.calls[0])
         needed = (
             f"the case's min_snr_db of {floor:g}"
             if by_case
@@ -41,7 +40,7 @@ class Ratio:
 def ratios(
     floats: list[Call], actual: list[Call], floor: float, is_noise: Callable[[int, int], bool]
 ) -> list[Ratio]:
-    """Give the ratio of each output that has a signal, the noisiest first.
+    """Give the signal-to-noise ratio of each output that has a signal, the noisiest first.
 
     An output has none if eager's is zero, or if `is_noise` says of its call and index that it is
     only rounding error. That is expensive, so it is asked only of an output under `floor`.
@@ -72,16 +71,8 @@ def decibels(signal: float, noise: float) -> float:
     return 20 * (math.log10(signal) - math.log10(noise))
 
 
-def errors(want: Any, got: Any) -> tuple[float, float]:
-    """Give the largest absolute and relative error of a float output."""
-    if isinstance(want, float):
-        return abs(got - want), abs(got / want - 1)
-    distance = (wide(got) - wide(want)).abs()
-    return largest(distance), largest(distance / wide(want).abs())
-
-
 def _sizes(want: Any, got: Any) -> tuple[float, float]:
-    """Give the norms of a value's finite elements and of their error.
+    """Give the norm of an output's finite elements, and the norm of their error.
 
     An output that is missing, or has another type or shape, counts as zeros.
     """

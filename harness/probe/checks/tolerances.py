@@ -1,4 +1,7 @@
-"""How far a float output may be from its reference. Tensors here are float64 or complex128."""
+"""The tolerances of float outputs, and the measures of tensors that they are worked out from.
+
+A parameter named `tensor` or `eager` is float64 or complex128, as `wide` gives it.
+"""
 
 from __future__ import annotations
 
@@ -37,10 +40,24 @@ FEW = 4
 
 @dataclass(frozen=True)
 class Limits:
-    """The limits of `torch.testing.assert_close`."""
+    """An absolute and a relative tolerance, as `torch.testing.assert_close` takes them."""
 
     atol: float
     rtol: float
+
+    def plus(self, slack: float) -> Limits:
+        return Limits(self.atol + slack, self.rtol)
+
+    def unless(self, atol: float | None, rtol: float | None) -> Limits:
+        """Give these limits, with each replaced by the user's own where that is not None."""
+        return Limits(self.atol if atol is None else atol, self.rtol if rtol is None else rtol)
+
+    def close(self, got: Any, want: Any) -> Any:
+        """Say of each element of `got` whether it is within these limits of `want`."""
+        return torch.isclose(got, want, rtol=self.rtol, atol=self.atol, equal_nan=True)
+
+
+EXACT = Limits(0.0, 0.0)
 
 
 def default(dtype: str) -> float:
@@ -48,13 +65,16 @@ def default(dtype: str) -> float:
 
 
 def scaled(dtype: str, size: float) -> Limits:
-    """Give the limits for an output whose elements are about `size`."""
+    """Give the default tolerances for an output of this dtype whose elements are about `size`."""
     share = default(dtype)
     return Limits(max(share * min(size, 1.0), _LEAST.get(dtype, _LEAST_OTHER)), share)
 
 
 def widened(dtype: str, eager: Any, others: list[Any]) -> Limits:
-    """Give limits that also cover the distance from eager to each of its `others` runs."""
+    """Widen an output's default tolerances to cover the rounding error that was measured.
+
+    That error is the distance from `eager` to the same output in the `others` runs.
+    """
     size = size_of(eager)
     least, magnitude = scaled(dtype, size), finite(eager).abs()
     widest = Limits(least.rtol * max(_WIDEST * size, 1.0), least.rtol * _WIDEST)
@@ -74,7 +94,7 @@ def passes_zeros(limits: Limits, peak: float) -> bool:
 
 
 def narrowed(limits: Limits, dtype: str, peak: float) -> Limits:
-    """Give limits that zeros fail, for an output whose largest element is `peak`."""
+    """Tighten `limits` until an all-zero answer fails, for an output whose largest is `peak`."""
     if not passes_zeros(limits, peak) or negligible(dtype, peak):
         return limits
     return Limits(min(limits.atol, NARROWED * peak), min(limits.rtol, NARROWED))
@@ -99,6 +119,20 @@ def wide(leaf: Any) -> Any:
     if isinstance(leaf, float):
         return torch.tensor(leaf, dtype=torch.float64)
     return plain(leaf).to(torch.complex128 if leaf.is_complex() else torch.float64)
+
+
+def alike(leaves: list[Any], want: Any) -> list[Any]:
+    """Widen those of `leaves` that can be compared with `want`, and leave out the others."""
+    values = [wide(leaf) for leaf in leaves if has_values(leaf)]
+    return [value for value in values if (value.shape, value.dtype) == (want.shape, want.dtype)]
+
+
+def errors(want: Any, got: Any) -> tuple[float, float]:
+    """Give the largest absolute and relative error between two Python floats or two tensors."""
+    if isinstance(want, float):
+        return abs(got - want), abs(got / want - 1)
+    distance = (wide(got) - wide(want)).abs()
+    return largest(distance), largest(distance / wide(want).abs())
 
 
 def peak(leaf: Any) -> float:

@@ -14,6 +14,7 @@ import torch
 from harness.probe.authoring.calls import Call
 from harness.probe.checks import graphs
 from harness.probe.failure import Mismatch
+from harness.probe.stages import DELEGATE_CALL
 
 # These update running statistics, although their schemas do not say so.
 _UNDECLARED_WRITERS = ("batch_norm", "instance_norm")
@@ -42,8 +43,8 @@ def _written(program: Any) -> set[str]:
     # Export makes a constant of a buffer that the module reaches through a plain attribute.
     constants = signature.inputs_to_lifted_tensor_constants
     lifted = {**constants, **buffers}
-    for node in program.graph_module.graph.nodes:
-        if node.op == "placeholder" and node.name in lifted and _may_change(node):
+    for node in graphs.placeholders(program.graph_module):
+        if node.name in lifted and _may_change(node):
             names.add(lifted[node.name])
     if through_constants := names.intersection(constants.values()):
         names |= _aliases(through_constants, {**program.state_dict, **program.constants})
@@ -88,7 +89,7 @@ def _may_write(user: Any, node: Any) -> bool:
     if name == "getitem":
         return _may_change(user)
     if not hasattr(user.target, "_schema"):  # A subgraph, such as a block under `no_grad`.
-        return name != graphs.DELEGATE_CALL
+        return name != DELEGATE_CALL
     if any(part in name for part in _UNDECLARED_WRITERS) and "functional" not in name:
         return True
     for position, argument in enumerate(user.target._schema.arguments):

@@ -38,7 +38,7 @@ _ABSENT = object()
 
 
 class GlobalState:
-    """The state of the process once a suite is imported.
+    """A snapshot of the process after a suite is imported, which can tell if a case changed it.
 
     It covers torch's settings, the environment, all that the suite's own modules hold, and the
     attributes of each installed module or class that the suite's code names.
@@ -74,7 +74,10 @@ class GlobalState:
         return list(map(_reading, self._readers))
 
     def _named_operators(self) -> set[str]:
-        """Give the operators and kernels that the suite names. torch adds others on demand."""
+        """List the registered operators and kernels whose names occur in the suite's source.
+
+        torch adds others on demand.
+        """
         library = sys.modules.get("torch.library")
         entries = (*getattr(library, "_defs", ()), *getattr(library, "_impls", ()))
         return {each for each in entries if self._words.issuperset(re.split(r"\W+", each)[:2])}
@@ -85,7 +88,7 @@ class GlobalState:
         return not ignored and self._words.issuperset(parts)
 
     def _watch(self, value: Any) -> Iterable[Any]:
-        """Remember what a container holds, and give that."""
+        """Remember what a container holds now, and give its items. Any other value has none."""
         if isinstance(value, _MAPPINGS):
             self._mappings.append((value, dict(value)))
             return value.values()
@@ -143,7 +146,7 @@ def _own_file(name: str, module: Any, suite: str) -> str | None:
 
 
 def _torch_settings() -> Callable[[], Any]:
-    """Give a function that reads them all."""
+    """Give a function that reads torch's global settings, such as grad mode and autocast."""
     native = vars(getattr(torch, "_C", torch)) | vars(torch)
     found = [getter for name, getter in native.items() if _GETTER.fullmatch(name)]
     for name in ("is_autocast_enabled", "get_autocast_dtype"):
@@ -191,7 +194,7 @@ def _identity_in(cell: Any) -> int:
 
 
 def _reading(reader: Callable[[], Any]) -> Any:
-    """A setting that this build of torch cannot read counts as None."""
+    """Call a reader of some state. Give None if it raises, as where this torch lacks a setting."""
     with contextlib.suppress(Exception):
         return reader()
     return None
@@ -202,7 +205,10 @@ def _same(now: Any, before: Any) -> bool:
 
 
 def _rebound(now: Mapping[Any, Any], before: dict[Any, Any]) -> bool:
-    """Python itself adds submodules, and names such as `__warningregistry__`."""
+    """Say whether a mapping has gained, lost or replaced an entry since the copy `before`.
+
+    Submodules and names such as `__warningregistry__` do not count, since Python itself adds them.
+    """
     if _same(now.values(), before.values()):
         return False
     return any(

@@ -15,7 +15,10 @@ from harness.probe.packs import names
 
 
 class Pack(torch.nn.Module):
-    """Each member has its own inputs and outputs, and shares no value with another."""
+    """A module that calls several cases' modules side by side, so they are lowered together.
+
+    Each member has its own inputs and outputs, and shares no value with another.
+    """
 
     def __init__(self, modules: Sequence[Any]) -> None:
         super().__init__()
@@ -26,7 +29,7 @@ class Pack(torch.nn.Module):
 
 
 def can_pack(example: Example) -> bool:
-    """Say whether a pack would show all that the case asks for."""
+    """Say whether a case can be lowered in a pack without losing any check that it asks for."""
     special = example.kwargs or example.checks or example.outputs is not None
     own_limits = example.atol is not None or example.rtol is not None or not example.check_values
     return (
@@ -64,7 +67,10 @@ def parts_of(example: Example) -> dict[int, Any]:
 
 
 def pack(examples: Sequence[Example]) -> Example:
-    """A member with fewer calls than another repeats its last."""
+    """Combine the examples of several cases into one, whose module is a `Pack`.
+
+    A member with fewer calls than another repeats its last.
+    """
     # Export would take a tensor that two members have for one input.
     calls = [copy.deepcopy((example.args, *example.more_args)) for example in examples]
     first, *more = [
@@ -83,7 +89,7 @@ def pack(examples: Sequence[Example]) -> Example:
 
 
 def named_by(name: str) -> list[str]:
-    """Give the members of the pack that has this name, or none for any other case."""
+    """Give the names of a pack's members from the pack's name, or [] for an ordinary case."""
     tags = names.tags_in(name)
     cases = {names.tag(case.name): case.name for case in all_cases()} if tags else {}
     if not cases.keys() >= set(tags):

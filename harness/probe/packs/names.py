@@ -10,6 +10,7 @@ PACK = "<pack>"
 
 
 def tag(case: str) -> str:
+    """Give the short hash that stands for a case in the name of a pack."""
     return hashlib.sha256(case.encode()).hexdigest()[:8]
 
 
@@ -18,5 +19,5 @@ def pack_name(cases: Iterable[str]) -> str:
 
 
 def tags_in(name: str) -> list[str]:
-    """Give the tags of a pack's members, or none for any other case."""
+    """Give the members' tags from a pack's name, or [] for the name of an ordinary case."""
     return name[len(PACK) + 1 : -1].split("+") if name.startswith(PACK) else []

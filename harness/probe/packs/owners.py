@@ -15,17 +15,19 @@ import torch
 
 from harness.probe.authoring.calls import Place
 from harness.probe.checks import graphs
+from harness.probe.stages import DELEGATE_CALL
 
 
 @dataclass
 class Share:
-    """What `graphs.operators` and `graphs.delegated` would count of one member alone."""
+    """The operator counts of one member of a pack, as they would be if it were lowered alone."""
 
     operators: Counter[str] = field(default_factory=Counter)
     delegated: Counter[str] = field(default_factory=Counter)
 
 
 def shares(program: Any, places: Sequence[Place]) -> list[Share]:
+    """Count the operators of a pack's graph for each member, in the order of `places`."""
     module = program.graph_module
     sources, inside = _data_flow(module)
     owners = _owners(program, places, sources)
@@ -39,27 +41,14 @@ def shares(program: Any, places: Sequence[Place]) -> list[Share]:
         elif node.op != "call_function" or node.target is operator.getitem:
             continue
         if node in inside:
-            share.delegated.update(graphs.operator_name(each.target) for each in nodes)
+            share.delegated += graphs.count(nodes)
             delegates.add((owner, inside[node]))
         else:
-            share.operators.update(graphs.operator_name(each.target) for each in nodes)
-            taken = (inner for each in nodes for inner in _delegated(each))
-            share.delegated.update(graphs.operator_name(each.target) for each in taken)
+            share.operators += graphs.count(nodes)
+            share.delegated += graphs.count_delegated(nodes)
     for owner, _ in delegates:
-        found[owner].operators[graphs.DELEGATE_CALL] += 1
+        found[owner].operators[DELEGATE_CALL] += 1
     return found
-
-
-def _lowered(node: Any) -> Any:
-    """Give the program that a node hands to a backend, or None for any other node."""
-    if node.op != "call_function" or graphs.operator_name(node.target) != graphs.DELEGATE_CALL:
-        return None
-    return getattr(node.graph.owning_module, node.args[0].target).original_module
-
-
-def _delegated(node: Any) -> list[Any]:
-    lowered = _lowered(node)
-    return list(graphs.calls(lowered.graph_module)) if lowered else []
 
 
 def _data_flow(module: Any) -> tuple[dict[Any, list[Any]], dict[Any, Any]]:
@@ -70,7 +59,7 @@ def _data_flow(module: Any) -> tuple[dict[Any, list[Any]], dict[Any, Any]]:
     sources: dict[Any, list[Any]] = {}
     inside: dict[Any, Any] = {}
     for node in module.graph.nodes:
-        if lowered := _lowered(node):
+        if lowered := graphs.lowered_by(node):
             *body, output = lowered.graph_module.graph.nodes
             sources |= {inner: inner.all_input_nodes for inner in body}
             inside |= dict.fromkeys(body, node)
@@ -83,7 +72,10 @@ def _data_flow(module: Any) -> tuple[dict[Any, list[Any]], dict[Any, Any]]:
 
 
 def _owners(program: Any, places: Sequence[Place], sources: dict[Any, list[Any]]) -> dict[Any, int]:
-    """A member owns what its outputs are made from, and then whatever else touches that."""
+    """Map each node of a pack's graph to the number of the member that it belongs to.
+
+    A member owns what its outputs are made from, and then whatever else touches that.
+    """
     outputs, inputs = graphs.user_outputs(program), _user_inputs(program)
     owners: dict[Any, int] = {}
     for number, place in enumerate(places):
@@ -105,6 +97,6 @@ def _owners(program: Any, places: Sequence[Place], sources: dict[Any, list[Any]]
 
 
 def _user_inputs(program: Any) -> list[Any]:
-    placeholders = [node for node in program.graph_module.graph.nodes if node.op == "placeholder"]
+    placeholders = graphs.placeholders(program.graph_module)
     specs = zip(placeholders, program.graph_signature.input_specs, strict=False)
     return [node for node, spec in specs if spec.kind.name == "USER_INPUT"]

@@ -1,4 +1,4 @@
-"""A pytest plugin that tells what a repository leaves out from what the user's `args` do."""
+"""Tell the tests that a repository itself excludes from those that the user's `args` exclude."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ Rule = tuple[str, str]
 
 
 class Exclusions:
-    """`ignored` is by path and `deselected` by item. Each value names the repository's rule."""
+    """A pytest plugin that records which paths and tests the repository excludes, and why.
+
+    `ignored` is by path and `deselected` by item. Each value names the repository's rule.
+    """
 
     def __init__(self, root: Path, args: Sequence[str]) -> None:
         self._root, self._args = root, args
@@ -33,7 +36,10 @@ class Exclusions:
         self._users, self._theirs = _rules(self._args), _rules(config.getini("addopts"))
 
     def why_ignored(self, path: Path) -> str | None:
-        """pytest runs a file that is named, whatever ignores it, so its rule is looked up."""
+        """Name the repository's rule that ignores this path, or give None.
+
+        pytest runs a file that is named, whatever ignores it, so its rule has to be looked up.
+        """
         found = (self.ignored[p] for p in (path, *path.parents) if p in self.ignored)
         return self._ignoring(self._theirs, path) or next(found, None)
 
@@ -94,7 +100,7 @@ def _shown(rule: Rule) -> str:
 
 
 def _spared(rule: Rule, items: list[pytest.Item], config: pytest.Config) -> list[pytest.Item]:
-    """Give the items that this rule alone does not deselect."""
+    """Give the test items that are left when only this rule is applied."""
     option, value = rule
     if option == "--deselect":
         return [item for item in items if not item.nodeid.startswith(value)]
@@ -110,7 +116,10 @@ def _spared(rule: Rule, items: list[pytest.Item], config: pytest.Config) -> list
 
 
 def _never_collected(path: Path, config: pytest.Config) -> bool:
-    """Build folders and environments are not exclusions: they hold no tests of the repository."""
+    """Say whether a path is a build folder or an environment, which pytest never looks into.
+
+    Those are not exclusions: they hold no tests of the repository.
+    """
     patterns = ["__pycache__", *config.getini("norecursedirs")]
     return path.is_dir() and (
         (path / "pyvenv.cfg").exists() or any(path.match(pattern) for pattern in patterns)

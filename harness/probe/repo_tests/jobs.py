@@ -34,10 +34,11 @@ from harness.probe.repo_tests import pin_packages
 from harness.probe.repo_tests.pytest_run import Watcher, skip_of
 
 _STAGES = {"setup": "build", "call": "run", "teardown": "teardown"}
+_UNLISTED = "this file failed to list but collects now, so its tests never ran; run it again"
 
 
 def find_files(request: FindFiles, channel: Channel) -> None:
-    """Say which files pytest would collect, and import none of them."""
+    """Send the list of files that pytest would collect, without importing any of them."""
     finder = _Finder(request.pytest)
     present = [path for path in request.paths if (finder.root / path).exists()]
     if present:
@@ -56,8 +57,8 @@ def find_files(request: FindFiles, channel: Channel) -> None:
 
 
 def list_file(request: ListFile, channel: Channel) -> None:
-    """Give a file's tests, and what a server could import for it."""
-    watcher, imports = Watcher(request.pytest), _Imports(request.pytest.root)
+    """Send a file's tests, and the time of each import that a server could make for it."""
+    watcher, imports = Watcher(request.pytest), _ImportTimer(request.pytest.root)
     sys.meta_path.insert(0, imports)
     watcher.start([request.file])
     deselected = watcher.exclusions.deselected
@@ -80,7 +81,7 @@ def run_test(request: RunTest, channel: Channel) -> None:
     if "::" not in case:
         runner.raise_for_collection()
         if request.unlisted:
-            raise Mismatch("unlisted", "it collects now but did not before, so its tests never ran")
+            raise Mismatch("unlisted", _UNLISTED)
     elif case not in runner.items:
         runner.raise_for_collection(above=case)
         raise Mismatch("absent", "the repository does not have this test on this pin")
@@ -105,6 +106,16 @@ class _Finder(Watcher):
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
 
+def _as_stage(phase: str) -> Any:
+    """Make the hook of `_Runner` that reports one of pytest's phases as a stage."""
+
+    def hook(self: _Runner) -> Iterator[None]:
+        with stage(self._channel, _STAGES[phase]):
+            yield
+
+    return pytest.hookimpl(hookwrapper=True)(hook)
+
+
 class _Runner(Watcher):
     def __init__(self, request: RunTest, channel: Channel) -> None:
         super().__init__(request.pytest)
@@ -112,7 +123,10 @@ class _Runner(Watcher):
         self._reports: list[pytest.TestReport] = []
 
     def conclude(self) -> None:
-        """The first failure counts, be it a subtest's or one that a plugin went on to rerun."""
+        """Raise the test's failure or skip, and return if it passed.
+
+        The first failure counts, be it a subtest's or one that a plugin went on to rerun.
+        """
         for report in self._reports:
             if report.outcome not in ("passed", "skipped"):
                 self._channel.send(Began(_STAGES[report.when]))
@@ -123,10 +137,13 @@ class _Runner(Watcher):
                 self._channel.send(Began(_STAGES[report.when]))
                 raise skip_of(report)
         if not any(report.when == "call" for report in own):
-            raise Mismatch("not run", "pytest ended before the test did")
+            raise Mismatch("not run", "pytest ended before the test finished; see its output")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Take the test even if this pin deselects it: the baseline has it, so it is a cell."""
+        """Select only the requested test, and move to a folder that mirrors the checkout.
+
+        The test is taken even if this pin deselects it: the baseline has it, so it is a cell.
+        """
         item = self.items.get(self._case)
         session.items = [item] if item else []
         os.chdir(pin_packages.mirror(self.root, self.workdir / "repository"))
@@ -134,24 +151,13 @@ class _Runner(Watcher):
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_setup(self) -> Iterator[None]:
-        with stage(self._channel, _STAGES["setup"]):
-            yield
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_call(self) -> Iterator[None]:
-        with stage(self._channel, _STAGES["call"]):
-            yield
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_teardown(self) -> Iterator[None]:
-        with stage(self._channel, _STAGES["teardown"]):
-            yield
+    pytest_runtest_setup = _as_stage("setup")
+    pytest_runtest_call = _as_stage("call")
+    pytest_runtest_teardown = _as_stage("teardown")
 
 
-class _Imports:
-    """A finder that finds nothing. It times each import that the checkout's code makes."""
+class _ImportTimer:
+    """An import hook that times each import made by the checkout's code, and loads nothing."""
 
     def __init__(self, root: str) -> None:
         self._root = root + os.sep
@@ -167,7 +173,10 @@ class _Imports:
             self._begin(name)
 
     def seconds(self) -> dict[str, float]:
-        """Only the pin's own modules: no server may import anything of the checkout's."""
+        """Give the import time of each of the pin's own modules, by name.
+
+        The checkout's modules are left out, since no server may import them.
+        """
         self._begin("")
         sites = tuple(path + os.sep for path in self._path if path.endswith("site-packages"))
         return {
@@ -177,7 +186,10 @@ class _Imports:
         }
 
     def _begin(self, name: str) -> None:
-        """An import is charged with all that happens until the next; too much does no harm."""
+        """Stop timing the current import, and start timing that of `name`.
+
+        An import is charged with all that happens until the next; too much does no harm.
+        """
         now = time.process_time()
         self._seconds[self._current] += now - self._since
         self._current, self._since = name, now

@@ -14,7 +14,7 @@ from pathlib import Path
 PACKAGES = ("torch", "torchgen", "functorch", "executorch")
 
 
-class _Fixed:
+class _FrozenFinder:
     def __init__(self, specs: dict[str, ModuleSpec | None]) -> None:
         self._specs = specs
 
@@ -24,15 +24,15 @@ class _Fixed:
         return self._specs.get(name)
 
 
-def fix_packages() -> None:
-    """From now on the pin's packages are where they are at this moment."""
+def freeze_packages() -> None:
+    """Make torch and executorch always import from the pin, whatever `sys.path` becomes."""
     specs = {name: importlib.util.find_spec(name) for name in PACKAGES}
     for name, spec in specs.items():
         # executorch is a namespace package, whose path would follow every change of sys.path.
         if spec and spec.origin is None:
             module = importlib.import_module(name)
             module.__path__ = list(module.__path__)
-    sys.meta_path.insert(0, _Fixed(specs))
+    sys.meta_path.insert(0, _FrozenFinder(specs))
 
 
 def mirror(root: Path, folder: Path) -> Path:

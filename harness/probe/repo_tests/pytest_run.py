@@ -28,7 +28,7 @@ _MACHINERY = ("_pytest", "pluggy", "importlib", "_frozen_importlib", "unittest")
 
 
 class Watcher:
-    """The plugin that every job has. By itself it collects, and runs nothing."""
+    """A pytest plugin that records what pytest collects and raises. By itself it runs no test."""
 
     def __init__(self, settings: Pytest) -> None:
         self._settings, self.root, self.workdir = settings, Path(settings.root), Path.cwd()
@@ -41,12 +41,12 @@ class Watcher:
         self._fatal: BaseException | None = None
 
     def start(self, paths: Sequence[str], foreground: bool = False, pdb: bool = False) -> None:
-        """Raise where pytest itself could not do its work."""
+        """Run pytest on these paths with this plugin. Raise if pytest itself fails."""
         settings = self._settings
         for path in paths:
             if not (self.root / path).exists():
                 raise Mismatch("absent", f"the repository has no {path} on this pin")
-        pin_packages.fix_packages()
+        pin_packages.freeze_packages()
         os.chdir(self.root)
         sys.dont_write_bytecode = settings.in_place
         sys.argv[:] = ["pytest"]  # torch's test utilities read it.
@@ -72,7 +72,10 @@ class Watcher:
             raise Mismatch("pytest", f"pytest ended with status {int(status)}; see its output")
 
     def raise_for_collection(self, above: str | None = None) -> None:
-        """Raise the first collection error, or else skip, of all or of those `above` a test."""
+        """Raise the first error or else skip that collection met, if there was one.
+
+        With `above`, only the file, class and folders that hold that test count.
+        """
         reports = [r for r in self.collected if above is None or _holds(r.nodeid, above)]
         for report in reports:
             if report.failed:
@@ -102,10 +105,7 @@ class Watcher:
         outcome = yield
         self._fatal = self._fatal or (outcome.excinfo and outcome.excinfo[1])
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection(self) -> Any:
-        outcome = yield
-        self._fatal = outcome.excinfo and outcome.excinfo[1]
+    pytest_collection = pytest_cmdline_parse  # An error that escapes either of them is fatal.
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._fatal = excinfo.value
@@ -132,7 +132,7 @@ class Watcher:
         session.items = []
 
     def _stable(self, nodeid: str) -> str:
-        """Take out of a test's parameters what differs between pins and between machines."""
+        """Give a test's id without the paths and addresses that vary by pin and machine."""
         places = {str(self.root): "<repo>", str(self.workdir): "<tmp>"}
         places |= {path: "<site>" for path in sys.path if path.endswith("site-packages")}
         for path, name in places.items():
@@ -153,7 +153,7 @@ def _holds(collector: str, test: str) -> bool:
 
 
 def _trimmed(error: BaseException) -> BaseException:
-    """Take off pytest's wrapping and frames, so that the origin is the code under test."""
+    """Strip pytest's wrappers and frames from an exception, to leave the code under test."""
     if type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__cause__:
         error = error.__cause__
     entries, entry = [], error.__traceback__

@@ -19,6 +19,7 @@ from harness.probe.server import warm_up
 
 
 def main(channel_fd: int) -> NoReturn:
+    """Read one order from the channel, carry it out, send its outcome, and exit."""
     channel = SocketChannel(channel_fd)
     order = channel.order()
     if order is None:

@@ -13,6 +13,7 @@ it at the right stage. Every server is single-threaded, and exits with its last 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -25,13 +26,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from harness.probe.server import child, linux, warm_up, wire
+from harness.probe.server import child, warm_up, wire
 
 WARM_UP_SECONDS = 300
+# Only Linux has these controls. Elsewhere process groups must do, so on macOS, which is untried, a
+# subprocess in a session of its own is not ended with its attempt. Passing open files between the
+# processes is untried there too.
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
 
 
 @dataclass
 class _Copy:
+    """A forked copy of the server, which takes one more warm-up step and then serves too."""
+
     pid: int
     link: socket.socket
     deadline: float | None  # None once it is ready.
@@ -49,7 +57,7 @@ class _Server:
         self.wakeups = socket.socketpair()
 
     def serve(self) -> None:
-        linux.adopt_orphans()
+        _adopt_orphans()
         self.wakeups[1].setblocking(False)
         signal.set_wakeup_fd(self.wakeups[1].fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -106,7 +114,7 @@ class _Server:
         _close(request.fds)
 
     def _hear(self, step: str) -> None:
-        """A copy speaks once, to say that it is ready. Anything else is its end."""
+        """Handle a message from the copy that takes `step`: it is ready, or else it has ended."""
         copy = self.copies[step]
         said = b""
         with contextlib.suppress(ConnectionError):
@@ -140,8 +148,8 @@ class _Server:
         streams = [request.stdin, request.stdout, request.stderr]
 
         def become_child() -> None:
-            linux.die_with_parent()
-            linux.adopt_orphans()
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # Die with the server.
+            _adopt_orphans()
             for standard, fd in enumerate(streams):
                 os.dup2(fd, standard)
             _close([request.control, *streams])
@@ -184,7 +192,10 @@ class _Server:
                 self._finish(pid, status)
 
     def _finish(self, pid: int, status: int | None = None) -> None:
-        """A child has ended with `status`, or must end now because nobody waits for it."""
+        """Clean up after a child, and send its exit code to its client.
+
+        Without a `status` the child is still running, and is killed because nobody waits for it.
+        """
         if status is None:
             status = _end(pid)
         else:
@@ -197,7 +208,7 @@ class _Server:
 
     def _end_orphans(self) -> None:
         ours = {*self.controls, *(copy.pid for copy in self.copies.values())}
-        while orphans := linux.children() - ours:
+        while orphans := _children() - ours:
             for pid in orphans:
                 _end(pid)
 
@@ -213,6 +224,17 @@ class _Server:
             os.waitpid(copy.pid, 0)
         self.copies.clear()
         self._end_orphans()
+
+
+def _adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent ends, so that none gets away."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _children() -> set[int]:
+    """List the pids of this process's children. Only Linux shows them."""
+    listing = Path(f"/proc/self/task/{os.getpid()}/children")
+    return {int(pid) for pid in listing.read_text().split()} if listing.exists() else set()
 
 
 def _kill(pid: int) -> None:

@@ -25,7 +25,10 @@ from harness.probe.flows.trial import tiny_trial
 
 
 def take(step: str) -> None:
-    """Take `flow:NAME`, `flow:FILE` or `import:MODULE`."""
+    """Take one warm-up step, so that this server's children start with its work done.
+
+    `flow:NAME` and `flow:FILE` lower a tiny model, and `import:MODULE` imports a module.
+    """
     deprecations.watch()
     kind, _, name = step.partition(":")
     gc.disable()  # Imports make no garbage worth the search.
@@ -38,7 +41,7 @@ def take(step: str) -> None:
 
 
 def check_threads(step: str) -> None:
-    """Raise if it is not safe to fork."""
+    """Raise if a warm-up step has left threads running, which makes it unsafe to fork."""
     for thread in threading.enumerate():
         if thread.name == "tqdm_monitor":  # Decomposing starts one; a child can start its own.
             thread.exit()  # type: ignore[attr-defined]

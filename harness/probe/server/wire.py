@@ -13,7 +13,7 @@ _SIZE = 2048
 
 @dataclass(frozen=True)
 class Request:
-    """Asks for a child of a server that has taken the warm-up `steps`.
+    """A request to a fork server for a child that has taken the warm-up `steps`.
 
     The server writes two lines to `control`: the child's pid, and later its exit code (negative
     for a signal). When the other end of `control` writes or closes, the server kills the child.
@@ -38,7 +38,7 @@ class Request:
 
 
 def receive(connection: socket.socket) -> Request | None:
-    """Read one request, or None where the other end has gone."""
+    """Read one `Request` from a connection. Give None if the other end has closed it."""
     try:
         message, fds, _, _ = socket.recv_fds(connection, _SIZE, 5)
     except ConnectionError:
