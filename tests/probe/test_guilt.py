@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.probe.passes.guilt import MOST_LINES, Change, changed_lines, find_guilt
+from harness.probe.passes.guilt import MOST_LINES, GraphChange, Pass, changed_lines, find_guilt
 
 STATES = {"+": "right", "-": "wrong", "?": "unknown"}
 
@@ -10,8 +10,8 @@ STATES = {"+": "right", "-": "wrong", "?": "unknown"}
 def changes(story):
     """`B-` is a graph that B left wrong, `b-` one that came to B wrong. A digit is a partition."""
     return [
-        Change(int(word[2:] or 0), word[0].upper(), "f.py", word[0].isupper(), STATES[word[1]])
-        for word in story.split()
+        GraphChange(int(graph or 0), Pass(name.upper(), "f.py"), name.isupper(), STATES[state])
+        for name, state, graph in ((word[0], word[1], word[2:]) for word in story.split())
     ]
 
 
@@ -33,7 +33,7 @@ def changes(story):
     ],
 )
 def test_the_first_change_that_lasts_is_guilty(story, raised, expected):
-    found = find_guilt(changes(story), raised and (raised, "f.py"), 5)
+    found = find_guilt(changes(story), raised and Pass(raised, "f.py"), 5)
     assert (found.finding, found.name) == expected
 
 

@@ -9,16 +9,18 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from harness.probe.authoring.calls import Outputs
+from harness.probe.checks import graphs
 
 
-class GraphRunner:
-    """Calls a graph with a program's weights. Buffers keep what one call writes, for the next.
+class GraphRunner(torch.fx.Interpreter):
+    """A runner that interprets a graph with a program's weights, keeping buffers between calls.
 
     `values` has what each node gave in the first call, by the node's name.
     """
 
     def __init__(self, graph: Any, program: Any) -> None:
-        self._graph, self._signature = graph, program.graph_signature
+        super().__init__(graph)
+        self._signature = program.graph_signature
         self._state = copy.deepcopy(weights_of(program))
         self.values: dict[str, Any] = {}
 
@@ -27,9 +29,7 @@ class GraphRunner:
         names = [spec.arg.name for spec in specs if _is_input(spec)]
         given = (leaf for _, leaf in zip(names, leaves, strict=True))
         inputs = [next(given) if _is_input(spec) else self._state[spec.target] for spec in specs]
-        interpreter = _Interpreter(self._graph)
-        returned = interpreter.run(*inputs, enable_io_processing=False)
-        self.values = self.values or interpreter.values
+        returned = self.run(*inputs, enable_io_processing=False)
         outputs, mutated = [], {}
         for spec, value in zip(self._signature.output_specs, returned, strict=True):
             if spec.kind.name == "USER_OUTPUT":
@@ -40,6 +40,13 @@ class GraphRunner:
                 self._state[spec.target] = value.clone()
         return Outputs(outputs, mutated)
 
+    def run_node(self, n: Any) -> Any:
+        value = super().run_node(n)
+        if (limits := fused_limits(n)) and isinstance(value, torch.Tensor):
+            value = value.clamp(*limits)
+        self.values.setdefault(n.name, value)
+        return value
+
 
 def weights_of(program: Any) -> dict[str, Any]:
     held = {**program.constants, **program.state_dict}
@@ -48,7 +55,10 @@ def weights_of(program: Any) -> dict[str, Any]:
 
 
 def fused_limits(node: Any) -> tuple[float, float] | None:
-    """XNNPACK deletes an activation, and notes its limits on the node before it."""
+    """Give the bounds of an activation that XNNPACK has fused into this node, or None.
+
+    XNNPACK deletes the activation, and notes its bounds on the node before it.
+    """
     for note in node.meta.values():
         if type(note).__name__ == "OutputMinMax":
             return float(note.output_min), float(note.output_max)
@@ -56,14 +66,10 @@ def fused_limits(node: Any) -> tuple[float, float] | None:
 
 
 def partition_inputs(graph: Any, program: Any, values: dict[str, Any]) -> tuple[Any, ...]:
-    """Give a partition what flows into it in the whole graph, or failing that something alike."""
-    nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
-    specs = program.graph_signature.input_specs
-    return tuple(
-        _like(node.meta["val"], values.get(node.name))
-        for node, spec in zip(nodes, specs, strict=True)
-        if _is_input(spec)
-    )
+    """Make a partition's inputs: the `values` that reach it in the whole graph, or random ones."""
+    pairs = zip(graphs.placeholders(graph), program.graph_signature.input_specs, strict=True)
+    inputs = [node for node, spec in pairs if _is_input(spec)]
+    return tuple(_like(node.meta["val"], values.get(node.name)) for node in inputs)
 
 
 def _like(fake: Any, known: Any) -> Any:
@@ -76,22 +82,9 @@ def _like(fake: Any, known: Any) -> Any:
 
 
 def _hint(size: Any) -> Any:
-    """`int` would add a guard, and so change the lowering."""
+    """Give a size's example value. `int` would add a guard, and so change the lowering."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
 def _is_input(spec: Any) -> bool:
     return bool(spec.kind.name == "USER_INPUT")
-
-
-class _Interpreter(torch.fx.Interpreter):
-    def __init__(self, graph: Any) -> None:
-        super().__init__(graph)
-        self.values: dict[str, Any] = {}
-
-    def run_node(self, n: Any) -> Any:
-        value = super().run_node(n)
-        if (limits := fused_limits(n)) and isinstance(value, torch.Tensor):
-            value = value.clamp(*limits)
-        self.values[n.name] = value
-        return value

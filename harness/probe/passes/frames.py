@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
+
+from harness.probe.checks import graphs
+from harness.probe.passes.guilt import Pass
 
 _METHODS = frozenset(["__call__", "call", "run"])
 _BASES = frozenset(["PassBase", "ExportedProgramPassBase"])
@@ -17,16 +19,11 @@ _BASES = frozenset(["PassBase", "ExportedProgramPassBase"])
 _BACKEND_ENTRIES = ("preprocess", "preprocess_multimethod")
 
 
-@dataclass(frozen=True)
-class Pass:
-    """`name` is that of its class, or of a pass that is a plain function."""
-
-    name: str
-    file: str
-
-
 def may_be_pass(code: CodeType) -> bool:
-    """This is asked at every call of a lowering, so it must be quick."""
+    """Say from its name alone whether a function could be a pass.
+
+    This is asked at every call of a lowering, so it must be quick.
+    """
     return code.co_name in _METHODS or code.co_name.endswith("_pass")
 
 
@@ -75,9 +72,7 @@ def program_for(graph: Any, frame: FrameType, returned: Any = None) -> Any:
         programs += map(_program_in, list(each.f_locals.values()))
         if each is last:
             break
-    names = [node.name for node in graph.graph.nodes if node.op == "placeholder"]
-    returns = next(iter(reversed(graph.graph.nodes))).args[0]
-    returns = returns if isinstance(returns, (tuple, list)) else [returns]
+    names, returns = [node.name for node in graphs.placeholders(graph)], graphs.returned_by(graph)
     fitting = [
         program
         for program in filter(None, programs)
@@ -89,7 +84,7 @@ def program_for(graph: Any, frame: FrameType, returned: Any = None) -> Any:
 
 
 def _program_in(value: Any) -> Any:
-    """A backend's pass holds its program, and some results of passes do too."""
+    """Give the `ExportedProgram` that a value is, or that a pass or its result holds, or None."""
     if type(value).__name__.endswith("PassResult") or any(
         kind.__name__ in _BASES for kind in type(value).__mro__
     ):
@@ -104,6 +99,6 @@ def _outward(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _file_of(module: str) -> str:
-    """Give the path from the package's folder on, or the bare name of a user's file."""
+    """Give a module's file as a path from its package's folder, or as a bare name for a user's."""
     path = Path(getattr(sys.modules.get(module), "__file__", None) or module)
     return "/".join(path.parts[-(module.count(".") + 1 + (path.name == "__init__.py")) :])

@@ -6,7 +6,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from harness.credentials import redact
 from harness.probe.protocol import PassesWatched
@@ -16,49 +16,57 @@ MOST_LINES = 12
 _NUMBER = re.compile(r"%\d+")
 
 
-@dataclass(frozen=True)
-class Change:
-    """A new form of a graph. `graph` is 0 for the whole program, and counts partitions from 1.
+class Pass(NamedTuple):
+    """A lowering pass: the name of its class or function, and the file that defines it."""
 
-    The pass made the change if it had `ended`. Otherwise the graph came to the pass like this.
+    name: str
+    file: str
+
+
+@dataclass(frozen=True)
+class GraphChange:
+    """A new form of a graph that was seen at the pass `by`, and whether it is still correct.
+
+    `graph` is 0 for the whole program, and counts partitions from 1. The pass made the change if it
+    had `ended`. Otherwise the graph came to the pass like this.
     """
 
     graph: int
-    name: str
-    file: str
+    by: Pass
     ended: bool
     state: State
     before: str = ""
     after: str = ""
 
 
-def find_guilt(
-    changes: Sequence[Change], raised: tuple[str, str] | None, passes: int
-) -> PassesWatched:
-    """`raised` has the name and the file of the pass that raised, if one did.
+def find_guilt(changes: Sequence[GraphChange], raised: Pass | None, passes: int) -> PassesWatched:
+    """Name the pass that made the graph wrong, or else the pass that `raised` an exception.
 
     A pass may leave a graph that only a later one makes sense of. So a change counts only if that
     graph is never right again.
     """
     right = {c.graph: number for number, c in enumerate(changes) if c.state == "right"}
     lasting = [c for number, c in enumerate(changes) if number > right.get(c.graph, -1)]
-    if raised and lasting and lasting[-1].ended and lasting[-1].name == raised[0]:
+    if raised and lasting and lasting[-1].ended and lasting[-1].by.name == raised.name:
         lasting.pop()  # It left its work half done.
     wrong = next((change for change in lasting if change.state == "wrong"), None)
     first = next((c for c in lasting if wrong is None or c.graph == wrong.graph), None)
     if wrong and wrong is first:
         lines = changed_lines(wrong.before, wrong.after) if wrong.before else []
         finding: Literal["wrong", "outside"] = "wrong" if wrong.ended else "outside"
-        return PassesWatched(finding, passes, wrong.name, wrong.file, lines)
+        return PassesWatched(finding, passes, *wrong.by, lines)
     if raised:
         return PassesWatched("raised", passes, *raised)
     if first:
-        return PassesWatched("unknown", passes, first.name, first.file)
+        return PassesWatched("unknown", passes, *first.by)
     return PassesWatched("right", passes)
 
 
 def changed_lines(before: str, after: str) -> list[str]:
-    """A node that comes or goes renumbers all later ones, which is no change to those."""
+    """Give a short diff of two graphs' texts, for a report.
+
+    A node that comes or goes renumbers all later ones, which is no change to those.
+    """
     old, new = before.splitlines(), after.splitlines()
     was, now = (
         [_NUMBER.sub("%", line) for line in side] if len(old) != len(new) else side

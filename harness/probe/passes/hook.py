@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FrameType
+from functools import cached_property
+from pathlib import Path
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from harness.probe.channel import Channel
-from harness.probe.passes.frames import Pass, graph_in, may_be_pass, pass_in
+from harness.probe.checks import graphs
+from harness.probe.passes.frames import graph_in, may_be_pass, partition_of, pass_in, program_for
+from harness.probe.passes.guilt import Pass
 from harness.probe.protocol import Began, Reply, Timed
 from harness.probe.stages import BUILDING, RUNTIME
 
 # Dynamo may run in these, and it would try to compile the hook.
 _EXPORTS = ("export", "reexport")
 _UNWATCHED = (*BUILDING, *_EXPORTS, *RUNTIME, "compare")
+_NO_SIGNATURE = SimpleNamespace(input_specs=[], output_specs=[])
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """The graph module that a pass is given, or, once it has `ended`, the one that it leaves."""
+class PassEvent:
+    """The start or the end of a pass, with the graph module that it was given or has left."""
 
     by: Pass
     ended: bool
@@ -28,14 +34,25 @@ class Sighting:
     frame: FrameType
     returned: Any = None
 
+    @cached_property
+    def program(self) -> Any:
+        """The `ExportedProgram` that the graph belongs to, or None if none is found."""
+        return program_for(self.graph, self.frame, self.returned)
 
-class Watching(Channel):
-    """Passes replies on, and watches while they say that the case is being lowered.
+    def text(self) -> str:
+        signature = self.program.graph_signature if self.program else _NO_SIGNATURE
+        return graphs.render(SimpleNamespace(graph_module=self.graph, graph_signature=signature))
+
+
+class PassWatcher(Channel):
+    """A channel that calls `see` at the start and the end of each pass of a lowering.
+
+    It forwards every reply, and knows from them when the case is being lowered.
 
     A pass that another one calls is a part of that one. A debugger that holds the hook keeps it.
     """
 
-    def __init__(self, channel: Channel, see: Callable[[Sighting], None]) -> None:
+    def __init__(self, channel: Channel, see: Callable[[PassEvent], None]) -> None:
         self._channel, self._see = channel, see
         self._running: tuple[Pass, Any] | None = None
 
@@ -58,12 +75,34 @@ class Watching(Channel):
         if self._running is None:
             return None
         by, given = self._running
-        self._see(Sighting(by, False, graph_in(given), frame))
+        self._see(PassEvent(by, False, graph_in(given), frame))
         frame.f_trace_lines = False
         return self._inside
 
     def _inside(self, frame: FrameType, event: str, returned: Any) -> Any:
         if event == "return" and self._running:
             (by, given), self._running = self._running, None
-            self._see(Sighting(by, True, graph_in(returned) or graph_in(given), frame, returned))
+            self._see(PassEvent(by, True, graph_in(returned) or graph_in(given), frame, returned))
         return self._inside
+
+
+class GraphWriter:
+    """Writes the graph that each pass leaves to a numbered file in `folder`.
+
+    What goes wrong here must not fail the cell.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._count = folder.absolute(), 0
+
+    def see(self, event: PassEvent) -> None:
+        with contextlib.suppress(Exception):
+            if not self._count:
+                self._folder.mkdir(exist_ok=True)
+                self._write("start", event)
+            if event.ended:
+                self._write(event.by.name + "-partition" * bool(partition_of(event.frame)), event)
+
+    def _write(self, name: str, event: PassEvent) -> None:
+        path, self._count = self._folder / f"{self._count:03}-{name}.txt", self._count + 1
+        path.write_text(event.text(), "utf-8")

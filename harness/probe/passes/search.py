@@ -26,9 +26,8 @@ from harness.probe.flows import registry
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial, stage
 from harness.probe.passes import evaluate, frames
-from harness.probe.passes.guilt import Change, State, find_guilt
-from harness.probe.passes.hook import Sighting, Watching
-from harness.probe.passes.keep import text_of
+from harness.probe.passes.guilt import GraphChange, Pass, State, find_guilt
+from harness.probe.passes.hook import PassEvent, PassWatcher
 from harness.probe.protocol import FindPass, PassesWatched
 from harness.probe.stages import BUILDING, RUNTIME
 
@@ -38,7 +37,10 @@ _ROUNDING, _QUANTISED = 4, 0.05
 
 
 def find_pass(request: FindPass, channel: Channel) -> None:
-    """The attempt ends as the cell's did, so the controller can tell that the fault came again."""
+    """Run a failed case again with its passes watched, and report the guilty pass.
+
+    The attempt ends as the cell's did, so the controller can tell that the fault came again.
+    """
     with stage(channel, "build"):
         flow, example = registry.find(request.case.flow), cell.build(request.case)
     trial = Trial(example, channel, request.case.seed)
@@ -49,7 +51,10 @@ def find_pass(request: FindPass, channel: Channel) -> None:
 
 
 def report(error: Exception, failed: Trial, flow: Flow) -> None:
-    """Watch in the process of a trial that has just failed, and add only `PassesWatched` to it."""
+    """Find and report the guilty pass of a trial that has just failed, in the same process.
+
+    This adds only `PassesWatched` to the attempt's result.
+    """
     if failed.current_stage in (*BUILDING, "export", *RUNTIME) or not failed.programs:
         return
     failed.channel.send(failure := describe(error))  # Whatever becomes of this process.
@@ -64,7 +69,10 @@ def report(error: Exception, failed: Trial, flow: Flow) -> None:
 
 
 def _lower(trial: Trial, flow: Flow) -> None:
-    """A kernel that gives a wrong answer may also write out of bounds, so it is not run again."""
+    """Take a trial through eager and the lowering, without running the program.
+
+    A kernel that gives a wrong answer may also write out of bounds, so it is not run again.
+    """
     cell.run_eager(trial, flow)
     trial.begin("lower")
     flow.lower(trial)
@@ -73,22 +81,22 @@ def _lower(trial: Trial, flow: Flow) -> None:
 def _watch(
     trial: Trial, flow: Flow, attempt: Callable[[Trial, Flow], None]
 ) -> tuple[Exception | None, PassesWatched]:
-    judge, failure = _Judge(trial, flow), None
-    trial.channel = watching = Watching(trial.channel, judge.see)
+    checker, failure = _GraphChecker(trial, flow), None
+    trial.channel = watching = PassWatcher(trial.channel, checker.see)
     try:
         attempt(trial, flow)
     except Exception as error:
         failure = error
     watching.stop()
     raised = _raised_by(failure) if failure else None
-    return failure, find_guilt(judge.changes, raised, judge.passes)
+    return failure, find_guilt(checker.changes, raised, checker.passes)
 
 
-def _raised_by(error: Exception) -> tuple[str, str] | None:
+def _raised_by(error: Exception) -> Pass | None:
     for link in chain_of(error):
         for frame, _ in traceback.walk_tb(link.__traceback__):
             if found := frames.pass_in(frame):
-                return found[0].name, found[0].file
+                return found[0]
     return None
 
 
@@ -96,7 +104,7 @@ def _raised_by(error: Exception) -> tuple[str, str] | None:
 class _Graph:
     """The whole program or one partition, as it was last seen.
 
-    A partition has no eager to be held against. It gets `example`, and must do what it did `first`.
+    A partition has no eager to compare with. On `example` it must do what it did `first`.
     """
 
     number: int
@@ -106,47 +114,51 @@ class _Graph:
     first: list[Call] | None = None
 
 
-class _Judge:
+class _GraphChecker:
+    """Runs each new form of a graph in eager, and lists in `changes` whether it was correct."""
+
     def __init__(self, trial: Trial, flow: Flow) -> None:
         self._trial, self._flow = trial, flow
         self._graphs: dict[FrameType | None, _Graph] = {None: _Graph(0)}
         self._values: dict[str, Any] = {}
-        self.changes: list[Change] = []
+        self.changes: list[GraphChange] = []
         self.passes = 0
 
-    def see(self, seen: Sighting) -> None:
-        """This runs inside the lowering, so it must neither raise nor leave a trace."""
+    def see(self, event: PassEvent) -> None:
+        """Check the graph at the start or the end of a pass, and note it if it has changed.
+
+        This runs inside the lowering, so it must neither raise nor leave a trace.
+        """
         # Quantising is meant to change the values, and a graph does not say which method it is.
         if self._trial.current_stage == "quantize" or self._trial.example.methods:
             return
-        self.passes += seen.ended
-        graph = self._graphs.setdefault(frames.partition_of(seen.frame), _Graph(len(self._graphs)))
+        self.passes += event.ended
+        graph = self._graphs.setdefault(frames.partition_of(event.frame), _Graph(len(self._graphs)))
         before, state = graph.text, None
         try:
             plain = torch.utils._python_dispatch._disable_current_modes()
             with plain, warnings.catch_warnings(), torch.random.fork_rng([]):
                 warnings.simplefilter("ignore")
-                state = self._judge(graph, seen)
+                state = self._check(graph, event)
         except Exception:
             state = "unknown"
         if state:
-            by = seen.by
-            change = Change(graph.number, by.name, by.file, seen.ended, state, before, graph.text)
+            change = GraphChange(graph.number, event.by, event.ended, state, before, graph.text)
             self.changes.append(change)
 
-    def _judge(self, graph: _Graph, seen: Sighting) -> State | None:
-        """Give None for a graph that is as it was."""
-        program = frames.program_for(seen.graph, seen.frame, seen.returned)
+    def _check(self, graph: _Graph, event: PassEvent) -> State | None:
+        """Run a graph and say whether it is right or wrong. Give None if it has not changed."""
+        program = event.program
         last, graph.fingerprint = graph.fingerprint, None
-        graph.text = text_of(seen)
-        graph.fingerprint = graph.text, _besides_text(seen.graph, program)
+        graph.text = event.text()
+        graph.fingerprint = graph.text, _besides_text(event.graph, program)
         if graph.fingerprint == last:
             return None
-        runner, trial = evaluate.GraphRunner(seen.graph, program), self._trial
+        runner, trial = evaluate.GraphRunner(event.graph, program), self._trial
         if graph.number:
             inputs = evaluate.partition_inputs
             graph.example = graph.example or Example(
-                torch.nn.Identity(), inputs(seen.graph, program, self._values)
+                torch.nn.Identity(), inputs(event.graph, program, self._values)
             )
             calls = call_all(runner, graph.example, trial.seed)
             graph.first = graph.first or calls
@@ -168,16 +180,18 @@ class _Judge:
         if self._trial.reference:
             share = _QUANTISED
         elif old.is_floating_point():
-            share = _ROUNDING * tolerances.default(str(old.dtype).removeprefix("torch."))
+            share = _ROUNDING * tolerances.default(tolerances.dtype_of(old))
         else:
             return bool(old.equal(new))
         old, new = old.double(), new.double()
-        atol = share * tolerances.largest(old.abs())
-        return bool(torch.isclose(new, old, rtol=0, atol=atol, equal_nan=True).all())
+        return bool(tolerances.Limits(share * tolerances.largest(old), 0).close(new, old).all())
 
 
 def _besides_text(module: Any, program: Any) -> list[Any]:
-    """Give what else decides a graph's outputs. A tensor's version counts the writes to it."""
+    """Fingerprint what a graph's text does not show: its weights and its fused activations.
+
+    A tensor's version counts the writes to it.
+    """
     held = [*evaluate.weights_of(program).values(), *module.buffers(), *module.parameters()]
     tensors = [t for t in held if isinstance(t, torch.Tensor)]
     return [

@@ -23,14 +23,13 @@ from harness.probe.flows import meta, registry
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial, run_source, stage
 from harness.probe.passes import search
-from harness.probe.passes.hook import Watching
-from harness.probe.passes.keep import Keeper
+from harness.probe.passes.hook import GraphWriter, PassWatcher
 from harness.probe.protocol import Began, Reply, RunCut, Traits, WatchCase
 from harness.probe.repro import source
 
 _PLUMBING = [
     *(__name__, "contextlib", "harness.probe.channel", "harness.probe.flows.trial"),
-    Watching.__module__,
+    PassWatcher.__module__,
 ]
 # The fields of an `Example` that `Traits` carries over to a part of its graph.
 _SETTINGS = ("strict", "atol", "rtol", "min_snr_db", "check_values")
@@ -57,7 +56,7 @@ def watch_case(request: WatchCase, channel: Channel) -> None:
             finally:
                 with contextlib.suppress(Exception):  # A script can still be made from the graph.
                     channel.send(source.quote(case))
-        passes = Watching(channel, Keeper(Path("passes")).see)
+        passes = PassWatcher(channel, GraphWriter(Path("passes")).see)
         trial = _WatchedTrial(example, passes, case.seed, flow, keep=True)
         try:
             cell.carry_out(trial, flow)
