@@ -7,7 +7,7 @@ from rich.text import Text
 
 from harness.report.terminal import line, paragraphs, some
 from harness.report.text import first_line
-from harness.results.bisection import Bisection, CommitRecord, Step
+from harness.results.bisection import Bisection, CommitRecord, Step, step_name
 from harness.results.budgets import spelt
 from harness.results.wording import plural
 
@@ -15,6 +15,7 @@ _MOST = 20  # Of a commit's files, and of the commits that may hold a change in 
 
 
 def summary(found: Bisection, everything: bool = False) -> RenderableType:
+    """Render a bisect's answer for a terminal. With `everything`, no list is cut short."""
     return paragraphs(
         _cell(found),
         _steps(found, everything),
@@ -59,9 +60,6 @@ def _steps(found: Bisection, everything: bool) -> Iterator[Text]:
 
 
 def _step(step: Step, measure: str | None) -> str:
-    name = step.revision
-    if step.binaries:
-        name = f"{name[:10]} {'built' if step.binaries == 'build' else f'over {step.binaries}'}"
     count = plural(step.attempts, "attempt")
     if 0 < step.failures < step.attempts:
         count = f"{step.failures} of {count}"
@@ -70,7 +68,7 @@ def _step(step: Step, measure: str | None) -> str:
     what = [step.signature or step.outcome]
     if measure and step.measured is not None:
         what = [spelt(measure, step.measured), *filter(None, [step.signature])]
-    return f"{name}: {', '.join(what)} ({count})"
+    return f"{step_name(step.revision, step.binaries)}: {', '.join(what)} ({count})"
 
 
 def _candidates(found: Bisection, everything: bool) -> Iterator[Text]:

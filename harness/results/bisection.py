@@ -10,6 +10,13 @@ Side = Literal["old", "new", "skipped"]
 Circle = Literal["kernel", "delegate", "registration", "included", "binding"]
 
 
+def step_name(revision: str, binaries: str | None) -> str:
+    """Name a release by its version, and a commit by its short hash and the binaries under it."""
+    if binaries is None:
+        return revision
+    return f"{revision[:10]} {'built' if binaries == 'build' else f'over {binaries}'}"
+
+
 class Step(Struct, frozen=True, kw_only=True):
     """One release or commit that was tested, and which end it behaves like.
 
@@ -32,7 +39,7 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 class CommitRecord(Struct, frozen=True, kw_only=True):
-    """`suspect` is set where it changes a kernel of one of the case's operators.
+    """A commit that may hold the change. `suspect` means that it changes a kernel of the case.
 
     A candidate for a change in native code has a `reason`, and a `circle` if the cell runs it.
     """
@@ -47,10 +54,10 @@ class CommitRecord(Struct, frozen=True, kw_only=True):
 
 
 class Bisection(Struct, frozen=True, kw_only=True):
-    """`first_changed` is set only where it was confirmed against what came just before it.
+    """The answer of a bisect: the release or commit that changed a cell, and the steps taken.
 
-    `commits` describes those `candidates` that are commits. `before` and `after` are the steps
-    on either side of them.
+    `first_changed` is set only once it is confirmed against its predecessor. `commits` describes
+    those `candidates` that are commits. `before` and `after` are the steps on either side of them.
     """
 
     schema: int = SCHEMA

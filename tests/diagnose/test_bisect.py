@@ -287,11 +287,16 @@ def test_an_interrupted_search_resumes_and_a_finished_one_is_forgotten(project, 
     project.suite(f"""
         @case
         def convert():
-            import executorch
+            import contextlib, executorch, zlib
             with open({str(log)!r}, "a") as log:
                 print(executorch.__path__[0], file=log)
-            seen = set(open({str(log)!r}))
-            while len(seen) > 3 and os.path.exists({str(hold)!r}):
+            # Count overlays by writing alone: reading a file that grows would make attempts stale.
+            with open({str(log)!r} + ".count", "a") as count:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir({str(log)!r} + str(zlib.crc32(executorch.__path__[0].encode())))
+                    count.write(".")
+                overlays = count.tell()
+            while overlays > 3 and os.path.exists({str(hold)!r}):
                 time.sleep(0.05)
             return Example(Ops("_to_copy"), (1.0,))
     """)

@@ -58,7 +58,7 @@ def repo(tmp_path_factory):
 def ranked(repo, clone, kind="Error", **failure):
     failure = result("failed", "compare", kind, **{"operators": OPERATORS, **failure})
     walk = history.walk(clone, repo.first, clone.commit("main"))
-    changes = history.changed_files(clone, [walk.edge(n) for n in range(1, len(walk.commits))])
+    changes = history.changed_files(clone, walk.edges)
     code = NativeCode(clone, "executorch", [walk.commits[0], walk.commits[-1]], failure)
     found = rank(clone, code, failure, history.describe(clone, changes), changes)
     return {commit.subject: commit for commit in found}

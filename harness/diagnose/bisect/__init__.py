@@ -1,5 +1,5 @@
 """Find the release or commit at which a cell changes.
 
-`investigation` decides which lines of releases or commits to search, `search` narrows one line,
-and `attempts` runs the attempts. `evidence`, `probes` and `relevance` are the pure rules.
+`ends` chooses what to follow, `investigation` chooses the releases or commits to search, and
+`search` narrows them down. They only decide what to attempt next: `attempts` makes every attempt.
 """

@@ -1,10 +1,11 @@
 """Make attempts on the pin with one package moved to each point of a search."""
 
-from collections import defaultdict
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace as replace_field
+from dataclasses import replace
+from typing import NamedTuple
 
-from msgspec.structs import replace
+import msgspec
 
 from harness.engine.execute import attempt
 from harness.engine.jobs import Attempted
@@ -17,18 +18,37 @@ from harness.pins.lock import read_lock
 from harness.pins.model import PACKAGES, Build, Commit, Pin, Release, Source, binaries_of
 from harness.plan.cells import Cell, ListedPin, cells_for, plan
 from harness.plan.flows import choose_flows
-from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import BUILTIN, Suite
 from harness.probe.measures import TIMED
 from harness.results.attempts import lost
-from harness.results.record import WHOLE_SUITE, CellId, PinRecord, Result
+from harness.results.bisection import step_name
+from harness.results.record import WHOLE_SUITE, CellId
 
 Point = Release | Commit
-Target = tuple[str, str]
-"""A case and a flow."""
+"""A release or a commit of the package that is searched."""
 
 TRIVIAL_CASES = ("_trivial::double", "_trivial::linear")
 _TRIVIAL = Suite(BUILTIN / "_trivial.py", BUILTIN)
+
+
+class Target(NamedTuple):
+    """A case and a flow to run at any point. With `examine` only eager runs, to find drift."""
+
+    case: str
+    flow: str
+    examine: bool = False
+
+
+class Wanted(NamedTuple):
+    """An attempt to make. `repeat` chooses the server, and so the hash seed."""
+
+    point: Point
+    target: Target
+    repeat: int = 0
+
+
+NextAttempt = Callable[[], Wanted | None]
+"""A rule that reads the attempts so far and gives the next one, or None. It changes nothing."""
 
 
 def revision_of(point: Point) -> str:
@@ -36,141 +56,130 @@ def revision_of(point: Point) -> str:
 
 
 def wheel_of(point: Point) -> str | None:
+    """Give the version of the wheel under a commit, "build" if it is compiled, or else None."""
     if isinstance(point, Release):
         return None
     return "build" if isinstance(point.binaries, Build) else point.binaries.version
 
 
+def is_overlay(point: Point) -> bool:
+    return wheel_of(point) not in (None, "build")
+
+
 def name_of(point: Point) -> str:
-    if isinstance(point, Release):
-        return point.version
-    how = "built" if isinstance(point.binaries, Build) else f"over {point.binaries.version}"
-    return f"{point.revision[:10]} {how}"
+    return step_name(revision_of(point), wheel_of(point))
 
 
 class Attempts:
-    """One thread at a time may work on a point. The other package never moves."""
+    """Makes and stores all attempts of one bisect. Only `package` moves in the pin."""
 
-    def __init__(
-        self, session: Session, pin: Pin, package: str, measure: str | None = None
-    ) -> None:
+    def __init__(self, session: Session, pin: Pin, package: str, measure: str | None) -> None:
         if pin.interpreter:
             raise InputError(
                 f"pin {pin.name} is an existing interpreter, which is never modified; "
                 "choose a pin of versions with --pin"
             )
-        self.package, self._session = package, session
-        self.measure = measure
+        self.session, self.package, self.measure = session, package, measure
         self._frozen = read_lock(session.project, [pin]).get(pin.name)
         settled = self.settled = session.builder.settle(pin, session.packages, self._frozen)
         exact: dict[str, Source] = {
-            name: replace_field(s, revision=settled.commits[name]) if isinstance(s, Commit) else s
+            name: replace(s, revision=settled.commits[name]) if isinstance(s, Commit) else s
             for name, s in settled.sources.items()
         }
         self.pin = pin.moved(pin.name, exact)
-        self.examining = False  # Attempts run only eager, as `diagnose/drift.py` has them do.
-        self.reading: Callable[[Result], Result] = lambda attempt: attempt
-        self.tested: dict[Point, None] = {}
-        self._prepared: dict[Point, ListedPin] = {}
-        self._ends: list[ListedPin] = []
+        self._listed: dict[Point, ListedPin] = {}
         self._suites: dict[str, Suite] = {}
-        self._made: dict[Point, dict[tuple[Target, bool], list[Attempted]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        self._attempts: dict[Point, dict[str, list[Result]]] = defaultdict(dict)
+        self.made: dict[Point, dict[Wanted, list[Attempted]]] = {}
 
-    def open(self, old: Point, new: Point) -> list[Target]:
-        """Set up both ends, and give the selected cells."""
-        session, select = self._session, self._session.options.select or ""
+    def set_up_ends(self, ends: Sequence[Point]) -> list[Target]:
+        """Install both ends, and give the selected cases and flows, cheapest flow first."""
+        session, select = self.session, self.session.options.select or ""
         prefix, exact, _ = select.lower().partition("::")
         if exact and " " not in select:  # No other suite need even be listed.
             named = [suite for suite in session.suites if suite.name.lower().endswith(prefix)]
-            session = self._session = replace_field(session, suites=named or session.suites)
-        self.each([old, new], self._prepare)
-        self._ends = [self._prepared[old], self._prepared[new]]
-        for end in self._ends:
-            if end.record.error:
+            session = self.session = replace(session, suites=named or session.suites)
+        self._at_each(ends, self.listed)
+        pins = [self.listed(end) for end in ends]
+        for pin in pins:
+            if pin.record.error:
                 raise MachineError(
-                    f"{self.package} {end.name} cannot be set up: {end.record.error}"
+                    f"{self.package} {pin.name} cannot be set up: {pin.record.error}"
                 )
-        cells = plan(self._ends, self._ends[0].name, session.suites, session.flows, select or None)
+        cells = plan(pins, pins[0].name, session.suites, session.flows, select or None)
         self._suites = {c.id.case: c.suite for c in cells if not c.id.case.endswith(WHOLE_SUITE)}
         if not self._suites:
             failure = next(cell.settled for cell in cells if cell.settled)
             raise MachineError(f"neither end has a case to run: {failure.message}")
-        targets = dict.fromkeys((c.id.case, c.id.flow) for c in cells if c.id.case in self._suites)
-        return sorted(targets, key=lambda target: len(session.flow(target[1]).steps))
-
-    def resumed(self, point: Point) -> bool:
-        """Say whether any attempt at a point comes from a search that was interrupted."""
-        return any(each.resumed for made in self._made[point].values() for each in made)
+        targets = [Target(c.id.case, c.id.flow) for c in cells if c.id.case in self._suites]
+        return sorted(dict.fromkeys(targets), key=lambda each: len(session.flow(each.flow).steps))
 
     def focus(self, target: Target) -> None:
-        """From now on, list no suite but this cell's."""
-        self._session = replace_field(self._session, suites=[self._suites[target[0]]])
+        """List only this target's suite at the points that are set up from now on."""
+        self.session = replace(self.session, suites=[self._suites[target.case]])
 
-    def trivial_flow(self, flow: str) -> str:
-        if flow != PYTEST.name:
-            return flow
-        return "aten" if self.package == "torch" else "portable"
+    def at(self, point: Point, target: Target, repeats: Iterable[int] = (0,)) -> list[Attempted]:
+        """Give the attempts so far at a point and a target, on the servers of these repeats."""
+        made = self.made.get(point, {})
+        return [each for n in repeats for each in made.get(Wanted(point, target, n), [])]
 
-    def record(self, point: Point) -> PinRecord:
-        return self._prepare(point).record
+    def run(self, rules: Iterable[NextAttempt], announce: bool = False) -> list[Point]:
+        """Make the attempts that the rules ask for, and give the points that needed any.
 
-    def seen(self, point: Point, target: Target, repeats: Iterable[int]) -> list[Result]:
-        if attempts := self._attempts[point]:
-            self.tested.setdefault(point)
-        keys = [self._key_of(target, repeat) for repeat in repeats]
-        return [self.reading(attempt) for key in keys for attempt in attempts.get(key, [])]
+        The rules are followed in parallel, so no two of them may ask for the same point.
+        """
+        due = {wanted.point: rule for rule in rules if (wanted := rule())}
 
-    def attempt(self, point: Point, target: Target, repeat: int) -> None:
-        """`repeat` chooses the server, and so the hash seed."""
-        result = self._run(point, target, repeat)
-        self._attempts[point].setdefault(self._key_of(target, repeat), []).append(result)
+        def follow(point: Point) -> None:
+            task = self.session.progress.task(f"{name_of(point)}: testing")
+            with task if announce else contextlib.nullcontext():
+                while wanted := due[point]():
+                    made = self._attempt(wanted)
+                    self.made.setdefault(wanted.point, {}).setdefault(wanted, []).append(made)
 
-    def each(self, points: Sequence[Point], work: Callable[[Point], object]) -> None:
-        """Work on several points at once, as far as there are cores."""
-        compiling = any(wheel_of(point) == "build" for point in points)  # It takes every core.
-        at_once = 1 if compiling else self._session.options.workers
-        parallel_map(work, points, at_once, self._session.cancelled)
+        self._at_each(list(due), follow)
+        return list(due)
 
     def keep_warm(self, points: Collection[Point]) -> None:
-        """Let every other point's servers end."""
-        self._session.keep_servers([self._prepared[p] for p in points if p in self._prepared])
+        """End the servers of all points but these."""
+        self.session.keep_servers([self._listed[p] for p in points if p in self._listed])
 
-    def _key_of(self, target: Target, repeat: int) -> str:
-        return f"{target}{repeat}{' examined' * self.examining}"
-
-    def _prepare(self, point: Point) -> ListedPin:
-        if point not in self._prepared and self.package not in PACKAGES:
-            kept = replace_field(self.settled.kept, unbound=(self.package,))
-            pin = self.pin.moved(name_of(point), {self.package: point})
-            (self._prepared[point],) = prepare(
-                self._session, [replace_field(pin, as_of=None, kept=kept)], {}
-            )
-        if point not in self._prepared:
-            wheel = binaries_of(point)
+    def listed(self, point: Point) -> ListedPin:
+        """Give the pin at a point, with its cases. It is installed when first asked for."""
+        if point not in self._listed:
+            pin, locked = self.pin.moved(name_of(point), {self.package: point}), {}
             # The pin's day and lock suit its own wheels, and may not suit others.
-            same = wheel == binaries_of(self.pin.sources[self.package])
-            pin = self.pin.moved(name_of(point), {self.package: point})
-            pin = replace_field(pin, as_of=pin.as_of if same else None)
-            frozen = self._frozen if same and not isinstance(wheel, Build) else None
-            locked = {pin.name: replace(frozen, commits={})} if frozen else {}
-            (self._prepared[point],) = prepare(self._session, [pin], locked)
-        return self._prepared[point]
+            if self.package not in PACKAGES:
+                kept = replace(self.settled.kept, unbound=(self.package,))
+                pin = replace(pin, as_of=None, kept=kept)
+            elif binaries_of(point) != binaries_of(self.pin.sources[self.package]):
+                pin = replace(pin, as_of=None)
+            elif self._frozen and wheel_of(point) != "build":
+                locked = {pin.name: msgspec.structs.replace(self._frozen, commits={})}
+            (self._listed[point],) = prepare(self.session, [pin], locked)
+        return self._listed[point]
 
-    def _run(self, point: Point, target: Target, repeat: int) -> Result:
-        session, listed, (case, flow) = self._session, self._prepare(point), target
-        wanted = CellId(listed.name, case, flow)
-        if listed.record.error:
-            return lost(wanted, listed.record.error, "pin not set up")
+    def _at_each(self, points: Sequence[Point], work: Callable[[Point], object]) -> None:
+        """Work on several points at once, as far as there are cores."""
+        compiling = any(wheel_of(point) == "build" for point in points)  # It takes every core.
+        at_once = 1 if compiling else self.session.options.workers
+        parallel_map(work, points, at_once, self.session.cancelled)
+
+    def _attempt(self, wanted: Wanted) -> Attempted:
+        session, pin, (case, flow, examine) = self.session, self.listed(wanted.point), wanted.target
+        cell_id = CellId(pin.name, case, flow)
+        if pin.record.error:
+            return Attempted(lost(cell_id, pin.record.error, "pin not set up"))
         if case in TRIVIAL_CASES:
-            session = replace_field(session, flow_specs=choose_flows(session.project, (flow,)))
-            cell = Cell(wanted, _TRIVIAL, listed)
+            session = replace(session, flow_specs=choose_flows(session.project, (flow,)))
+            cell = Cell(cell_id, _TRIVIAL, pin)
         else:
             # Where the case is not listed, its child says why: it is absent, or its file is broken.
-            (cell,) = cells_for([listed], [self._suites[case]], [target])
-        if self.measure in TIMED and not cell.settled:
-            return timed_attempt(session, cell, [self.measure])
-        cell = replace_field(cell, examine=self.examining)
-        return attempt(session, cell, repeat, self._made[point][target, self.examining])
+            (cell,) = cells_for([pin], [self._suites[case]], [(case, flow)])
+        if cell.settled:
+            return Attempted(cell.settled)
+        if self.measure in TIMED:
+            return Attempted(timed_attempt(session, cell, [self.measure]))
+        made = self.made.get(wanted.point, {})
+        earlier = [each for key in made if key.target == wanted.target for each in made[key]]
+        attempt(session, replace(cell, examine=examine), wanted.repeat, earlier)
+        return earlier[-1]

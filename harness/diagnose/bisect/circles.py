@@ -1,4 +1,7 @@
-"""Which circle around a cell a file is in, and what a change to it may mean for the cell."""
+"""Judge how likely a change to a native file is to have affected a cell.
+
+A file's circle says how close it is to the cell: its kernel, its delegate, a header, and so on.
+"""
 
 import math
 import posixpath
@@ -21,7 +24,10 @@ _OPERATOR_ENTRY = re.compile(r"^- (?:op|func): *([\w:.]+)(.*(?:\n[ \t]+\S.*)*)",
 
 @dataclass(frozen=True)
 class Suspicion:
-    """`strength` compares changes within one circle. `names` are the definitions that changed."""
+    """Why a change to one file may have caused the failure, and how strongly it is suspected.
+
+    `strength` compares changes within one circle. `names` are the definitions that changed.
+    """
 
     circle: Circle
     reason: str
@@ -31,11 +37,13 @@ class Suspicion:
 
 
 def names_operator(failure: Result) -> bool:
-    """A kernel that refuses its arguments is named in the signature."""
+    """Say whether a failure's signature names an operator, as when a kernel refuses its input."""
     return bool(re.search(r"\w\.\w", str(failure.signature)))
 
 
 class Circles:
+    """Sorts files by how close they are to the code of a failing cell, and judges their changes."""
+
     def __init__(self, code: NativeCode, failure: Result) -> None:
         self._code = code
         said = [failure.signature, failure.message, failure.culprit, failure.stderr]
@@ -45,6 +53,7 @@ class Circles:
         self._named_operators = {base_name(name) for name in self._named if "." in name}
 
     def circle(self, path: str) -> Circle | None:
+        """Give the closest circle that a file is in, or None if the cell is not known to run it."""
         code, layout = self._code, self._code.layout
         if matches(path, layout.unused):
             return None
@@ -59,7 +68,10 @@ class Circles:
         return "included" if path in code.included else None
 
     def suspect(self, path: str, before: str | None, after: str | None) -> Suspicion:
-        """A version is None where it cannot be read, as for a submodule."""
+        """Judge one change to a file, given its text before and after.
+
+        A text is None where it cannot be read, as for a submodule.
+        """
         circle = self.circle(path)
         assert circle is not None
         if before is None or after is None:
@@ -83,10 +95,12 @@ class Circles:
         return Suspicion(circle, reason, strength, found.names)
 
     def _says(self, phrases: Iterable[str]) -> bool:
+        """Say whether the failure's output contains any of these phrases."""
         # A message that only gives an error's code says nothing of where that arose.
         return any(phrase in self._said and not phrase.endswith("0x") for phrase in phrases)
 
     def _role(self, circle: Circle, path: str) -> str:
+        """Say what a file has to do with the cell, in words that can follow its name."""
         code = self._code
         if circle == "kernel":
             return f"a kernel of {code.kernels[path]}"
@@ -100,6 +114,7 @@ class Circles:
         return "a part of the Python binding" if binds else "which loads or runs every program"
 
     def _code_change(self, circle: Circle, path: str, before: str, after: str) -> Suspicion:
+        """Judge a change to source code by whether the cell reaches the changed definitions."""
         role = self._role(circle, path)
         if not path.endswith(SOURCES):
             return Suspicion(circle, f"changes {path}, {role}", 0.3)
@@ -122,6 +137,7 @@ class Circles:
         return Suspicion(circle, f"changes {what}, {role}", strength, names)
 
     def _registration(self, path: str, before: str, after: str) -> Suspicion:
+        """Judge a change to an operator list or a build file by whether it affects the kernels."""
         if matches(path, self._code.layout.operator_lists):
             entries = set(_OPERATOR_ENTRY.findall(before)) ^ set(_OPERATOR_ENTRY.findall(after))
             listed = {base_name(name if "::" in name else f"aten.{name}") for name, _ in entries}

@@ -8,19 +8,19 @@ from harness.diagnose.bisect import history
 from harness.diagnose.bisect.native_code import NativeCode
 from harness.diagnose.bisect.probes import Weight, remaining
 from harness.diagnose.bisect.relevance import Relevance
-from harness.diagnose.bisect.search import Line, Search
+from harness.diagnose.bisect.search import Search
 from harness.diagnose.bisect.suspects import rank
 from harness.envs.clones import Clone
 from harness.pins.model import Build, Commit
 from harness.results.bisection import CommitRecord
 
-# Each commit under test has a server, and more cuts at once save ever fewer rounds.
-_MOST_AT_ONCE = 8
-
 
 @dataclass(frozen=True)
 class Narrowed:
-    """`before` is the parent of a sole candidate. `undone` means that the new end lacks it."""
+    """The commits that may hold the change after a search, and the tested ones around them.
+
+    `before` is the parent of a sole candidate. `undone` means that only the old end has the change.
+    """
 
     candidates: list[CommitRecord]
     before: Commit
@@ -29,27 +29,19 @@ class Narrowed:
 
 
 class Commits:
-    """`old` and `new` are full hashes."""
+    """The commits between two full hashes, `old` and `new`, and the search through them."""
 
     def __init__(self, search: Search, clone: Clone, package: str, old: str, new: str) -> None:
         self._search, self._clone, self._package = search, clone, package
         self.walk = history.walk(clone, old, new)
-        self._edges = [self.walk.edge(number) for number in range(1, len(self.walk.commits))]
+        self.ends, self._edges = (old, new), self.walk.edges
         self._changed = history.changed_files(clone, self._edges)
 
-    @property
-    def merge_base(self) -> str | None:
-        """Only where the ends are on different branches."""
-        walk = self.walk
-        return walk.commits[walk.base] if 0 < walk.base < len(walk.commits) - 1 else None
-
-    def narrow(self, like: Commit, workers: int) -> Narrowed | None:
+    def narrow(self, like: Commit) -> Narrowed | None:
         """Search with the binaries and patches of `like`. Give None if the ends do not differ."""
-        built = isinstance(like.binaries, Build)
-        weights = [Weight.NONE, *(self._build_weights() if built else self._overlay_weights())]
+        weights = [Weight.NONE, *self._weights(built=isinstance(like.binaries, Build))]
         points = [replace(like, revision=commit) for commit in self.walk.commits]
-        width = 1 if built else min(workers, _MOST_AT_ONCE)  # A build uses every core itself.
-        if not (bounds := self._search.narrow(Line(points, weights, width, self.walk.base))):
+        if not (bounds := self._search.narrow(points, weights, self.walk.base)):
             return None
 
         low, high = bounds
@@ -60,53 +52,52 @@ class Commits:
             return Narrowed(self._describe(self._with_merged(edges), like), before, after, undone)
         own = {after.revision: self._changed[after.revision]}
         found = Narrowed(self._describe(own, like), before, after, undone)
-        return self._into_merge(found, workers)
+        return self._into_merge(found)
 
     @cached_property
     def native_candidates(self) -> list[CommitRecord]:
         """The commits that can change what an overlay takes from the wheel, most likely first."""
         changed = self._with_merged(self._edges)
         changed = {c: paths for c, paths in changed.items() if self._relevance.native(paths)}
-        failure, ends = self._search.question.failure, [self.walk.commits[0], self.walk.commits[-1]]
-        code = NativeCode(self._clone, self._package, ends, failure)
+        failure = self._search.question.failure
+        code = NativeCode(self._clone, self._package, self.ends, failure)
         return rank(self._clone, code, failure, history.describe(self._clone, changed), changed)
 
-    def _overlay_weights(self) -> list[Weight]:
-        return [self._relevance.to_overlay(self._changed[child]) for _, child in self._edges]
-
-    def _build_weights(self) -> list[Weight]:
+    def _weights(self, built: bool) -> list[Weight]:
+        """Weigh each edge of the walk by how likely it is to be the change."""
+        if not built:
+            return [self._relevance.to_overlay(self._changed[child]) for _, child in self._edges]
         places = {c.hash: place for place, c in enumerate(self.native_candidates) if c.circle}
         return [self._relevance.to_build(self._changed[c], places.get(c)) for _, c in self._edges]
 
     @cached_property
     def _relevance(self) -> Relevance:
-        ends = [self.walk.commits[0], self.walk.commits[-1]]
-        folders = history.python_folders(self._clone, self._package, ends)
+        folders = history.python_folders(self._clone, self._package, self.ends)
         return Relevance(self._package, folders, self._search.question.failure)
 
-    def _into_merge(self, found: Narrowed, workers: int) -> Narrowed:
-        """A merge is guilty only if no branch that it brought in behaves like it already."""
+    def _into_merge(self, found: Narrowed) -> Narrowed:
+        """Continue a search that ended at a merge in the merged branch, if that has the change."""
         search, before, merge = self._search, found.before, found.after
         for parent in history.parents(self._clone, merge.revision):
             if parent == before.revision:
                 continue
             tip = replace(merge, revision=parent)
-            search.examine([tip], confirming=True)
+            search.test([tip], confirming=True)
             if search.side(tip) == "skipped":
                 changed = self._with_merged([(before.revision, merge.revision)])
                 return replace(found, candidates=self._describe(changed, merge))
             if search.side(tip) == search.side(merge):
                 ends = [parent, before.revision] if found.undone else [before.revision, parent]
-                inner = Commits(search, self._clone, self._package, *ends).narrow(merge, workers)
+                inner = Commits(search, self._clone, self._package, *ends).narrow(merge)
                 # Otherwise the merge dropped a change that had been made on our side.
                 if inner and inner.undone == found.undone:
                     return inner
         return found
 
-    def _with_merged(self, edges: Sequence[tuple[str, str]]) -> history.Changes:
+    def _with_merged(self, edges: Sequence[tuple[str, str]]) -> history.ChangedFiles:
         """Give the changed files of each child, and of all the commits that it merged."""
         merges = history.merges(self._clone, [child for _, child in edges])
-        changed: history.Changes = {}
+        changed: history.ChangedFiles = {}
         for parent, child in edges:
             if child in merges:
                 merged = history.brought_in(self._clone, parent, child)[:-1]
@@ -114,8 +105,8 @@ class Commits:
             changed[child] = self._changed[child]
         return changed
 
-    def _describe(self, changed: history.Changes, like: Commit) -> list[CommitRecord]:
-        """Where commits are built, put the native suspects first, with their reasons."""
+    def _describe(self, changed: history.ChangedFiles, like: Commit) -> list[CommitRecord]:
+        """Give the commits' records. In a search that compiles, the native suspects come first."""
         suspects = self.native_candidates if isinstance(like.binaries, Build) else []
         ranked = {commit.hash: commit for commit in suspects if commit.hash in changed}
         rest = {commit: paths for commit, paths in changed.items() if commit not in ranked}

@@ -1,8 +1,9 @@
-"""The commits between two ends, as one line."""
+"""Read from git the commits between two ends, their changed files and their descriptions."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from harness.credentials import redact
 from harness.envs.clones import SUBMODULE, Clone
@@ -19,26 +20,33 @@ _PULL_REQUEST = (
 )
 _SNAPSHOT = re.compile(r"\d{4}-\d\d-\d\d nightly release \(([0-9a-f]{40})\)")
 
-Change = tuple[str | None, str | None] | None
-"""The ids of a file before and after a commit, where it exists. A submodule has no such pair."""
-Changes = dict[str, dict[str, Change]]
-"""By commit, and then by path."""
+FileIds = tuple[str | None, str | None] | None
+"""The git ids of a file before and after a commit, where it exists. A submodule has no pair."""
+ChangedFiles = dict[str, dict[str, FileIds]]
+"""The files that commits change, by commit and then by path."""
 
 
 @dataclass(frozen=True)
 class Walk:
-    """From the old end back to the merge base, which is number `base`, and on to the new end."""
+    """The commits from the old end back to the merge base, at index `base`, and on to the new."""
 
     commits: list[str]
     base: int
 
-    def edge(self, number: int) -> tuple[str, str]:
-        """Give the parent and the child among commits `number - 1` and `number`."""
-        first, second = self.commits[number - 1 : number + 1]
-        return (first, second) if number > self.base else (second, first)
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        """Each two neighbours on the walk, as parent and child."""
+        pairs = enumerate(pairwise(self.commits))
+        return [(a, b) if number >= self.base else (b, a) for number, (a, b) in pairs]
+
+    @property
+    def merge_base(self) -> str | None:
+        """The merge base, if the ends are on different branches."""
+        return self.commits[self.base] if 0 < self.base < len(self.commits) - 1 else None
 
 
 def walk(clone: Clone, old: str, new: str) -> Walk:
+    """Give the line of commits from `old` to `new`, through their merge base."""
     try:
         base = clone.git("merge-base", old, new).decode().strip()
     except MachineError:
@@ -51,7 +59,7 @@ def walk(clone: Clone, old: str, new: str) -> Walk:
 
 
 def on_main(clone: Clone, commit: str) -> str:
-    """A nightly is built from a snapshot, whose subject names the commit of main that it copies."""
+    """Give the commit of main that a nightly's snapshot copies, or else the commit itself."""
     subject = clone.git("log", "-1", "--no-show-signature", "--format=%s", commit)
     snapshot = _SNAPSHOT.match(subject.decode(errors="replace"))
     return clone.commit(snapshot[1]) if snapshot else commit
@@ -62,23 +70,27 @@ def parents(clone: Clone, commit: str) -> list[str]:
 
 
 def merges(clone: Clone, commits: Sequence[str]) -> set[str]:
+    """Give those of these commits that are merges."""
     listing = "".join(f"{commit}\n" for commit in commits).encode()
     options = ["--no-walk", "--merges", "--stdin"]
     return set(clone.git("rev-list", *options, stdin=listing).decode().split())
 
 
 def brought_in(clone: Clone, parent: str, child: str) -> list[str]:
-    """Give `child`, after all that it merged into `parent`."""
+    """List the commits that `child` merged into `parent`, and then `child` itself."""
     return clone.git("rev-list", "--topo-order", "--reverse", child, f"^{parent}").decode().split()
 
 
-def changed_files(clone: Clone, edges: Sequence[tuple[str | None, str]]) -> Changes:
-    """Give the files by child; None stands for its own parent. No file's content is fetched."""
+def changed_files(clone: Clone, edges: Sequence[tuple[str | None, str]]) -> ChangedFiles:
+    """Give the files that differ along each edge of a parent and a child, by child.
+
+    A parent of None stands for the child's own. No file's content is fetched.
+    """
     lines = "".join(f"{child} {parent}\n" if parent else f"{child}\n" for parent, child in edges)
     options = ["--stdin", "-r", "-z", "--raw", "--root", "--no-renames", "--ignore-submodules=none"]
     output = clone.git("diff-tree", *options, stdin=lines.encode())
-    found: Changes = {child: {} for _, child in edges}
-    words, paths = iter(output.split(b"\0")[:-1]), dict[str, Change]()
+    found: ChangedFiles = {child: {} for _, child in edges}
+    words, paths = iter(output.split(b"\0")[:-1]), dict[str, FileIds]()
     for word in words:
         if word.startswith(b":"):
             modes, ids = word[1:].decode().split()[:2], word.decode().split()[2:4]
@@ -89,7 +101,8 @@ def changed_files(clone: Clone, edges: Sequence[tuple[str | None, str]]) -> Chan
     return found
 
 
-def describe(clone: Clone, changed: Changes) -> list[CommitRecord]:
+def describe(clone: Clone, changed: ChangedFiles) -> list[CommitRecord]:
+    """Give each commit's record, with its subject, pull request and files."""
     if not changed:
         return []
     options = ["--no-walk=unsorted", "--stdin", "-z", "--no-show-signature", "--no-mailmap"]
@@ -105,6 +118,7 @@ def describe(clone: Clone, changed: Changes) -> list[CommitRecord]:
 
 
 def pull_request(message: str) -> int | None:
+    """Read the number of the pull request from a commit message."""
     matches = (pattern.search(message) for pattern in _PULL_REQUEST)
     return next((int(match[1]) for match in matches if match), None)
 
@@ -120,7 +134,7 @@ def python_folders(clone: Clone, package: str, commits: Sequence[str]) -> set[st
 
 
 def _down_to(clone: Clone, tip: str, base: str) -> list[str]:
-    """Follow first parents wherever they lead to `base`, which is left out."""
+    """List the commits from `tip` down to, but without, `base`, by first parents where possible."""
     listing = clone.git("rev-list", "--ancestry-path", "--parents", tip, f"^{base}").decode()
     above = {commit: rest for commit, *rest in map(str.split, listing.splitlines())}
     found = []

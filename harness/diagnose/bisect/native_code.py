@@ -78,13 +78,13 @@ def runtime_operators(failure: Result) -> list[str]:
 
 
 def base_name(operator: str) -> str:
-    """Give `log_softmax` for `aten._log_softmax.out` and for `aten::_log_softmax`."""
+    """Strip an operator's namespace and overload: `aten._log_softmax.out` gives `log_softmax`."""
     parts = operator.replace("::", ".").split(".")
     return parts[min(1, len(parts) - 1)].strip("_")
 
 
 class NativeCode:
-    """What the trees of both ends say about the files that a failing cell runs."""
+    """The native files that a failing cell runs, found by reading the trees of both ends."""
 
     def __init__(self, clone: Clone, package: str, ends: Iterable[str], failure: Result) -> None:
         self.layout = NATIVE_LAYOUTS[package]
@@ -114,12 +114,13 @@ class NativeCode:
         return bool(self.backend) and matches(path, patterns)
 
     def _backend(self, failure: Result) -> str:
-        """A flow that is not named after a backend uses XNNPACK, which every wheel has."""
+        """Name the backend that the flow delegates to: its namesake, or else XNNPACK."""
         named = re.split(r"[^a-z]", failure.flow)[0]
         exists = any(path.startswith(f"backends/{named}/") for path in self._paths)
         return named if exists else "xnnpack"
 
     def _kernels(self) -> dict[str, str]:
+        """Find the kernel files of the cell's operators by their names, and give its operator."""
         layout = self.layout
         sources = [p for p in self._paths if p.endswith(SOURCES) and matches(p, layout.kernels)]
         sources = sorted(p for p in sources if is_shipped(p) and not matches(p, layout.unused))
@@ -140,7 +141,10 @@ class NativeCode:
         return found
 
     def _follow_includes(self, paths: Iterable[str]) -> None:
-        """Go level by level, so that a partial clone fetches once for each level."""
+        """Add to `included` the files that these include, directly or not.
+
+        It goes level by level, so that a partial clone fetches once for each level.
+        """
         level = {path: path for path in paths}
         for _ in range(_DEEPEST_INCLUDE):
             self._load(level)
@@ -157,6 +161,7 @@ class NativeCode:
         self._load(level)
 
     def _resolve(self, name: str, includer: str) -> list[str]:
+        """Find the repository's file that an `#include` names, if there is one."""
         roots = (posixpath.dirname(includer), *self.layout.include_roots)
         name = name.removeprefix(f"{self._package}/")
         paths = (posixpath.normpath(posixpath.join(root, name)) for root in roots)

@@ -1,4 +1,4 @@
-"""From the two ends on the command line to releases or commits."""
+"""Turn the two ends on the command line into releases or commits."""
 
 from packaging.version import Version
 
@@ -6,8 +6,6 @@ from harness import files
 from harness.credentials import redact
 from harness.diagnose.bisect.attempts import Attempts, Point
 from harness.diagnose.bisect.history import on_main
-from harness.diagnose.other_packages import release_of
-from harness.engine.session import Session
 from harness.envs.cache import COMPLETE, Cache
 from harness.envs.releases import latest_version, releases_between
 from harness.errors import InputError, NoSuchCommitError
@@ -16,7 +14,7 @@ from harness.pins.sources import as_version, is_revision
 
 
 def read_end(text: str) -> Release | str:
-    """Give a release, or else a revision. A leading v makes it a tag, and a hash has no dot."""
+    """Read an end as a release or as a git revision. A version has a dot and no leading v."""
     if text == "latest":
         return Release(text)
     if text[:1].isdigit() and "." in text and (version := as_version(text)):
@@ -28,55 +26,43 @@ def read_end(text: str) -> Release | str:
     return revision
 
 
-def other_releases(session: Session, attempts: Attempts, old: str, new: str) -> tuple[Point, Point]:
-    """Read the ends for a package that has releases only."""
-    first, last = (release_of(session, attempts.settled, attempts.package, e) for e in (old, new))
-    return first, last
+def to_points(attempts: Attempts, given: list[Release | str], build: bool) -> list[Point]:
+    """Resolve the two ends to two releases, or to two commits if either is a revision.
 
-
-def to_points(
-    session: Session, attempts: Attempts, ends: list[Release | str], build: bool
-) -> tuple[Point, Point]:
-    """Beside a revision, a version stands for the commit that its wheel was built from."""
-    source = attempts.pin.sources[attempts.package]
-    indexed = _on_their_own_index(session.project, attempts.package)
-    ends = [
+    Beside a revision, a version stands for the commit that its wheel was built from.
+    """
+    session, source = attempts.session, attempts.pin.sources[attempts.package]
+    indexed = _pinned_nightlies(session.project, attempts.package)
+    old, new = (
         indexed.get(end.version) or _on_index(attempts, end) if isinstance(end, Release) else end
-        for end in ends
-    ]
-    old, new = ends
+        for end in given
+    )
     if isinstance(old, Release) and isinstance(new, Release):
-        return old, new
-
-    clone = session.builder.clone(attempts.package)
-    points = []
-    for end in ends:
-        try:
-            commit = (
-                clone.commit(end) if isinstance(end, str) else commit_of(session, attempts, end)
-            )
-        except NoSuchCommitError as error:
-            raise InputError(str(error)) from None
-        patches = source.patches if isinstance(source, Commit) else ()
-        points.append(Commit(commit, Build() if build else binaries_of(source), patches))
-    return points[0], points[1]
+        return [old, new]
+    binaries, patches = binaries_of(source), source.patches if isinstance(source, Commit) else ()
+    if build and not isinstance(binaries, Build):  # A pin that is built keeps its own settings.
+        binaries = Build()
+    try:
+        return [Commit(commit_of(attempts, end), binaries, patches) for end in (old, new)]
+    except NoSuchCommitError as error:
+        raise InputError(str(error)) from None
 
 
-def commit_of(session: Session, attempts: Attempts, release: Release) -> str:
-    """Give the commit that a wheel records, or else that of its tag."""
-    clone = session.builder.clone(attempts.package)
-    recorded = attempts.record(release).wheel_commits.get(attempts.package)
-    tag = f"v{Version(release.version).public}"
-    if recorded and (clone.find(recorded) or not clone.find(tag)):
-        return on_main(clone, clone.commit(recorded))
-    return clone.commit(tag)
+def commit_of(attempts: Attempts, end: Release | str) -> str:
+    """Give the commit of a revision. For a release, give the one its wheel records, or its tag."""
+    clone = attempts.session.builder.clone(attempts.package)
+    if isinstance(end, Release):
+        recorded = attempts.listed(end).record.wheel_commits.get(attempts.package)
+        tag = f"v{Version(end.version).public}"
+        end = recorded if recorded and (clone.find(recorded) or not clone.find(tag)) else tag
+    return on_main(clone, clone.commit(end))
 
 
 def releases(attempts: Attempts, old: Release, new: Release) -> list[Release]:
     """Give every release from `old` to `new`, which may be the earlier one."""
     low, high = sorted([old, new], key=lambda release: Version(release.version))
     index, versions = low.index or high.index, set[str]()
-    for python in {attempts.record(end).python or "" for end in (old, new)}:
+    for python in {attempts.listed(end).record.python or "" for end in (old, new)}:
         minor = ".".join(python.split(".")[:2])
         versions.update(releases_between(attempts.package, low.version, high.version, minor, index))
     between = [_on_index(attempts, Release(version)) for version in sorted(versions, key=Version)]
@@ -84,20 +70,23 @@ def releases(attempts: Attempts, old: Release, new: Release) -> list[Release]:
 
 
 def clone_at_hand(project: Project, cache: Cache, package: str) -> bool:
-    """A search over versions does not clone gigabytes that nobody asked for."""
+    """Say whether the package's repository is named under `[repos]`, or is already in the cache.
+
+    A search over versions does not clone gigabytes that nobody asked for.
+    """
     cached = cache.root / "clones" / files.key(redact(str(project.repos[package]))) / COMPLETE
     return package in files.read_toml(project.file).get("repos", {}) or cached.exists()
 
 
-def _on_their_own_index(project: Project, package: str) -> dict[str, Release]:
-    """A nightly that some pin names is to be had only from that pin's index."""
+def _pinned_nightlies(project: Project, package: str) -> dict[str, Release]:
+    """Give the nightlies that pins name with an index, by version. Only that index has them."""
     sources = [pin.sources.get(package) for pin in project.pins.values()]
     nightlies = [s for s in sources if isinstance(s, Release) and Version(s.version).is_prerelease]
     return {Version(nightly.version).public: nightly for nightly in nightlies if nightly.index}
 
 
 def _on_index(attempts: Attempts, release: Release) -> Release:
-    """A pin's own index is for its own wheel and for nightlies."""
+    """Resolve `latest`, and use the pin's own index for the pin's wheel and for nightlies."""
     if attempts.package not in attempts.pin.sources:
         return release
     wheel = binaries_of(attempts.pin.sources[attempts.package])

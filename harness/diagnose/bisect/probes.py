@@ -55,14 +55,20 @@ def next_probes(
 
 
 def remaining(weights: Sequence[Weight], low: int, high: int) -> list[int]:
-    """Give the edges that may be the change. One alone is never given untested."""
+    """List the edges between two points that may be the change.
+
+    Edges of no weight are left out, unless that would name a single edge without testing it.
+    """
     edges = list(range(low + 1, high + 1))
     possible = [edge for edge in edges if weights[edge]]
     return possible if len(possible) > 1 else edges
 
 
 def _spread(points: list[int], fences: list[int], width: int) -> list[int]:
-    """Cut the stretches between skips evenly. The outer ones come first: they narrow the range."""
+    """Choose up to `width` of `points`, evenly spaced in the stretches between `fences`.
+
+    The inner fences are skipped points. The outer stretches come first: they narrow the range.
+    """
     gaps = [[point for point in points if a < point < b] for a, b in pairwise(fences)]
     outer = [gap for gap in (gaps if len(gaps) == 1 else [gaps[0], gaps[-1]]) if gap]
     inner = [gap for gap in gaps if gap] if len(fences) - 2 < MOST_SKIPS else []

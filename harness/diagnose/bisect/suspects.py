@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from harness.diagnose.bisect.circles import Circles, Suspicion, names_operator
-from harness.diagnose.bisect.history import Change
+from harness.diagnose.bisect.history import ChangedFiles, FileIds
 from harness.diagnose.bisect.native_code import NativeCode, base_name
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
@@ -35,7 +35,7 @@ def rank(
     code: NativeCode,
     failure: Result,
     commits: Sequence[CommitRecord],
-    changes: Mapping[str, Mapping[str, Change]],
+    changes: ChangedFiles,
 ) -> list[CommitRecord]:
     """Give the commits most likely first, each with its circle and its reason."""
     circles = Circles(code, failure)
@@ -44,7 +44,7 @@ def rank(
     versions = [changes[c.hash][path] for c in commits for path in near.intersection(c.files)]
     texts = clone.texts(id_ for change in versions for id_ in change or () if id_)
 
-    def suspect(path: str, change: Change) -> Suspicion:
+    def suspect(path: str, change: FileIds) -> Suspicion:
         before, after = (
             (texts.get(id_) if id_ else "" for id_ in change) if change else (None, None)
         )
@@ -96,6 +96,7 @@ def _scores(
 
 
 def _shares(failure: Result) -> dict[Circle, float]:
+    """Give each circle its share of the suspicion, which depends on how the cell failed."""
     if failure.stage == "load":  # No kernel has run yet.
         return {**_SHARES, "kernel": 1, "included": 1, "binding": 8}
     if failure.stage == "run" and failure.outcome is Outcome.FAILED and not names_operator(failure):
