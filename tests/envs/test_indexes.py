@@ -231,9 +231,9 @@ def test_a_nightly_stands_for_the_commit_on_main_that_it_copies(tmp_path):
     with Cache(tmp_path / "cache") as cache:
         clone = Clone(repository.folder, cache, Progress())
         session = SimpleNamespace(builder=SimpleNamespace(clone=lambda package: clone))
-        recorded = PinRecord(wheel_commits={"torch": snapshot})
-        attempts = SimpleNamespace(package="torch", record=lambda release: recorded)
-        assert commit_of(session, attempts, Release(NIGHTLY)) == on_main
+        pin = SimpleNamespace(record=PinRecord(wheel_commits={"torch": snapshot}))
+        attempts = SimpleNamespace(session=session, package="torch", listed=lambda release: pin)
+        assert commit_of(attempts, Release(NIGHTLY)) == on_main
 
 
 def test_a_clone_follows_moved_tags_and_holds_names_that_differ_only_in_case(tmp_path):
