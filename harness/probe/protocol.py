@@ -15,14 +15,21 @@ Search = Literal["never", "wrong answers", "always"]
 
 
 class Request:
-    """`function` takes the request and a channel. The request has passed when that returns."""
+    """A job that the controller asks of a child.
+
+    `function` names what does it, which takes the request and a channel. The request has passed
+    when that returns.
+    """
 
     function: ClassVar[str]
 
 
 @dataclass(frozen=True)
 class Order:
-    """`warm_up` is for a child that was not forked from a server, and takes those steps itself."""
+    """The one message that a child reads: its request, and the folder to work in.
+
+    `warm_up` is for a child that was not forked from a server, and takes those steps itself.
+    """
 
     request: Request
     workdir: str
@@ -31,19 +38,21 @@ class Order:
 
 @dataclass(frozen=True)
 class DescribePin(Request):
+    """Asks which Python and which packages a pin really loads."""
+
     function = "inventory:describe_pin"
 
 
 @dataclass(frozen=True)
 class LoadRuntime(Request):
-    """Lower a tiny module, and load its file in executorch's runtime."""
+    """Asks to lower a tiny module and load its file, to check executorch's runtime."""
 
     function = "inventory:load_runtime"
 
 
 @dataclass(frozen=True)
 class ListCases(Request):
-    """`root` is the folder whose shared code the suite may import."""
+    """Asks for the cases of a suite. `root` is the folder whose shared code it may import."""
 
     function = "inventory:list_cases"
     suite: str
@@ -53,7 +62,9 @@ class ListCases(Request):
 
 @dataclass(frozen=True)
 class RunCase(Request):
-    """`flow` is the name of a built-in flow, or the path of a flow's file.
+    """Asks for one attempt at one cell: a case, taken through a flow and compared with eager.
+
+    `flow` is the name of a built-in flow, or the path of a flow's file.
 
     `keep` is a folder in which to keep the program's file, for a replay.
     """
@@ -70,7 +81,7 @@ class RunCase(Request):
 
 @dataclass(frozen=True)
 class RunPack(Request):
-    """The members share their suite, flow and seed."""
+    """Asks to lower several cases as one program. They share their suite, flow and seed."""
 
     function = "pack:run_pack"
     members: tuple[RunCase, ...]
@@ -78,7 +89,7 @@ class RunPack(Request):
 
 @dataclass(frozen=True)
 class TimeCase(Request):
-    """Measure the case's `lowering_time`, and its `latency` where asked."""
+    """Asks to measure a case's `lowering_time`, and its `latency` if that is set."""
 
     function = "timing:time_case"
     case: RunCase
@@ -87,7 +98,7 @@ class TimeCase(Request):
 
 @dataclass(frozen=True)
 class ExamineCase(Request):
-    """Run a case in eager only, and measure its rounding and the random generators' part in it."""
+    """Asks to run a case in eager only, and measure what rounding and random draws do to it."""
 
     function = "examine:examine"
     case: RunCase
@@ -95,7 +106,10 @@ class ExamineCase(Request):
 
 @dataclass(frozen=True)
 class ReplayFile(Request):
-    """Run a kept `file`. If it is `packed`, then `cases` are those of its members to answer for."""
+    """Asks to run a program `file` that another pin made, and compare it with the kept outputs.
+
+    If it is `packed`, then `cases` are those of its members to answer for.
+    """
 
     function = "replay.run:replay"
     cases: tuple[RunCase, ...]
@@ -105,13 +119,15 @@ class ReplayFile(Request):
 
 @dataclass(frozen=True)
 class RunShipped(Request):
+    """Asks to run a `Shipped` case: a program file that the user supplies."""
+
     function = "replay.shipped:run_shipped"
     case: RunCase
 
 
 @dataclass(frozen=True)
 class Pytest:
-    """How pytest starts on the checkout at `root`. `in_place` means that it is the user's own."""
+    """The settings for pytest on the checkout at `root`, which is the user's own if `in_place`."""
 
     root: str
     in_place: bool
@@ -122,6 +138,8 @@ class Pytest:
 
 @dataclass(frozen=True)
 class FindFiles(Request):
+    """Asks which test files pytest would collect under these paths of a repository."""
+
     function = "repo_tests.jobs:find_files"
     pytest: Pytest
     paths: tuple[str, ...]
@@ -129,6 +147,8 @@ class FindFiles(Request):
 
 @dataclass(frozen=True)
 class ListFile(Request):
+    """Asks for the tests of one pytest file."""
+
     function = "repo_tests.jobs:list_file"
     pytest: Pytest
     file: str
@@ -136,7 +156,10 @@ class ListFile(Request):
 
 @dataclass(frozen=True)
 class RunTest(Request):
-    """`unlisted` means that `case` is a file which pytest could not collect."""
+    """Asks to run one pytest test of a repository.
+
+    `unlisted` means that `case` is a file which pytest could not collect.
+    """
 
     function = "repo_tests.jobs:run_test"
     pytest: Pytest
@@ -149,7 +172,7 @@ class RunTest(Request):
 
 @dataclass(frozen=True)
 class WatchCase(Request):
-    """Run a case, keep what each stage makes, and open the debugger where asked."""
+    """Asks to run a case for `repro`: keep what each stage makes, and open pdb where asked."""
 
     function = "repro.watch:watch_case"
     case: RunCase
@@ -159,7 +182,7 @@ class WatchCase(Request):
 
 @dataclass(frozen=True)
 class FindPass(Request):
-    """Run a case that has failed once more, and run its graph after each pass."""
+    """Asks to run a failed case again and check its graph after each pass, to find the culprit."""
 
     function = "passes.search:find_pass"
     case: RunCase
@@ -167,7 +190,7 @@ class FindPass(Request):
 
 @dataclass(frozen=True)
 class TraceCase(Request):
-    """Describe a case's graph, and save the tensors that flow through it to the file `values`."""
+    """Asks for a case's graph, and saves the tensors that flow through it to the file `values`."""
 
     function = "repro.trace:trace"
     case: RunCase
@@ -176,6 +199,8 @@ class TraceCase(Request):
 
 @dataclass(frozen=True)
 class SpellValues(Request):
+    """Asks for the tensors `keys` of the file `values`, written as Python literals."""
+
     function = "repro.trace:spell"
     values: str
     keys: tuple[str, ...]
@@ -183,7 +208,7 @@ class SpellValues(Request):
 
 @dataclass(frozen=True)
 class RunCut(Request):
-    """Take `code`, the opening of a script, through the flow in the place of the case."""
+    """Asks to take `code`, the start of a script, through the flow in place of the case."""
 
     function = "repro.watch:run_cut"
     case: RunCase
@@ -194,7 +219,7 @@ class RunCut(Request):
 
 @dataclass(frozen=True)
 class RunScript(Request):
-    """`stages` says, by line, which stage a statement belongs to."""
+    """Asks to run a repro script. `stages` says, by line, which stage a statement belongs to."""
 
     function = "repro.proof:run_script"
     script: str
@@ -202,8 +227,10 @@ class RunScript(Request):
 
 
 class Reply:
+    """A message from a child to the controller."""
+
     def line(self: Any, member: str | None) -> bytes:
-        """`member` is the case of a pack that the reply is about."""
+        """Encode the reply as a line of JSON. `member` is the case of a pack that it is about."""
         text = json.dumps([type(self).__name__, member, asdict(self)], ensure_ascii=False)
         return text.encode(errors="replace") + b"\n"
 
@@ -221,7 +248,7 @@ class Timed(Reply):
 
 @dataclass(frozen=True)
 class GraphMade(Reply):
-    """The operators of a stage's graph, and those that backends have taken, each with a count."""
+    """Reports a stage's graph: its operators and those that backends have taken, with counts."""
 
     stage: str
     operators: dict[str, int]
@@ -237,7 +264,7 @@ class FileMade(Reply):
 
 @dataclass(frozen=True)
 class FileKept(Reply):
-    """Without a `name`, `problem` says why the file could not be kept."""
+    """Reports the `name` under which a program's file was kept, or the `problem` if it was not."""
 
     name: str | None
     problem: str | None = None
@@ -251,7 +278,7 @@ class Measured(Reply):
 
 @dataclass(frozen=True)
 class Answered(Reply):
-    """These are fields of the record's `Answers`."""
+    """Reports a summary of what eager gave, as the fields of the record's `Answers`."""
 
     values: list[dict[str, Any]]
     luck: dict[str, Any] | None = None
@@ -259,7 +286,7 @@ class Answered(Reply):
 
 @dataclass(frozen=True)
 class OutputsCompared(Reply):
-    """`error` has the fields of the record's `NumericError`."""
+    """Reports a comparison: `error` has `NumericError`'s fields, and `digest` hashes outputs."""
 
     error: dict[str, Any] | None
     digest: str | None
@@ -272,7 +299,7 @@ class Warned(Reply):
 
 @dataclass(frozen=True)
 class Read(Reply):
-    """Names the sets, in the scratch folder, of all that the child and its servers have read."""
+    """Reports the files that a child and its servers have read, as sets in the scratch folder."""
 
     sets: list[str]
 
@@ -289,7 +316,7 @@ class Culprit(Reply):
 
 @dataclass(frozen=True)
 class PassesWatched(Reply):
-    """These are the fields of the record's `Passes`."""
+    """Reports the search for a guilty pass, as the fields of the record's `Passes`."""
 
     finding: Literal["wrong", "raised", "outside", "right", "unknown"]
     count: int
@@ -300,17 +327,17 @@ class PassesWatched(Reply):
 
 @dataclass(frozen=True)
 class Suspected(Reply):
-    """The error that ended a pack points at this member."""
+    """Reports that the failure of a pack points at this member."""
 
 
 @dataclass(frozen=True)
 class NotPackable(Reply):
-    """This member has to run alone."""
+    """Reports that this member of a pack has to run alone."""
 
 
 @dataclass(frozen=True)
 class Tainted(Reply):
-    """A member has changed the pack's process, so the others must be packed in a new one."""
+    """Reports that a member has changed the pack's process, so the others need a new one."""
 
 
 @dataclass(frozen=True)
@@ -320,6 +347,8 @@ class Passed(Reply):
 
 @dataclass(frozen=True)
 class Skipped(Reply):
+    """Ends an attempt as skipped. The two flags become the record's fields of the same names."""
+
     reason: str
     expected_to_fail: bool = False
     unsuited: bool = False
@@ -335,7 +364,10 @@ class Frame:
 
 @dataclass(frozen=True)
 class Failed(Reply):
-    """A wrong answer has no `traceback`. `by_machine` is for a full disk or a missing compiler."""
+    """Ends an attempt as failed, with the exception or mismatch that caused it.
+
+    A wrong answer has no `traceback`. `by_machine` is for a full disk or a missing compiler.
+    """
 
     exception: str
     message: str
@@ -346,7 +378,7 @@ class Failed(Reply):
 
 @dataclass(frozen=True)
 class PinDescribed(Reply):
-    """These are fields of the record's `PinRecord`."""
+    """Answers `DescribePin`, with fields of the record's `PinRecord`."""
 
     python: str
     loaded: dict[str, str]
@@ -358,12 +390,12 @@ class PinDescribed(Reply):
 
 @dataclass(frozen=True)
 class RuntimeLoaded(Reply):
-    """The answer to `LoadRuntime`."""
+    """Answers `LoadRuntime`: executorch's runtime has loaded a program."""
 
 
 @dataclass(frozen=True)
 class CasesListed(Reply):
-    """`flows` has the cases that belong in some flows only.
+    """Lists the cases of a suite or a test file. `flows` has those that run in some flows only.
 
     A file of tests also has `exclusions` by test, and the seconds of its `imports`.
     """
@@ -383,7 +415,10 @@ class FilesFound(Reply):
 
 @dataclass(frozen=True)
 class Source(Reply):
-    """A case as its suite wrote it. Unless `inlined`, its options are in the dict `options`."""
+    """Reports a case's source code as its suite wrote it, for a repro script.
+
+    Unless `inlined`, its options are in the dict `options`.
+    """
 
     imports: list[str]
     body: str
@@ -425,7 +460,7 @@ class Traits(Reply):
 
 @dataclass(frozen=True)
 class GraphTraced(Reply):
-    """Each of `nodes` has the fields of `diagnose.repro.cut.Node`."""
+    """Answers `TraceCase` with a graph. Each node has the fields of `diagnose.repro.cut.Node`."""
 
     nodes: list[dict[str, Any]]
     outputs: list[str]
