@@ -14,6 +14,7 @@ from harness.diagnose.hunt.main import hunt
 from harness.report.commands import options_of
 from harness.report.text import printable
 from harness.results.record import Settings
+from harness.results.wording import plural
 
 
 def minutes(text: str) -> float:
@@ -107,14 +108,10 @@ def _summary(found: Hunt, pin: str, settings: Settings) -> str:
         repro += ["--pin", pin, "--flow", finding.flow, *options_of(settings)]
         lines += [
             finding.signature + (f" (culprit: {finding.culprit})" if finding.culprit else ""),
-            f"  {_count(finding.operators, 'operator')}, in the flow {finding.flow}"
+            f"  {plural(finding.operators, 'operator')}, in the flow {finding.flow}"
             + ("" if finding.confirmed else "; the hunt ended before it was tried again"),
             f"  {shlex.join(repro)}",
             "",
         ]
-    counts = f"{_count(len(found.findings), 'finding')} in {_count(found.programs, 'program')}"
+    counts = f"{plural(len(found.findings), 'finding')} in {plural(found.programs, 'program')}"
     return "\n".join([*lines, f"{counts} on {pin}, with --seed {found.seed}."])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -10,9 +10,9 @@ from harness.engine import kept_files
 from harness.engine.ending import only_operator
 from harness.engine.execute import run_cells
 from harness.engine.ledger import Policy
+from harness.engine.packs.splitting import smaller_files
 from harness.engine.session import Session
 from harness.plan.cells import Cell, ListedPin
-from harness.probe.packs.names import pack_name
 from harness.results.attempts import lost
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, Outcome, Record, Result, Verdict
@@ -28,8 +28,6 @@ from harness.results.wording import plural
 Made = tuple[Cell, Result]
 """A cell of the baseline that kept its file, and its result."""
 
-# The members of a pack that fails as a whole are lowered again in this many packs.
-_PARTS = 4
 # About this many cells are lowered again at a time, so that --maxfail can stop it.
 _ROUND = 200
 # A failure on an older runtime blocks nothing, so only this many are worth lowering again.
@@ -57,7 +55,11 @@ def with_replays(session: Session, record: Record, cells: Sequence[Cell]) -> Rec
 
 
 class _Replay:
-    """A pack's file only ever gives passes. To say more, its members need smaller files."""
+    """Runs the baseline's files on one other pin, and adds the results to a record.
+
+    A file of several cases can only show that they pass. If it fails, its cases are lowered again
+    into smaller files, until each failure has a file of its own.
+    """
 
     def __init__(self, session: Session, record: Record, pin: ListedPin) -> None:
         self._session, self._record, self._pin = session, record, pin
@@ -81,8 +83,8 @@ class _Replay:
         not_run = [self._replayed(cell.id) for part in self._parts for cell in part]
         results = [self._results[cell] for cell in order if cell in self._results]
         notes = [
-            f"{plural(len(self._fileless), 'file')} went unreplayed on {self._pin.name}, since the "
-            f"baseline passes the case only in a pack, e.g. {cell}; --no-pack shows why"
+            f"{plural(len(self._fileless), 'file')} could not be replayed on {self._pin.name}: the "
+            f"baseline passes the case only in a pack, e.g. {cell}; run with --no-pack to see why"
             for cell in self._fileless[:1]
         ]
         present = {result.id for result in record.results}
@@ -101,6 +103,7 @@ class _Replay:
         return [(cell, results[cell.id]) for cell in cells]
 
     def _replay(self, made: list[Made]) -> None:
+        """Run these kept files on the pin. Record each result, or queue its pack to be split."""
         runnable = []
         for cell, result in made:
             if result.outcome is Outcome.PASSED and result.kept:
@@ -120,14 +123,16 @@ class _Replay:
             if result.outcome is Outcome.PASSED or not source.packed:
                 self._settle(cell, replace(result, operators=source.operators))
         for members in packs.values():
-            self._split(members)
+            self._queue_failed(members)
 
     def _settle(self, cell: Cell, result: Result) -> None:
+        """Record a cell's final result, and count it towards --maxfail if it has regressed."""
         result = self._results[cell.id] = replace(result, culprit=only_operator(result))
         judged = judged_replay(result, self._record.baseline, self._record.pins)
         self._room -= judged.verdict is Verdict.REGRESSED and not self._waivers.reason(judged, None)
 
-    def _split(self, members: list[Made]) -> None:
+    def _queue_failed(self, members: list[Made]) -> None:
+        """Queue the members of a replayed pack that did not pass, to be lowered again."""
         failed = [cell for cell, result in members if result.outcome is not Outcome.PASSED]
         if failed and self._is_older(failed[0].id):
             for cell in failed:
@@ -135,29 +140,26 @@ class _Replay:
                 if self._on_older <= _MOST_ON_AN_OLDER_RUNTIME:
                     self._parts.append([cell])
                 else:
-                    self._results[cell.id] = self._unexplained(cell)
+                    self._results[cell.id] = self._skipped(cell)
         elif failed:
             self._failed_packs.append([cell for cell, _ in members])
-            # Where others passed, each of the rest gave a wrong answer of its own.
-            size = 1 if len(failed) < len(members) else math.ceil(len(failed) / _PARTS)
-            self._parts += [failed[start : start + size] for start in range(0, len(failed), size)]
+            self._parts += smaller_files(failed, len(members))
 
     def _whole_packs(self) -> list[Result]:
-        """A pack that fails although its members pass becomes a case, as in a fresh cell."""
+        """Give the results of packs that fail although all their members pass, each as a case."""
         unexplained = {cell for cell, r in self._results.items() if r.outcome is Outcome.PASSED}
         cells = []
         for members in reversed(self._failed_packs):  # The smallest come first.
             if len(members) > 1 and unexplained >= {cell.id for cell in members}:
                 unexplained -= {cell.id for cell in members}
-                first, names = members[0], [cell.id.name for cell in members]
-                cell = replace(first.id, case=f"{first.suite.name}::{pack_name(names)}")
-                cells.append(kept_files.keeping(self._session, Cell(cell, first.suite, first.pin)))
+                cells.append(kept_files.pack_as_case(self._session, members))
         made = [each for each in self._lower(cells) if each[1].outcome is Outcome.PASSED]
         self._replay(made)
         pairs = [(result, self._results[cell.id]) for cell, result in made]
         return [side for pair in pairs if pair[1].outcome is not Outcome.PASSED for side in pair]
 
     def _doubts(self, results: Mapping[CellId, Result]) -> set[CellId]:
+        """Name the replayed cells whose failures could block, and so need retries."""
         return {
             cell
             for cell, result in results.items()
@@ -165,14 +167,16 @@ class _Replay:
             if not (self._is_older(cell) or self._known.reason(result))
         }
 
-    def _unexplained(self, cell: Cell) -> Result:
+    def _skipped(self, cell: Cell) -> Result:
         return Result(
             **asdict(self._replayed(cell.id)),
             outcome=Outcome.SKIPPED,
-            message="its pack does not pass on this older runtime; --no-pack tries each file",
+            message="it shares a file with other cases, and that file fails on this older runtime; "
+            "run with --no-pack to replay each case alone",
         )
 
     def _is_older(self, cell: CellId) -> bool:
+        """Say whether the pin's runtime is older than the one that the baseline's file is for."""
         baseline = self._record.pins[self._record.baseline]
         return promise(cell.flow, baseline, self._pin.record) == "older"
 

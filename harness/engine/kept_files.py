@@ -12,11 +12,14 @@ from harness.results.record import CellId, Result
 from harness.results.replays import replayed_flow
 
 QUIET = Policy(comparing=True)
-"""Announces no failure, since one that only serves to explain another is no news."""
+"""The policy for cells that run only to explain another cell: their failures are not announced."""
 
 
 def keeping(session: Session, cell: Cell) -> Cell:
-    """Have a cell keep its file: beside its cached result, or else until the command ends."""
+    """Give a copy of a cell that keeps the file it lowers, if its flow writes one.
+
+    The file is kept beside the cached result, or else until the command ends.
+    """
     if cell.settled or not session.flow(cell.id.flow).runtime:
         return cell
     cached = session.options.reuses and cell_cache.is_cacheable(session, cell)
@@ -25,9 +28,16 @@ def keeping(session: Session, cell: Cell) -> Cell:
 
 
 def in_one_file(session: Session, cells: Sequence[Cell]) -> list[Cell]:
-    """Give cells that are lowered together, and with no other."""
+    """Give copies of cells that are lowered into one kept file, with no other cell in it."""
     name = pack_name(f"{cell.id.case} {cell.id.flow}" for cell in cells)
     return [replace(keeping(session, cell), together=name) for cell in cells]
+
+
+def pack_as_case(session: Session, members: Sequence[Cell]) -> Cell:
+    """Give the cell that lowers these members as one case of its own, and keeps its file."""
+    first, name = members[0], pack_name(cell.id.name for cell in members)
+    cell = CellId(first.id.pin, f"{first.suite.name}::{name}", first.id.flow)
+    return keeping(session, Cell(cell, first.suite, first.pin))
 
 
 def replaying(maker: Cell, made: Result, pin: ListedPin) -> Cell:

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from program_checks import check_names
 
-from harness.diagnose.hunt import search, steering
+from harness.diagnose.hunt import screening, search
 from harness.diagnose.hunt.faults import Failure, explains, is_fault, traits
 from harness.diagnose.hunt.findings import keep
-from harness.diagnose.hunt.packing import breaks_a_pack
-from harness.diagnose.hunt.screening import Target
+from harness.diagnose.hunt.screening import Scope
 from harness.diagnose.hunt.search import Search
 from harness.diagnose.hunt.shrink import smaller
+from harness.engine.packs.dealing import breaks_a_pack
 from harness.errors import MachineError
 from harness.probe.programs.generate import generate
 from harness.probe.programs.source import render
@@ -25,7 +25,7 @@ from harness.probe.shrinking import shrink
 from harness.progress import Progress
 from harness.results.record import Attempt, Origin, Outcome, Result
 
-PROGRAMS = list(itertools.islice(steering.programs(0), 300))
+PROGRAMS = list(itertools.islice(screening.draw(0), 300))
 WRONG = {"stage": "compare", "exception": "values", "signature": "compare: values"}
 VERIFIER = Origin("executorch", "executorch/exir/verification/verifier.py", 1, "check_valid_op")
 REFUSED = {"stage": "edge", "exception": "SpecViolationError", "origin": VERIFIER, "signature": "r"}
@@ -44,7 +44,7 @@ class Cells:
 
     def __init__(self, interrupt_at=None, **pins):
         self.pins, self.interrupt_at, self.attempts = pins, interrupt_at, 0
-        self.packs = []
+        self.packs, self.cancelled = [], threading.Event()
 
     def run(self, pin, program, flow):
         ways = [way for name, way in self.pins[pin].items() if name in program.operators]
@@ -69,28 +69,25 @@ class Cells:
             raise KeyboardInterrupt
         return self.run(pin, program, flow)
 
-    def cancel(self):
-        pass
-
 
 def hunt(cells, against=None, found=None, seconds=600):
     found = [] if found is None else found
     hunting = Search(
-        Target("new", against, ["aten", "portable"]), cells, 1, Progress(), found.append
+        Scope("new", against, ["aten", "portable"]), cells, 1, Progress(), found.append
     )
     hunting.run(iter(PROGRAMS), seconds)
     return sorted(failure.program.operators for failure in found), hunting.programs
 
 
 def test_the_same_seed_gives_the_same_programs():
-    assert list(itertools.islice(steering.programs(0), 20)) == PROGRAMS[:20]
-    assert set(itertools.islice(steering.programs(1), 20)).isdisjoint(PROGRAMS)
+    assert list(itertools.islice(screening.draw(0), 20)) == PROGRAMS[:20]
+    assert set(itertools.islice(screening.draw(1), 20)).isdisjoint(PROGRAMS)
 
 
 def test_steering_reaches_more_pairs_than_chance(monkeypatch):
-    monkeypatch.setattr(steering, "generate", lambda *given: generate(*given[:3]))
-    unsteered = itertools.islice(steering.programs(0), len(PROGRAMS))
-    steered, chance = (set().union(*map(steering.pairs, each)) for each in (PROGRAMS, unsteered))
+    monkeypatch.setattr(screening, "generate", lambda *given: generate(*given[:3]))
+    unsteered = itertools.islice(screening.draw(0), len(PROGRAMS))
+    steered, chance = (set().union(*map(screening.pairs, each)) for each in (PROGRAMS, unsteered))
     assert len(steered) > 1.15 * len(chance)
 
 
@@ -218,7 +215,7 @@ def test_against_another_pin_any_failure_counts_that_it_lacks():
 
 def test_the_search_stops_when_its_time_is_up(monkeypatch):
     monkeypatch.setattr(search, "KEPT_SECONDS", 0)
-    monkeypatch.setattr(search.TimeLimit, "end_in", lambda self, seconds: None)
+    monkeypatch.setattr(search, "_alarm_in", lambda seconds: None)
     first = PROGRAMS[0].operators
     cells = Cells(new={next(name for name in first if name != "add"): WRONG})
     found, programs = hunt(cells, seconds=0)
@@ -228,13 +225,13 @@ def test_the_search_stops_when_its_time_is_up(monkeypatch):
 @pytest.mark.parametrize("stuck", ["attempt", "confirm"])
 def test_the_end_of_the_time_cuts_any_step_short_and_keeps_its_failure(monkeypatch, stuck):
     def wait(*_):
-        cancelled.wait(60)
+        cells.cancelled.wait(60)
         raise AssertionError("nothing ended this step")
 
     monkeypatch.setattr(search, "KEPT_SECONDS", 1)
     operator = next(name for name in PROGRAMS[0].operators if name != "add")
-    cells, cancelled, found = Cells(new={operator: WRONG}), threading.Event(), []
-    cells.cancel, cells.confirm = cancelled.set, wait
+    cells, found = Cells(new={operator: WRONG}), []
+    cells.confirm = wait
     setattr(cells, stuck, wait)
     assert hunt(cells, found=found, seconds=0)[1] == 8
     assert found and not any(failure.confirmed for failure in found)

@@ -25,11 +25,14 @@ cases_from(SOURCES.keys, lambda name: load(SOURCES[name]))
 
 
 class ProgramCells:
-    """Programs become suite files in the scratch folder. Those of one file may share a pack."""
+    """Runs generated programs on pins, by writing them as suite files in the scratch folder.
+
+    Only the programs of one file can share a pack.
+    """
 
     def __init__(self, session: Session, pins: Sequence[ListedPin], progress: Progress) -> None:
         self._session, self._pins = session, {pin.name: pin for pin in pins}
-        self._progress = progress
+        self._progress, self.cancelled = progress, session.cancelled
         self._folder = session.scratch / "programs"
         self._folder.mkdir()
         self._numbers = itertools.count(1)
@@ -40,11 +43,11 @@ class ProgramCells:
         # The engine searches for culprits in no packed suite of a comparison.
         results = run_cells(self._session, cells, Policy(comparing=True))
         for pack in results[len(cells) :]:
-            self._progress.say(f"a pack of programs that pass alone had {pack.signature}")
+            self._progress.say(f"some programs pass alone, but fail together: {pack.signature}")
         return results[: len(cells)]
 
     def attempt(self, pin: str, program: Program, flow: str) -> Result:
-        """Make one attempt. Several threads may do so at once."""
+        """Run one program once. Several threads may do so at once."""
         return attempt(self._session, self._alone(pin, program, flow), 0, [])
 
     def passing(self, pin: str, programs: Sequence[Program], flow: str) -> list[Program]:
@@ -61,12 +64,8 @@ class ProgramCells:
         policy = Policy(doubts=lambda results: [cell for cell in results if results[cell].failing])
         return run_cells(self._session, cells, policy)
 
-    def cancel(self) -> None:
-        """End the attempts that other threads are waiting for."""
-        self._session.cancelled.set()
-
     def _alone(self, pin: str, program: Program, flow: str) -> Cell:
-        """It runs from the very text that a finding's file would have."""
+        """Make a cell for one program, from the exact text that its finding would have."""
         suite = Suite(self._write(render(program, is_suite=True)), self._folder)
         return Cell(CellId(pin, f"{suite.name}::{CASE}", flow), suite, self._pins[pin])
 

@@ -29,7 +29,7 @@ _LAYOUT_CHECK = re.compile(r"Check failed \(\w*dim_order")
 
 @dataclass(frozen=True)
 class Failure:
-    """A program, and what it did in one flow of the pin. A `confirmed` one has been retried."""
+    """A program that failed, with its result in one flow. A `confirmed` one has been retried."""
 
     program: Program
     result: Result
@@ -42,6 +42,7 @@ def is_fault(result: Result) -> bool:
 
 
 def _is_refusal(result: Result) -> bool:
+    """Say whether a failure is torch or executorch cleanly declining an unsupported program."""
     if result.exception == "NotImplementedError":
         return True
     if result.stage == "export":
@@ -87,6 +88,7 @@ def _fails_layout_check(result: Result) -> bool:
 
 
 def _signature_is_exact(result: Result) -> bool:
+    """Say whether a failure's signature is specific enough to identify its cause."""
     raised_in_python = result.origin is not None and result.stage not in ("load", "run")
     return (
         raised_in_python

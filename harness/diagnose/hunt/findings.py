@@ -13,9 +13,10 @@ from harness.results.culprits import family, without_place
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """`operators` counts the operators of the shrunk program.
+    """A fault that a hunt found, and the suite file that shows it.
 
-    One that is not `confirmed` failed only once, because the hunt ended before its retries.
+    `operators` counts those of the shrunk program. A finding that is not `confirmed` failed only
+    once, because the hunt ended before its retries.
     """
 
     signature: str
@@ -28,7 +29,7 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 
 class Hunt(Struct, kw_only=True):
-    """What `hunt --json` writes. `programs` counts those that were drawn and run."""
+    """The result of a hunt, as `hunt --json` writes it. `programs` counts those that were run."""
 
     schema: int = 1
     seed: int = 0
@@ -37,6 +38,7 @@ class Hunt(Struct, kw_only=True):
 
 
 def keep(failure: Failure, folder: Path) -> Finding:
+    """Write a failure as a suite file in `folder`, and describe it as a finding."""
     result, operators = failure.result, failure.program.operators
     signature = result.signature or result.outcome.value
     # A crash leaves no process in which to search for a culprit, but shrinking has done the same.
@@ -60,7 +62,10 @@ def keep(failure: Failure, folder: Path) -> Finding:
 
 
 def _write_new(folder: Path, stem: str, text: str) -> Path:
-    """Never replace a file. One that has this very text, from an earlier hunt, will do as it is."""
+    """Write text to a file named after `stem`, and give its path. No file is ever replaced.
+
+    A file that already has this text, from an earlier hunt, is reused.
+    """
     numbered = (f"{stem}_{number}" for number in itertools.count(2))
     for name in itertools.chain([stem], numbered):
         path = folder / f"{name}.py"

@@ -1,13 +1,12 @@
-"""Set the pins up, and search on them."""
+"""Run a hunt: set up its pins, search on them, and write the findings."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from harness.diagnose.hunt import steering
 from harness.diagnose.hunt.cells import ProgramCells
 from harness.diagnose.hunt.faults import Failure
 from harness.diagnose.hunt.findings import Hunt, keep
-from harness.diagnose.hunt.screening import Target
+from harness.diagnose.hunt.screening import Scope, draw
 from harness.diagnose.hunt.search import Search
 from harness.engine.prepare import prepare
 from harness.engine.session import Session
@@ -20,11 +19,14 @@ from harness.progress import Progress
 def hunt(
     session: Session, pin: str, against: str | None, seconds: float, out: Path, so_far: Hunt
 ) -> None:
-    """Fill in `so_far`, so that the caller has what was found even after an interrupt."""
+    """Search a pin for faults for so many seconds, and write each as a suite file in `out`.
+
+    Findings are added to `so_far`, so that the caller has them even after an interrupt.
+    """
     pins = [session.project.pin(name) for name in (pin, against) if name is not None]
     if pin == against:
         raise InputError(f"--against {against} is the pin that is searched; name another one")
-    target = Target(pin, against, _flows(session))
+    scope = Scope(pin, against, _flows(session))
     out.mkdir(parents=True, exist_ok=True)
     prepared = prepare(session, pins, read_lock(session.project, pins))
     for each in prepared:
@@ -41,15 +43,15 @@ def hunt(
             progress.say(f"found {finding.signature}: {finding.file}")
 
     cells = ProgramCells(session, prepared, progress)
-    search = Search(target, cells, session.options.workers, progress, found)
+    search = Search(scope, cells, session.options.workers, progress, found)
     try:
-        search.run(steering.programs(so_far.seed), seconds)
+        search.run(draw(so_far.seed), seconds)
     finally:
         so_far.programs = search.programs
 
 
 def _flows(session: Session) -> list[str]:
-    """`portable` decomposes as `aten` does, so the time is better spent on more programs."""
+    """Choose the flows to search. By default `aten` is left out, as `portable` repeats its work."""
     if SHIPPED in session.options.flows:
         raise InputError(f"--flow {SHIPPED} runs stored files, not programs; name another flow")
     flows = [flow for flow in session.flows if flow != SHIPPED]

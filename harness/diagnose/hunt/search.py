@@ -1,14 +1,15 @@
 """The hunt's policy: which programs to run next, and what to do about those that fail."""
 
 import itertools
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
+from harness.diagnose.hunt.cells import ProgramCells
 from harness.diagnose.hunt.faults import Failure, explains, is_fault
-from harness.diagnose.hunt.screening import Cells, Screening, Target
+from harness.diagnose.hunt.screening import Scope, Screening
 from harness.diagnose.hunt.shrink import smaller
-from harness.diagnose.hunt.time_limit import TimeLimit
+from harness.parallel import parallel_map
 from harness.probe.programs.model import Program
 from harness.probe.shrinking import shrink
 from harness.progress import Progress
@@ -26,35 +27,56 @@ _KEPT_SHARE, KEPT_SECONDS = 0.25, 90
 
 
 class Search:
-    """`found` is called once for each cause, as soon as its program has been shrunk."""
+    """Runs batches of programs until the time is up, and shrinks and confirms those that fail.
+
+    `found` is called once for each cause, as soon as its program has been shrunk.
+    """
 
     def __init__(
         self,
-        target: Target,
-        cells: Cells,
+        scope: Scope,
+        cells: ProgramCells,
         workers: int,
         progress: Progress,
         found: Callable[[Failure], None],
     ) -> None:
-        self._target, self._cells, self._workers = target, cells, workers
+        self._scope, self._cells, self._workers = scope, cells, workers
         self._progress, self._found = progress, found
         self._shrunk: list[Failure] = []
         self._shrinking: list[Failure] = []
         self._waiting: list[Failure] = []
-        self._screening = Screening(target, cells)
+        self._screening = Screening(scope, cells)
         self._stop_shrinking = 0.0
         self.programs = 0
 
     def run(self, programs: Iterator[Program], seconds: float) -> None:
-        """An interrupt, or the end of the time, keeps each failure as far as it was shrunk."""
+        """Hunt for so many seconds. At any stop, each failure is kept as far as it was shrunk.
+
+        The end of the time arrives as Ctrl-C does, so that the engine ends all its attempts.
+        That takes a signal, so this must run in the main thread.
+        """
+        time_is_up = False
+
+        def interrupt(*_: object) -> None:
+            nonlocal time_is_up
+            time_is_up = True
+            raise KeyboardInterrupt
+
+        earlier = signal.signal(signal.SIGALRM, interrupt)
         try:
-            with TimeLimit() as limit:
-                self._search(programs, seconds, limit)
+            try:
+                self._search(programs, seconds)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        except KeyboardInterrupt:
+            if not time_is_up:
+                raise
         finally:
+            signal.signal(signal.SIGALRM, earlier)
             for failure in [*self._shrinking, *self._waiting]:
                 self._keep(failure)
 
-    def _search(self, programs: Iterator[Program], seconds: float, limit: TimeLimit) -> None:
+    def _search(self, programs: Iterator[Program], seconds: float) -> None:
         start, kept = time.monotonic(), min(_KEPT_SHARE * seconds, KEPT_SECONDS)
         end, drawing = start + seconds, seconds - kept
         with self._progress.task("trying x + x in each flow"):
@@ -66,7 +88,7 @@ class Search:
             now = time.monotonic()
             if is_first:  # However short the time, a hunt that ran no program would show nothing.
                 self._stop_shrinking = max(end - kept / 3, now + KEPT_SECONDS * 2 / 3)
-                limit.end_in(max(end - now, KEPT_SECONDS))
+                _alarm_in(max(end - now, KEPT_SECONDS))
             while self._take_unexplained(time.monotonic() >= start + _SLOW_ONES_AFTER * drawing):
                 self._shrink_all()
             left, small_batch = start + drawing - time.monotonic(), (now - began) * least / size
@@ -79,12 +101,15 @@ class Search:
     def _screen(self, batch: Sequence[Program]) -> None:
         last = self.programs + len(batch)
         with self._progress.task(f"trying programs {self.programs + 1:,} to {last:,}"):
-            for failures in self._screening.screen(batch):
+            for failures in self._screening.screen(batch, self._shrunk):
                 self._waiting += failures
         self.programs = last
 
     def _take_unexplained(self, slow_too: bool) -> bool:
-        """Take the smallest failure of each signature. Once shrunk, it may explain the others."""
+        """Choose the next failures to shrink, and say whether there are any.
+
+        They are the smallest of each signature that no shrunk failure explains.
+        """
         left = [f for f in self._waiting if not any(explains(s, f) for s in self._shrunk)]
         first: dict[str | None, Failure] = {}
         for failure in sorted(left, key=lambda failure: len(failure.program.operators)):
@@ -96,14 +121,9 @@ class Search:
 
     def _shrink_all(self) -> None:
         signatures = ", ".join(str(failure.result.signature) for failure in self._shrinking)
-        task = self._progress.task(f"shrinking {signatures}")
-        with task, ThreadPoolExecutor(self._workers) as pool:
-            try:
-                list(pool.map(self._shrink, range(len(self._shrinking))))
-            except BaseException:
-                self._stop_shrinking = 0
-                self._cells.cancel()
-                raise
+        with self._progress.task(f"shrinking {signatures}"):
+            numbers = range(len(self._shrinking))
+            parallel_map(self._shrink, numbers, self._workers, self._cells.cancelled)
             confirmed = self._screening.confirm(self._shrinking)
         if lost := len(self._shrinking) - len(confirmed):
             self._progress.say(f"{lost} of these did not fail again, and will not be reported")
@@ -113,33 +133,40 @@ class Search:
         self._shrinking = []
 
     def _shrink(self, number: int) -> None:
-        target, first = self._target, self._shrinking[number].result
+        """Shrink one of the chosen failures, and put each smaller program in its place at once."""
+        scope, first = self._scope, self._shrinking[number].result
         timeouts = 0
 
         def is_over() -> bool:
-            return time.monotonic() >= self._stop_shrinking or timeouts >= _MOST_TIMEOUTS
+            late = time.monotonic() >= self._stop_shrinking
+            return late or timeouts >= _MOST_TIMEOUTS or self._cells.cancelled.is_set()
 
         def passing(programs: Sequence[Program]) -> list[Program]:
-            return [] if is_over() else self._cells.passing(target.pin, programs, first.flow)
+            return [] if is_over() else self._cells.passing(scope.pin, programs, first.flow)
 
         def shows_fault(program: Program) -> bool:
             nonlocal timeouts
             if is_over():
                 return False
-            result = self._cells.attempt(target.pin, program, first.flow)
+            result = self._cells.attempt(scope.pin, program, first.flow)
             timeouts += result.outcome is Outcome.TIMEOUT
             if not result.failing or result.signature != first.signature:
                 return False
-            if target.against is None:
+            if scope.against is None:
                 return is_fault(result)
-            other = self._cells.attempt(target.against, program, first.flow)
+            other = self._cells.attempt(scope.against, program, first.flow)
             return other.outcome is Outcome.PASSED
 
         for program in shrink(self._shrinking[number].program, smaller, shows_fault, passing):
             self._shrinking[number] = Failure(program, first)
 
     def _keep(self, failure: Failure) -> None:
+        """Report a shrunk failure, unless an earlier one has the same cause."""
         if not any(explains(shrunk, failure) for shrunk in self._shrunk):
             self._found(failure)
         self._shrunk.append(failure)
-        self._screening.packing.avoid(failure)
+
+
+def _alarm_in(seconds: float) -> None:
+    # 0 would turn the timer off, and the system refuses one of centuries.
+    signal.setitimer(signal.ITIMER_REAL, min(max(seconds, 0.001), 10**8))

@@ -85,7 +85,7 @@ def _input(like: Value) -> Leaf:
 
 
 def _bypassed(program: Program) -> Iterator[Program | None]:
-    """Join the two ends of a step whose result is like its operand, inside bodies too."""
+    """Yield the program without each step whose result can be replaced by its operand."""
     values = program.values
     for step in walk(program.steps):
         if len(step.results) != 1 or step.bodies:
@@ -100,7 +100,7 @@ def _bypassed(program: Program) -> Iterator[Program | None]:
 
 
 def _plainer(program: Program) -> Iterator[Program | None]:
-    """Take away one unusual thing at a time, so that what is left says what the fault needs."""
+    """Yield the program without one unusual feature at a time, such as a dynamic shape."""
     static = _with_values(program, _static)
     yield replace(static, calls=1)
     yield static

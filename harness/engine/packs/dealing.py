@@ -8,6 +8,7 @@ cheap flows before expensive ones.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from harness import files
 from harness.engine.ledger import Ledger, Policy
@@ -15,10 +16,16 @@ from harness.plan.cells import Cell
 from harness.plan.selection import Selection
 from harness.results.record import PACK, CellId, Outcome, Result
 
+T = TypeVar("T")
+
 # The size of a pack whose members are expected to pass, and of one of which nothing is known.
 _LARGE, _SMALL = 48, 16
 # A bump that breaks nearly all cases in one flow reaches --maxfail within its first round.
 _FIRST_ROUND = 1.3
+# For generated programs: the largest pack, and the share of packs that must pass for them to pay.
+_LARGEST_GENERATED, _SHARE_THAT_MUST_PASS = 12, 0.7
+# Counted as if this many programs had raised, so that a few early passes make no large pack.
+_CAUTION = 0.5
 
 
 def packable(selection: Selection, policy: Policy, cell: Cell) -> bool:
@@ -37,12 +44,15 @@ def packable(selection: Selection, policy: Policy, cell: Cell) -> bool:
 
 
 def depth(selection: Selection, flow: str) -> int:
-    """Rank a flow by its cost. `aten` is too cheap for a wave of its own."""
+    """Rank a flow by its cost, which is its number of steps. `aten` shares the next wave."""
     return max(len(selection.flow(flow).steps), 2)
 
 
 def next_wave(selection: Selection, ledger: Ledger) -> list[Cell]:
-    """Give those of the waiting cells that run next. Packs that became cases come last."""
+    """Choose the waiting cells to run next: cheap flows and the baseline first.
+
+    Packs that became cases come last.
+    """
     policy, cells = ledger.policy, [cell for cell in ledger.cells.values() if not cell.settled]
     packing = any(packable(selection, policy, cell) for cell in cells)
     others = {(c.suite.packed, c.id.case) for c in cells if c.id.pin != policy.baseline}
@@ -107,3 +117,20 @@ def packs(
         # Neighbours in a suite are alike. Apart, an operator in an error points at few members.
         count = math.ceil(len(group) / most)
         yield from (group[start::count] for start in range(count))
+
+
+def packs_of_generated(programs: Sequence[T], broke: Sequence[bool]) -> list[Sequence[T]]:
+    """Deal generated programs into packs, given which of the earlier ones would break a pack.
+
+    A pack saves a program's fixed cost, about 40% of the whole, but one that raises is lowered
+    again. So packs are only as large as lets most of them pass.
+    """
+    passing = 1 - (sum(broke) + _CAUTION) / (len(broke) + _CAUTION)
+    sizes = range(_LARGEST_GENERATED, 1, -1)
+    size = next((size for size in sizes if passing**size >= _SHARE_THAT_MUST_PASS), 1)
+    return [programs[start : start + size] for start in range(0, len(programs), size)]
+
+
+def breaks_a_pack(result: Result) -> bool:
+    """Say whether a member's failure stops its whole pack, as all but a wrong answer do."""
+    return result.failing and result.stage != "compare"

@@ -1,7 +1,9 @@
 """Run the jobs of a pack: together while they pass, and apart once they do not."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import msgspec
 
@@ -22,6 +24,10 @@ from harness.results.attempts import KILLED
 from harness.results.names import Signature
 from harness.results.record import Outcome, Result
 
+T = TypeVar("T")
+
+# A replayed pack that fails as a whole is lowered again as this many files.
+_FILES = 4
 # A pack of fewer costs about as much as its members do alone, and may fail again.
 _SMALLEST = 3
 # Once this many members in a row fail as their pack did, it is taken that the rest will too.
@@ -30,7 +36,10 @@ _LIMITS = ("timeout", "out of memory", KILLED)
 
 
 class Splitter:
-    """Gets a result for each job of one task. `run` makes one attempt."""
+    """Runs jobs as a pack, and splits a failing pack until each job has its own result.
+
+    `run` makes one attempt.
+    """
 
     def __init__(self, run: Callable[[Job], Ending], worker: str) -> None:
         self._run, self._worker = run, worker
@@ -72,6 +81,7 @@ class Splitter:
         return found + self._each_alone(unpacked)
 
     def _split(self, members: list[Job], suspects: list[Job], failure: Result) -> list[Attempted]:
+        """Run a failed pack as two parts: its suspects or else its first half, and the rest."""
         guessed = 0 < len(suspects) < len(members)
         first = suspects if guessed else members[: len(members) // 2]
         rest = [job for job in members if job not in first]
@@ -116,6 +126,15 @@ class Splitter:
         return Attempted(msgspec.structs.replace(found.result, packed=True), found.reads)
 
 
+def smaller_files(failed: list[T], members: int) -> list[list[T]]:
+    """Group the failed members of a replayed pack into the files to lower in its place.
+
+    Where other members passed, each of these gave a wrong answer of its own, and gets its own file.
+    """
+    size = 1 if len(failed) < members else math.ceil(len(failed) / _FILES)
+    return [failed[start : start + size] for start in range(0, len(failed), size)]
+
+
 def pack_job(jobs: Sequence[Job]) -> Job:
     """Give the job that lowers the cases of these jobs as one program."""
     cases = tuple(job.request for job in jobs if isinstance(job.request, RunCase))
@@ -136,5 +155,5 @@ def _holding_operator(members: list[Job], ending: Ending, failure: Result) -> li
 
 
 def _bare(operator: str) -> str:
-    """Give `permute` for `aten.permute.default` and for `aten.permute_copy.out` alike."""
+    """Strip an operator to its stem: `aten.permute_copy.out` gives `permute`."""
     return [*operator.split("."), ""][1].strip("_").removesuffix("_copy")
