@@ -72,11 +72,13 @@ def _closed(program: Program, steps: Sequence[Step], outputs: Sequence[str]) -> 
 
 
 def _names(program: Program) -> list[str]:
+    """List the names that the steps and outputs of a program read."""
     used = [name for step in program.steps for name in step.uses]
     return used + names_in(" ".join(program.outputs))
 
 
 def _input(like: Value) -> Leaf:
+    """Make an input with the shape, dtype and layout of a value."""
     channels_last = like.rank == 4 and not like.contiguous
     value = replace(like, storage=like.name, exact=True, contiguous=not channels_last)
     return Leaf(
@@ -126,6 +128,8 @@ def _static(value: Value) -> Value:
 
 
 def _with_values(program: Program, change: Callable[[Value], Value]) -> Program:
+    """Apply `change` to every value of a program, inside bodies too."""
+
     def changed(step: Step) -> Step:
         bodies = [
             replace(
@@ -144,6 +148,8 @@ def _with_values(program: Program, change: Callable[[Value], Value]) -> Program:
 def _renamed(
     program: Program, names: Mapping[str, str], leaving_out: Step | None = None
 ) -> Program:
+    """Rename the uses of values in a program, and drop the step `leaving_out`."""
+
     def changed(steps: Sequence[Step]) -> tuple[Step, ...]:
         return tuple(
             replace(

@@ -38,7 +38,7 @@ def from_graph(session: Session, job: Job, seen: WatchedAttempt, budget: float |
 
     The graph is shrunk for up to `budget` seconds. Without a budget it is kept whole.
     """
-    return _Shrinker(session, job, seen).opening(budget)
+    return _Shrinker(session, job, seen).model_code(budget)
 
 
 class _Shrinker:
@@ -59,7 +59,7 @@ class _Shrinker:
         traced = self._ask(TraceCase(self._case, self._values), GraphTraced)
         self._graph = msgspec.convert(traced, Graph, from_attributes=True)
 
-    def opening(self, budget: float | None) -> ModelCode:
+    def model_code(self, budget: float | None) -> ModelCode:
         graph = self._graph
         if budget is not None:
             self._say(f"shrinking {len(graph.operators)} operators, for up to {budget:g} s")
@@ -171,7 +171,7 @@ class _Shrinker:
         ending = run_job(self._session, job)
         if (reply := ending.last(kind)) is None:
             said = str(to_result(job, ending).message).partition("\n")[0]
-            raise Unscriptable(f"its graph cannot be written out: {said}")
+            raise Unscriptable(f"the exported graph cannot be written as Python: {said}")
         return reply
 
 

@@ -102,14 +102,10 @@ def packs(
         return _LARGE if expected and not regressed else 1
 
     groups: dict[tuple[int, str, str, str], list[Cell]] = defaultdict(list)
-    together: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
     for cell in cells:
-        if cell.together:
-            together[cell.together, cell.id.pin, cell.id.flow].append(cell)
-    yield from together.values()
-    for cell in (cell for cell in cells if not cell.together):
-        most = size(cell.id) if packable(selection, policy, cell) else 1
-        if most == 1:
+        if cell.together:  # These belong in one file, however many they are.
+            groups[len(cells), cell.id.pin, cell.together, cell.id.flow].append(cell)
+        elif not packable(selection, policy, cell) or (most := size(cell.id)) == 1:
             yield [cell]
         else:
             groups[most, cell.id.pin, cell.suite.name, cell.id.flow].append(cell)
