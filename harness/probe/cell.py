@@ -20,7 +20,7 @@ from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial, stage
 from harness.probe.keeping import keeping
 from harness.probe.packs import members
-from harness.probe.protocol import Answered, OutputsCompared, RunCase, Warned
+from harness.probe.protocol import Answered, RunCase, Warned
 
 
 def run_case(request: RunCase, channel: Channel) -> None:
@@ -125,9 +125,5 @@ def check(trial: Trial, flow: Flow, actual: list[Call]) -> None:
     with trial.stage("compare"):
         if example.outputs is not None:
             metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
-        found = compare(example, trial.seed, flow.tolerances, trial.eager, trial.reference, actual)
-        trial.channel.send(OutputsCompared(found.error, found.digest))
-        for name, value in found.metrics.items():
-            trial.measure(name, value)
-        if found.mismatch:
-            raise found.mismatch
+        given = (example, trial.seed, flow.tolerances, trial.eager, trial.reference)
+        compare(*given, actual, trial.channel, measure=trial.measure)

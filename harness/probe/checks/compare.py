@@ -1,34 +1,21 @@
-"""Compare a program's calls with eager's, and give the result as a cell records it."""
+"""Compare a program's calls with eager's, and report the result as a cell records it."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from harness.probe.authoring.calls import Call, Reference, identical, plain
 from harness.probe.authoring.cases import Example, skip
+from harness.probe.channel import Channel
 from harness.probe.checks.comparison import Comparison
-from harness.probe.failure import Mismatch
+from harness.probe.protocol import OutputsCompared
 
 # JSON has no infinity, so this stands for exact outputs, and its negative for NaN or infinite ones.
 _EXTREME_DB = 200.0
-
-
-@dataclass(frozen=True)
-class Compared:
-    """The result of comparing a program's calls with their reference. A `mismatch` fails the cell.
-
-    `error` has the fields of the record's `NumericError`.
-    """
-
-    mismatch: Mismatch | None
-    error: dict[str, float] | None
-    digest: str | None
-    metrics: dict[str, float]
 
 
 def compare(
@@ -38,24 +25,27 @@ def compare(
     eager: list[Call],
     reference: Reference | None,
     actual: list[Call],
+    channel: Channel,
     other_runs: list[list[Call]] | None = None,
-) -> Compared:
-    """Compare the program's calls with the flow's own `reference`, or else with eager's.
+    measure: Callable[[str, float], None] | None = None,
+) -> None:
+    """Compare a program's calls with the flow's `reference`, or else eager's, and send the errors.
 
-    Raise `Skip` if they agree only because the case gives nothing to compare. An example that
-    has no module to run comes with the `other_runs` that show its rounding.
+    Raise `Mismatch` if they differ, and `Skip` if they agree only because the case gives nothing
+    to compare. An example that has no module to run comes with the `other_runs` that show its
+    rounding. `measure` is given the signal-to-noise ratio, where the cell has one.
     """
     comparison = Comparison(example, seed, tolerances, eager, reference, other_runs)
     comparison.check(actual)
     snr_db, mismatch = comparison.check_snr(actual)
     if not mismatch:
         _require_evidence(example, eager, actual)
-    if not example.check_values:
-        return Compared(mismatch, None, None, {})
-    metrics = {}
-    if snr_db is not None:
-        metrics["snr_db"] = round(min(max(snr_db, -_EXTREME_DB), _EXTREME_DB), 2)
-    return Compared(mismatch, comparison.error, digest(actual), metrics)
+    error, hashed = (comparison.error, _digest(actual)) if example.check_values else (None, None)
+    channel.send(OutputsCompared(error, hashed))
+    if measure and snr_db is not None:
+        measure("snr_db", round(min(max(snr_db, -_EXTREME_DB), _EXTREME_DB), 2))
+    if mismatch:
+        raise mismatch
 
 
 def _require_evidence(example: Example, eager: list[Call], actual: list[Call]) -> None:
@@ -74,7 +64,7 @@ def _require_evidence(example: Example, eager: list[Call], actual: list[Call]) -
     skip("nothing to compare: the case returns nothing, and changes no input or buffer")
 
 
-def digest(calls: list[Call]) -> str:
+def _digest(calls: list[Call]) -> str:
     """Hash the exact bits of everything that these calls gave."""
     sha = hashlib.sha256()
     for leaf in (leaf for call in calls for leaf in call.outputs + call.inputs):

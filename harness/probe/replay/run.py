@@ -16,7 +16,7 @@ from harness.probe.flows import registry
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import stage
 from harness.probe.keeping import Expected, read
-from harness.probe.protocol import Began, Failed, OutputsCompared, Passed, ReplayFile
+from harness.probe.protocol import Began, Failed, Passed, ReplayFile
 
 
 def replay(request: ReplayFile, channel: Channel) -> None:
@@ -54,7 +54,7 @@ def _check_members(
 ) -> None:
     count = max(each.place.outputs.stop for each in cases.values() if each.place)
     if any(len(call.outputs) != count for call in actual):
-        raise Mismatch("output count", "the program's outputs cannot be dealt to its members")
+        raise Mismatch("output count", "the pack's output count is not the sum of its members'")
     for member in request.cases:
         expected, own = cases[member.case], channel.about(member.case)
         assert expected.place is not None
@@ -72,7 +72,4 @@ def _check(flow: Flow, expected: Expected, actual: list[Call], seed: int, channe
     example, eager, reference = expected.example, expected.eager, expected.reference
     if example.outputs is not None:
         metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
-    found = compare(example, seed, flow.tolerances, eager, reference, actual, expected.other_runs)
-    channel.send(OutputsCompared(found.error, found.digest))
-    if found.mismatch:
-        raise found.mismatch
+    compare(example, seed, flow.tolerances, eager, reference, actual, channel, expected.other_runs)

@@ -13,7 +13,7 @@ from harness.probe.checks.compare import compare
 from harness.probe.flows import registry
 from harness.probe.flows.flow import Stored
 from harness.probe.flows.trial import stage
-from harness.probe.protocol import OutputsCompared, RunCase, RunShipped
+from harness.probe.protocol import RunCase, RunShipped
 from harness.probe.replay import formats
 
 
@@ -25,10 +25,7 @@ def run_shipped(request: RunShipped, channel: Channel) -> None:
     with stage(channel, "compare"):
         expected = [Call(snapshot(shipped.expected), [])]
         reference = Reference("`expected`", expected)
-        found = compare(example, case.seed, {}, expected, reference, actual, other_runs=[])
-        channel.send(OutputsCompared(found.error, found.digest))
-        if found.mismatch:
-            raise found.mismatch
+        compare(example, case.seed, {}, expected, reference, actual, channel, other_runs=[])
 
 
 def load(case: RunCase, channel: Channel) -> tuple[Shipped, Runner, Example]:
