@@ -93,10 +93,10 @@ class _Stream:
 
     def take(self, whole_lines: bool = True) -> bytes:
         """Give what has come since the last call."""
-        new = self.data[max(len(self.data) - self.unseen, 0) :]
-        end = new.rfind(b"\n") + 1 if whole_lines else len(new)
-        self.unseen = len(new) - end
-        return bytes(new[:end])
+        start = max(len(self.data) - self.unseen, 0)
+        end = max(self.data.rfind(b"\n", start) + 1, start) if whole_lines else len(self.data)
+        self.unseen = len(self.data) - end
+        return bytes(self.data[start:end])
 
 
 class _Child:
