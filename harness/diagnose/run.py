@@ -20,13 +20,12 @@ from harness.engine.prepare import prepare, require_runtime
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.expectations.known_file import read_known, read_waivers
-from harness.expectations.neighbours import with_suites
+from harness.expectations.neighbours import with_neighbours
 from harness.expectations.snapshots import snapshot_path, with_snapshot_diff
 from harness.history.store import new_id
 from harness.machine import describe_machine
-from harness.pins.file import pins_beside
 from harness.pins.lock import Frozen, read_lock
-from harness.pins.model import Pin, Project
+from harness.pins.model import Pin
 from harness.plan.cells import Cell, cases_without_a_cell, measured, needless_exclusions, plan
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
@@ -36,25 +35,21 @@ from harness.results import doubts
 from harness.results.assess import assess, judged
 from harness.results.known import KnownFailures
 from harness.results.record import CellId, PinRecord, Record, Result, Settings, Verdict
-from harness.results.shard import assess_shard, listed_unevenly
-from harness.results.verdicts import judge
+from harness.results.shard import listed_unevenly
 from harness.results.waivers import waivers_by_pin
-
-
-def choose_pins(project: Project, names: Sequence[str]) -> list[Pin]:
-    """Give the named pins, or all, baseline first. Without it, the first one named stands in."""
-    pins = [project.pin(name) for name in dict.fromkeys(names or project.pins)]
-    return sorted(pins, key=lambda pin: pin.name != project.baseline)
 
 
 def run(session: Session, names: Sequence[str] = ()) -> Record:
     """Run the project's pins, as locked."""
-    pins = choose_pins(session.project, names)
+    pins = [session.project.pin(name) for name in dict.fromkeys(names or session.project.pins)]
+    pins.sort(key=lambda pin: pin.name != session.project.baseline)
     frozen = read_lock(session.project, pins)
-    return where_asked(session, pins, lambda session: run_pins(session, pins, frozen))
+    return here_or_on_hosts(session, pins, lambda session: run_pins(session, pins, frozen))
 
 
-def where_asked(session: Session, pins: Sequence[Pin], work: Callable[[Session], Record]) -> Record:
+def here_or_on_hosts(
+    session: Session, pins: Sequence[Pin], work: Callable[[Session], Record]
+) -> Record:
     """Have the cells of `work` run on the hosts, if the options name any."""
     if not session.options.hosts:
         return work(session)
@@ -81,7 +76,7 @@ def run_pins(
         started=started.isoformat(timespec="seconds"),
         harness=harness.__version__,
         machine=describe_machine(),
-        settings=with_suites(_settings(session), session.project, session.suites),
+        settings=with_neighbours(_settings(session), session.project, session.suites),
         baseline=baseline,
         pins={},
         results=[],
@@ -127,7 +122,7 @@ def run_pins(
         notes=notes + session.notes + untimed + needless_exclusions(listed, results),
     )
     record = with_sides(session, with_replays(session, record, cells), cells)
-    record = with_guilty_passes(session, assess_shard(record) if share else assess(record), cells)
+    record = with_guilty_passes(session, assess(record), cells)
     return replace(record, seconds=round(time.monotonic() - clock, 2))
 
 
@@ -155,9 +150,8 @@ def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
     budgets = record.settings.budgets
 
     def blocks(baseline: Result, result: Result) -> bool:
-        if judge(baseline, result, budgets) is not Verdict.REGRESSED:
-            return False
-        return not waivers[result.pin].reason(judged(baseline, result, budgets), baseline)
+        found = judged(baseline, result, budgets)
+        return found.verdict is Verdict.REGRESSED and not waivers[found.pin].reason(found, baseline)
 
     return Policy(
         baseline=record.baseline,
@@ -186,7 +180,6 @@ def _settings(session: Session) -> Settings:
         isolation=options.isolation,
         replay=options.replay,
         project_pins=list(project.pins),
-        other_pins=pins_beside(project),
         project_flows=list(choose_flows(project)),
         needed_packages=session.packages,
         budgets=project.budgets,

@@ -11,15 +11,14 @@ from harness.plan.cells import Cell
 from harness.results.assess import assess
 from harness.results.causes import cause_by_cell
 from harness.results.record import CellId, Outcome, Record, Result, Side, Status, Verdict
-from harness.results.replays import promise
-from harness.results.sides import Exchange, find_side, shows_late
+from harness.results.replays import Exchange, fails_after_lowering, find_side, promise
 
 
 def with_sides(session: Session, record: Record, cells: Sequence[Cell]) -> Record:
     """Fill in the `side` of one cell of each cause that has regressed."""
     # A file stays on the host that made it.
     if session.on_hosts or not any(
-        r.pin != record.baseline and shows_late(r) for r in record.results
+        r.pin != record.baseline and fails_after_lowering(r) for r in record.results
     ):
         return record
     planned = {cell.id: cell for cell in cells if not cell.settled}
@@ -67,7 +66,7 @@ def _one_of_each_cause(record: Record, planned: dict[CellId, Cell]) -> list[Resu
     suitable = [
         result
         for result in record.results
-        if result.verdict is Verdict.REGRESSED and shows_late(result)
+        if result.verdict is Verdict.REGRESSED and fails_after_lowering(result)
         if result.outcome in (Outcome.FAILED, Outcome.CRASHED)
         if result.flow in record.pins[record.baseline].runtimes
         if planned.keys() >= {result.id, replace(result.id, pin=record.baseline)}

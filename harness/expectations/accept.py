@@ -70,8 +70,8 @@ def still_valid(project: Project, record: Record) -> Record:
 
     It shows nothing about a suite's namesake, a pin added since, or an edited suite's new cases.
     """
-    was, others = record.settings, neighbours(project)
-    pins = {*was.other_pins, *(name for each in (project, *others.projects) for name in each.pins)}
+    was = record.settings
+    pins = {*was.other_pins, *project.pins, *neighbours(project).pins}
     settings = replace(
         was,
         other_pins=sorted(pins - {*was.project_pins}),
@@ -87,13 +87,13 @@ def accept_failures(project: Project, record: Record, excuse: Excuse) -> Counter
     An entry that was written or changed after the run is left as it is.
     """
     entries = read_known(project)
-    seen = _seen(entries, record.known_failures)
+    unchanged = _read_by_the_run(entries, record.known_failures)
     record = assess(replace(still_valid(project, record), known_failures=entries))
     known = KnownFailures(entries, record.pins)
-    passed, outgrown = _compare(record, known, seen)
-    editable = seen
+    passed, outgrown = _outdated(record, known, unchanged)
+    editable = unchanged
     if not neighbours(project).complete:  # Only an entry for one of our pins is surely not theirs.
-        editable = {number for number in seen if entries[number - 1].pin in record.pins}
+        editable = {number for number in unchanged if entries[number - 1].pin in record.pins}
 
     lone = {number: [_id(cells[0])] for number, cells in outgrown.items() if len(cells) == 1}
     amended = {
@@ -102,10 +102,12 @@ def accept_failures(project: Project, record: Record, excuse: Excuse) -> Counter
     }
     gone = {stale.number for stale in record.stale if not stale.cells}
     gone = ((gone | _listing_only(record, known, passed)) & editable) - amended.keys()
-    narrowed = {n: cells for n, cells in passed.items() if n not in gone and n not in amended}
+    narrowed = {
+        n: {"except": msgspec.to_builtins(passed[n])} for n in passed.keys() - gone - {*amended}
+    }
     now = [replace(entry, **amended.get(n, {})) for n, entry in enumerate(entries, 1)]
     added = list(_new_failures(record, KnownFailures(now, record.pins), excuse))
-    update(project, "failure", gone, added, narrowed, amended)
+    update(project, "failure", gone, added, narrowed | amended)
     done = Counter(added=len(added), narrowed=len(narrowed), removed=len(gone))
     done.update({"updated": len(amended)} if amended else {})
     return done
@@ -114,16 +116,16 @@ def accept_failures(project: Project, record: Record, excuse: Excuse) -> Counter
 def accept_waivers(project: Project, record: Record, excuse: Excuse) -> Counter[str]:
     """Waive the regressions of a bump, and remove the waivers that the record saw to be spent."""
     waivers = read_waivers(project)
-    seen = _seen(waivers, record.waivers)
+    unchanged = _read_by_the_run(waivers, record.waivers)
     record = assess(replace(still_valid(project, record), waivers=waivers))
     added = list(_new_waivers(record, excuse)) if record.command == "bump" else []
     sure = record.command == "bump" or neighbours(project).complete
-    gone = {stale.number for stale in record.stale_waivers if stale.spent and sure} & seen
-    update(project, "waiver", gone, added, {}, {})
+    gone = {stale.number for stale in record.stale_waivers if stale.spent and sure} & unchanged
+    update(project, "waiver", gone, added, {})
     return Counter(added=len(added), removed=len(gone))
 
 
-def _seen(entries: Sequence[_Entry], at_the_run: Sequence[_Entry]) -> set[int]:
+def _read_by_the_run(entries: Sequence[_Entry], at_the_run: Sequence[_Entry]) -> set[int]:
     """Give the numbers of the entries that the run read too. Their wording does not count."""
 
     def terms(entry: _Entry) -> bytes:
@@ -135,17 +137,16 @@ def _seen(entries: Sequence[_Entry], at_the_run: Sequence[_Entry]) -> set[int]:
     return {number for number, entry in enumerate(entries, 1) if terms(entry) in read}
 
 
-def _compare(
-    record: Record, known: KnownFailures, seen: set[int]
+def _outdated(
+    record: Record, known: KnownFailures, unchanged: set[int]
 ) -> tuple[dict[int, list[CellId]], dict[int, list[Result]]]:
     """Give, by entry, the cells that passed and the cells whose failure it no longer describes."""
-    baseline = _on_baseline(record)
     passed: dict[int, list[CellId]] = defaultdict(list)
     outgrown: dict[int, list[Result]] = defaultdict(list)
-    for result in record.results:
-        excusing = known.excusing(result, baseline.get((result.case, result.flow)))
+    for before, result in record.pairs():
+        excusing = known.excusing(result, before)
         for number, entry in known.listing(result.id).items():
-            if number not in seen:
+            if number not in unchanged:
                 continue
             if now_passes(entry, result) or (result.outcome is Outcome.FLAKY and not entry.flaky):
                 passed[number].append(_id(result))
@@ -168,9 +169,8 @@ def _new_failures(record: Record, known: KnownFailures, excuse: Excuse) -> Itera
 
     Where a wider entry lists the failure but no longer excuses it, its reason and link carry over.
     """
-    baseline = _on_baseline(record)
-    for result in record.results:
-        excusing = known.excusing(result, baseline.get((result.case, result.flow)))
+    for before, result in record.pairs():
+        excusing = known.excusing(result, before)
         listed = {entry.signature: entry for entry in known.listing(result.id).values()}
         first_line = (result.message or result.regression or "").strip().partition("\n")[0][:200]
         for signature in sorted(signatures(result) - {e.signature for e in excusing.values()}):
@@ -186,10 +186,6 @@ def _new_failures(record: Record, known: KnownFailures, excuse: Excuse) -> Itera
                 flaky=result.outcome is Outcome.FLAKY,
                 **size_of(result, signature),
             )
-
-
-def _on_baseline(record: Record) -> dict[tuple[str, str], Result]:
-    return {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
 
 
 def _id(result: Result) -> CellId:

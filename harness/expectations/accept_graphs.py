@@ -9,8 +9,9 @@ from harness.expectations.accept import still_valid
 from harness.expectations.neighbours import neighbours
 from harness.pins.model import Project
 from harness.plan.suites import find_suites
+from harness.probe.packs.names import PACK
 from harness.results.known import listed_suites
-from harness.results.record import PACK, Record
+from harness.results.record import Record
 
 
 def accept_snapshots(
@@ -22,7 +23,7 @@ def accept_snapshots(
     """
     done: Counter[str] = Counter(added=0, overwritten=0, pruned=0)
     record, others = still_valid(project, record), neighbours(project)
-    pins = {name for each in (project, *others.projects) for name in each.pins}
+    pins = {*project.pins, *others.pins}
     ever = {*pins, *record.pins, *record.settings.project_pins, *record.settings.other_pins}
     cases = {name: set(pin.cases) for name, pin in record.pins.items()}
     suites, packed = listed_suites(record), _packed_suites(project, record)

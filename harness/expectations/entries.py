@@ -17,16 +17,11 @@ _HEADER = re.compile(r"""\s*\[\[\s*["']?(\w+)["']?\s*\]\]""")
 
 
 def edit(
-    text: str,
-    kind: str,
-    remove: Collection[int],
-    add: Sequence[Table],
-    excepted: Mapping[int, Sequence[Table]],
-    amended: Mapping[int, Table],
+    text: str, kind: str, remove: Collection[int], add: Sequence[Table], amend: Mapping[int, Table]
 ) -> str:
     """Edit the `[[kind]]` entries, which are numbered from 1.
 
-    `excepted` has items to add to an entry's `except`, and `amended` has keys to set in it.
+    `amend` has, for an entry, either keys to set in it or items to add to its `except`.
     """
     lines = (text.rstrip("\n") + "\n").split("\n")
     spans = _spans(lines)
@@ -34,10 +29,8 @@ def edit(
     document = tomlkit.parse("\n".join(lines[:top]) + "\n")
     if kind in document:  # The entries are written inline, in one list.
         listed: Any = document[kind]
-        for number, items in excepted.items():
-            _extend_except(listed[number - 1], items)
-        for number, keys in amended.items():
-            listed[number - 1].update(keys)
+        for number, keys in amend.items():
+            _amend(listed[number - 1], keys)
         for number in sorted(remove, reverse=True):
             del listed[number - 1]
         listed.extend(tomlkit.value(_value(entry)) for entry in add)
@@ -47,38 +40,33 @@ def edit(
     for number, (header, end) in reversed(list(enumerate(own, 1))):
         if number in remove:
             del lines[_start(lines, header, end) : end]
-        elif number in excepted:
-            lines[header:end] = _with_excepted(lines[header:end], kind, excepted[number])
-        elif number in amended:
-            lines[header:end] = _with_keys(lines[header:end], kind, amended[number])
+        elif number in amend:
+            lines[header:end] = _amended(lines[header:end], kind, amend[number])
     kept = "\n".join(lines).rstrip("\n") + "\n"
     return kept + "".join(f"\n[[{kind}]]\n{_keys(entry)}" for entry in add)
 
 
-def _with_keys(lines: list[str], kind: str, keys: Table) -> list[str]:
-    document: Any = tomlkit.parse("\n".join(lines) + "\n")
-    document[kind][0].update(keys)
-    return tomlkit.dumps(document).rstrip("\n").split("\n")
-
-
-def _with_excepted(lines: list[str], kind: str, items: Sequence[Table]) -> list[str]:
+def _amended(lines: list[str], kind: str, keys: Table) -> list[str]:
+    """Give the lines of one entry with an amendment, in the style that its `except` already has."""
     text = "\n".join(lines) + "\n"
     document: Any = tomlkit.parse(text)
     entry = document[kind][0]
-    if "except" not in entry:
-        text += _keys({"except": items})
-    elif isinstance(entry["except"], AoT):
-        text += "".join(f"[[{kind}.except]]\n{_keys(item)}" for item in items)
+    if "except" in keys and "except" not in entry:
+        text += _keys(keys)
+    elif "except" in keys and isinstance(entry["except"], AoT):
+        text += "".join(f"[[{kind}.except]]\n{_keys(item)}" for item in keys["except"])
     else:
-        _extend_except(entry, items)
+        _amend(entry, keys)
         text = tomlkit.dumps(document)
     return text.rstrip("\n").split("\n")
 
 
-def _extend_except(entry: Any, items: Sequence[Table]) -> None:
-    if "except" not in entry:
-        entry["except"] = tomlkit.array()
-    entry["except"].extend(tomlkit.value(_value(item)) for item in items)
+def _amend(entry: Any, keys: Table) -> None:
+    if "except" in keys:
+        items = (tomlkit.value(_value(item)) for item in keys["except"])
+        entry.setdefault("except", tomlkit.array()).extend(items)
+    else:
+        entry.update(keys)
 
 
 def _keys(table: Table) -> str:

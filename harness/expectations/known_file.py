@@ -16,24 +16,20 @@ from harness.expectations.neighbours import neighbours
 from harness.pins.model import PACKAGES, Project
 from harness.pins.sources import as_version
 from harness.plan.flows import available_flows
-from harness.results.record import CellId, KnownFailure, WaivedCell, Waiver
-from harness.results.severity import SIZES
+from harness.results.record import CellId, KnownFailure, Size, WaivedCell, Waiver
 from harness.tables import Value
 
-FORMAT = 1
+FORMAT, NAME = 1, "known-failures.toml"
+SIZES = Size.__struct_fields__
 _START = f"# Listed cells still run, and must fail in exactly this way.\nformat = {FORMAT}\n"
 
 
-def known_path(project: Project) -> Path:
-    return project.folder / "known-failures.toml"
-
-
 def read_known(project: Project) -> list[KnownFailure]:
-    return _Reader(project).read(known_path(project))["failure"]
+    return _Reader(project).read(project.folder / NAME)["failure"]
 
 
 def read_waivers(project: Project) -> list[Waiver]:
-    return _Reader(project).read(known_path(project))["waiver"]
+    return _Reader(project).read(project.folder / NAME)["waiver"]
 
 
 def update(
@@ -41,20 +37,18 @@ def update(
     kind: str,
     remove: Collection[int],
     add: Sequence[KnownFailure | Waiver],
-    excepted: Mapping[int, list[CellId]],
-    amended: Mapping[int, dict[str, Any]],
+    amend: Mapping[int, dict[str, Any]],
 ) -> None:
     """Edit the `[[kind]]` entries. The old file stays unless the new one reads as intended."""
-    if not (remove or add or excepted or amended):
+    if not (remove or add or amend):
         return
-    path, reader = known_path(project), _Reader(project)
+    path, reader = project.folder / NAME, _Reader(project)
     intended = reader.read(path)
     entries = intended[kind]
-    for number, cells in excepted.items():
-        entry = entries[number - 1]
-        entries[number - 1] = msgspec.structs.replace(entry, excepted=entry.excepted + cells)
-    for number, keys in amended.items():
-        entries[number - 1] = msgspec.structs.replace(entries[number - 1], **keys)
+    for number, keys in amend.items():
+        old = msgspec.to_builtins(entries[number - 1])
+        excepted = {"except": old.get("except", []) + keys.get("except", [])}
+        entries[number - 1] = msgspec.convert(old | keys | excepted, KnownFailure)
     intended[kind] = [*(e for number, e in enumerate(entries, 1) if number not in remove), *add]
 
     def check(draft: Path) -> None:
@@ -62,8 +56,7 @@ def update(
             raise InputError("it does not hold the intended entries")
 
     text = files.read_text(path) if path.exists() else _START
-    items = {number: msgspec.to_builtins(cells) for number, cells in excepted.items()}
-    files.replace(path, edit(text, kind, remove, msgspec.to_builtins(add), items, amended), check)
+    files.replace(path, edit(text, kind, remove, msgspec.to_builtins(add), amend), check)
 
 
 class _Reader:
@@ -167,7 +160,5 @@ def _versions(value: Value) -> str:
 
 
 def _cell(value: Value) -> CellId:
-    table = value.table(CellId.__struct_fields__)
-    if len(table) != len(CellId.__struct_fields__):
-        value.fail("needs pin, case and flow")
+    table = _table(value, CellId.__struct_fields__, [])
     return CellId(**{key: item.text() for key, item in table.items()})

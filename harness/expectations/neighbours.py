@@ -22,6 +22,10 @@ class Neighbours:
     projects: list[Project]
     complete: bool
 
+    @property
+    def pins(self) -> set[str]:
+        return {name for project in self.projects for name in project.pins}
+
 
 def neighbours(project: Project) -> Neighbours:
     projects, complete = [], True
@@ -35,23 +39,24 @@ def neighbours(project: Project) -> Neighbours:
     return Neighbours(projects, complete)
 
 
-def with_suites(settings: Settings, project: Project, suites: Sequence[Suite]) -> Settings:
+def with_neighbours(settings: Settings, project: Project, suites: Sequence[Suite]) -> Settings:
     """Record which files a run's suites were, since a case's id holds only the file's name."""
     ran = {suite.name: suite.path.resolve() for suite in suites if not isinstance(suite, RepoSuite)}
-    others = neighbours(project).projects
+    others = neighbours(project)
     owners = _suite_files(project, [f"builtin:{name}" for name in builtin_names()])
-    for each in (*others, project):  # The last to have a name owns it.
+    for each in (*others.projects, project):  # The last to have a name owns it.
         owners |= _own_suites(each) | dict.fromkeys(each.tests, each.file)
     # Another pins file may have a pin of the same name, and other cases under the same suite name.
     shared = {
         name
-        for other in others
+        for other in others.projects
         if other.pins.keys() & project.pins.keys()
         for name, path in _own_suites(other).items()
         if ran.get(name, path) != path
     }
     return replace(
         settings,
+        other_pins=sorted(others.pins - project.pins.keys()),
         suite_hashes={name: files.file_key(path) for name, path in ran.items()},
         namesakes=sorted(name for name, path in ran.items() if owners.get(name, path) != path),
         other_suites=sorted({*settings.other_suites, *shared}),

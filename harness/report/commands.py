@@ -3,11 +3,10 @@
 import os
 import shlex
 
+from harness.pins.model import PACKAGES
 from harness.results.names import Signature
 from harness.results.record import WHOLE_SUITE, Cause, PinRecord, Record, Settings, Status
 from harness.results.replays import is_replayed
-
-_PACKAGES = ("torch", "executorch")
 
 
 def commands_for(record: Record, cause: Cause) -> list[str]:
@@ -30,7 +29,7 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
     commands = [repro]
 
     old, new = record.pins[record.baseline], record.pins[cell.pin]
-    moved = [package for package in _PACKAGES if _end(old, package) != _end(new, package)]
+    moved = [package for package in PACKAGES if _end(old, package) != _end(new, package)]
     guilty = moved if cause.blame in (None, "both", "unknown") else [cause.blame]
     searchable = "interpreter" not in old.definition and not cell.case.endswith(WHOLE_SUITE)
     searchable &= not is_replayed(cell.flow)

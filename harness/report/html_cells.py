@@ -13,12 +13,11 @@ from harness.expectations.snapshots import graph_diff
 from harness.report.commands import commands_for
 from harness.report.summary import Card, Summary, level
 from harness.report.text import LEVELS, printable, raised_at
-from harness.results import passes
 from harness.results.causes import status
 from harness.results.coverage import operators_of
 from harness.results.culprits import cause_signature
 from harness.results.record import Cause, CellId, Outcome, Record, Result, Status, Verdict
-from harness.results.wording import plural
+from harness.results.wording import guilty_pass_diff, guilty_pass_sentence, plural
 
 Titled = Iterable[tuple[str, str | None]]
 _LONGEST_TEXT = 40_000
@@ -50,7 +49,7 @@ def cell_data(summary: Summary) -> tuple[str, str]:
         record.results,
         key=lambda r: (LEVELS.index(level(record, r)), _STATUSES.index(status(record, r))),
     )
-    baseline = {(r.case, r.flow): r for r in results if r.pin == record.baseline}
+    baseline = {result.id: before for before, result in record.pairs()}
     crossed = defaultdict(list)
     for result in record.bump.crossed_results if record.bump else []:
         crossed[result.case, result.flow].append(result)
@@ -59,7 +58,7 @@ def cell_data(summary: Summary) -> tuple[str, str]:
         card = summary.card_of.get(result.id)
         key = ("", "") if result.pin == record.baseline else (result.case, result.flow)
         commands = list(map(details.number, unaltered(_commands(record, result, card))))
-        facts, blocks = _facts(result, crossed[key]), _blocks(result, baseline.get(key))
+        facts, blocks = _facts(result, crossed[key]), _blocks(result, baseline[result.id])
         rows.append(_words(record, result, card))
         insides.append([commands, details.pairs(facts), details.pairs(blocks)])
     for cell in record.not_run:
@@ -158,7 +157,7 @@ def _facts(result: Result, crossed: list[Result]) -> Titled:
     yield "Signature", result.signature
     yield "Raised by", raised_at(result.origin) if result.origin else None
     yield "First wrong at", result.culprit
-    yield "Passes", passes.sentence(result)
+    yield "Passes", guilty_pass_sentence(result)
     yield "Regression", result.regression
     yield "Over budget", ", ".join(result.over_budget)
     yield "Waived", result.waived
@@ -200,7 +199,7 @@ def _blocks(result: Result, baseline: Result | None) -> Titled:
     """Give a cell's long texts. The script colours one whose title holds the word "diff"."""
     yield "Message", result.message
     yield "Traceback", result.traceback
-    yield "Graph diff of that pass", "\n".join(passes.changed_lines(result))
+    yield "Graph diff of that pass", "\n".join(guilty_pass_diff(result))
     yield "Snapshot diff", result.snapshot_diff
     for stage, graph in result.graphs.items():
         if baseline and stage in baseline.graphs:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from harness.pins.model import PACKAGES
 from harness.report.gfm import block, code, folded, prose, table
 from harness.report.sections import Section
 from harness.report.summary import EXPECTED, Card, PinRow, Summary, totals
@@ -122,12 +123,11 @@ def _cause(card: Card) -> str:
 
 
 def _pins(pins: list[PinRow], most: int) -> Iterator[str]:
-    packages = ("torch", "executorch")
     if rows := [
-        [code(p.name, 60) + p.role, *(code(p.versions.get(x, "?")) for x in packages), p.stability]
+        [code(p.name, 60) + p.role, *(code(p.versions.get(x, "?")) for x in PACKAGES), p.stability]
         for p in pins[:most]
     ]:
-        yield table(["Pin", *packages, "Stability"], rows)
+        yield table(["Pin", *PACKAGES, "Stability"], rows)
     yield from _left_out(pins, most, "pins")
     repeats = [f"{code(pin.name, 60)}: {pin.repeats}" for pin in pins if pin.repeats]
     yield from _bullets(repeats, most, "pass rates")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.plan.suites import GROUPS
-from harness.report import headers
 from harness.report.text import Level
 from harness.results import budget_use, replays
 from harness.results.coverage import core_shares, lost_cases
@@ -56,7 +55,9 @@ def findings(record: Record) -> list[Section]:
         f"{c.pin}: {c.description} ({plural(c.cells, 'cell')}, e.g. {c.example.case})"
         for c in record.changes
     ]
-    copies = headers.lines(record)
+    headers, gone = (record.bump.headers, record.bump.headers_gone) if record.bump else ([], [])
+    copies = [path + " (gone from torch)" * (path in gone) for path in headers]
+    refresh = f"To do in executorch: refresh {plural(len(copies), 'copied torch header')}"
     return _filled(
         Section("stale entries", entries, "stale: ", 5, "bad"),
         Section("stale waivers", waivers, "stale: ", 3, "doubt"),
@@ -64,7 +65,7 @@ def findings(record: Record) -> list[Section]:
         *_moved_cells(record),
         Section("changes in passing cells", changes, "moved on ", 4),
         *_moved_packages(record),
-        Section(headers.title(copies), copies, "", 15),
+        Section(refresh, copies, "", 15),
     )
 
 

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from harness.report import sections
 from harness.report.commands import commands_for
 from harness.report.text import LEVELS, Level, attempts, percent, printable, raised_at
-from harness.results import passes
 from harness.results.causes import blocks, cause_by_cell, status
 from harness.results.culprits import as_regressed
 from harness.results.names import Signature
 from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
-from harness.results.wording import counted, plural
+from harness.results.wording import counted, guilty_pass_diff, guilty_pass_sentence, plural
 
 # Failures with these statuses are no news, so reports fold them or give them one line.
 EXPECTED = (Status.ALREADY_FAILING, Status.KNOWN, Status.OLDER_RUNTIME)
@@ -107,8 +106,8 @@ class Card:
         details = [
             cause.origin and f"{cause.exception} from {raised_at(cause.origin)}",
             example.culprit and f"first wrong at {example.culprit}",
-            passes.sentence(example),
-            *(f"  {line}" for line in passes.changed_lines(example)),
+            guilty_pass_sentence(example),
+            *(f"  {line}" for line in guilty_pass_diff(example)),
             cause.side and _SIDES.get(cause.side),
             example.regression != cause.message and example.regression,
             example.known and f"known: {example.known}",

@@ -8,45 +8,36 @@ from harness.results.blame import by_signature
 from harness.results.budget_use import find_budget_use
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
 from harness.results.causes import find_causes
+from harness.results.chance import with_stability
 from harness.results.changes import find_changes, package_changes, suspect_packages
-from harness.results.conclusion import conclude
+from harness.results.conclusion import concluded
 from harness.results.coverage import find_coverage
 from harness.results.drift import drifted
 from harness.results.known import KnownFailures, find_stale
-from harness.results.record import Outcome, Record, Result, Verdict
+from harness.results.migrations import RULES
+from harness.results.record import Record, Result, Verdict
 from harness.results.replays import find_replays, is_replayed, judged_replay
-from harness.results.stability import with_stability
 from harness.results.verdicts import judge, rule_for
 from harness.results.waivers import find_stale_waivers, waivers_by_pin
-
-_RULES = 2
 
 
 def assess(record: Record) -> Record:
     """Fill in verdicts, known failures, waivers, stability, causes, changes and the conclusion."""
-    record = _upgraded(record)
     known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
-    baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
     not_run = {(cell.case, cell.flow) for cell in record.not_run if cell.pin == record.baseline}
-    results, pairs = [], []
+    results = []
     by_pin: dict[str, list[Result]] = {name: [] for name in record.pins}
-    for measured in record.results:
+    for before, measured in record.pairs():
         result = replace(measured, verdict=None, waived=None, regression=None, over_budget=[])
         result = replace(result, drift=[], only_drift=False)
-        key, before = (result.case, result.flow), None
-        if is_replayed(result.flow) and result.pin != record.baseline:
-            result = judged_replay(result, record.baseline, record.pins)
-            result = replace(result, waived=waivers[result.pin].reason(result, None))
-        elif result.pin != record.baseline:
-            before = baseline.get(key)
-            unknown = key in not_run
-            result = (
-                replace(result, verdict=Verdict.UNKNOWN)
-                if unknown
-                else judged(before, result, record.settings.budgets)
-            )
+        if result.pin != record.baseline:
+            if is_replayed(result.flow):
+                result = judged_replay(result, record.baseline, record.pins)
+            elif before is None and (record.shard or (result.case, result.flow) in not_run):
+                result = replace(result, verdict=Verdict.UNKNOWN)  # The baseline may have the case.
+            else:
+                result = judged(before, result, record.settings.budgets)
             result = replace(result, waived=waivers[result.pin].reason(result, before))
-            pairs += [(before, result)] if before else []
         results.append(replace(result, known=known.reason(result, before)))
         by_pin[result.pin] += [] if result.older_runtime else results[-1:]
 
@@ -60,10 +51,11 @@ def assess(record: Record) -> Record:
         )
         for name, pin in record.pins.items()
     }
-    record = replace(record, results=results, pins=pins, changes=find_changes(pairs))
+    record = replace(record, results=results, pins=pins, rules=RULES)
     record = replace(
         record,
         causes=find_causes(record),
+        changes=find_changes(record),
         stale=find_stale(record) if record.command == "run" else [],
         stale_waivers=find_stale_waivers(record),
         coverage=find_coverage(record),
@@ -73,7 +65,7 @@ def assess(record: Record) -> Record:
     if record.bump:
         blame = by_signature((c.signature, c.blame) for c in record.causes if c.blame)
         record = replace(record, bump=replace(record.bump, blame=blame))
-    return replace(record, **conclude(record)._asdict())
+    return concluded(record)
 
 
 def judged(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Result:
@@ -92,16 +84,3 @@ def judged(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUD
         drift=drift,
         only_drift=only_drift,
     )
-
-
-def _upgraded(record: Record) -> Record:
-    """A record that the first rules assessed marks an expected failure by its message alone."""
-    results = record.results
-    if record.headline and record.rules < _RULES:
-        results = [
-            replace(r, expected_to_fail=True)
-            if r.outcome is Outcome.SKIPPED and (r.message or "").startswith("expected to fail")
-            else r
-            for r in results
-        ]
-    return replace(record, results=results, rules=_RULES)

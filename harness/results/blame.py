@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from harness.probe.measures import TIMED
 from harness.results import drift
 from harness.results.budgets import Budgets, figures, over_budget
-from harness.results.culprits import cause_signature, culprit_key
-from harness.results.culprits import native_code_fails as native_code_fails
-from harness.results.flakes import lost_its_passes
+from harness.results.chance import lost_its_passes
+from harness.results.culprits import cause_signature, culprit_key, native_code_fails
+from harness.results.harm import stops_earlier
 from harness.results.record import Blame, Bump, Outcome, Result, Verdict
-from harness.results.severity import error_grew
-from harness.results.verdicts import judge, stops_earlier
+from harness.results.verdicts import error_grew, judge
 
 _TRACKED = ("torch", "executorch")
 Crossed = Mapping[str, Mapping[tuple[str, str], Result]]
@@ -41,7 +40,7 @@ class Crossing:
         by_package = {name.removeprefix("only-"): results for name, results in pairs.items()}
         return Crossing(by_package, bump.forced, budgets)
 
-    def blame(self, regressed: Result, baseline: Result | None = None) -> Blame:
+    def blame(self, regressed: Result, baseline: Result) -> Blame:
         """`both` is where several changes each break it alone, or where it takes them together."""
         if (movers := self.movers_at_fault(regressed, baseline)) is None:
             return "unknown"
@@ -51,7 +50,7 @@ class Crossing:
             guilty.update([p for p in along if self.shows(p, regressed, baseline)] or [package])
         return guilty.pop() if len(guilty) == 1 else "both"
 
-    def movers_at_fault(self, regressed: Result, baseline: Result | None) -> list[str] | None:
+    def movers_at_fault(self, regressed: Result, baseline: Result) -> list[str] | None:
         """Name the moves that bring the regression, or give None where the pairs cannot tell."""
         if not self._movers:
             tried = any((regressed.case, regressed.flow) in pair for pair in self.pairs.values())
@@ -67,7 +66,7 @@ class Crossing:
             return untold
         return None
 
-    def shows(self, package: str, regressed: Result, baseline: Result | None) -> bool | None:
+    def shows(self, package: str, regressed: Result, baseline: Result) -> bool | None:
         crossed = self.pairs.get(package, {}).get((regressed.case, regressed.flow))
         return _shows(regressed, crossed, baseline, self.budgets)
 
@@ -89,11 +88,10 @@ class Crossing:
         along = {package for packages in self.forced.values() for package in packages}
         return [name for name in self.pairs if along.isdisjoint(name.split("+"))]
 
-    def _breaks_alike(self, package: str, regressed: Result, baseline: Result | None) -> bool:
+    def _breaks_alike(self, package: str, regressed: Result, baseline: Result) -> bool:
         crossed = self.pairs[package].get((regressed.case, regressed.flow))
         return bool(
-            baseline
-            and not regressed.only_drift
+            not regressed.only_drift
             and baseline.outcome is Outcome.PASSED
             and crossed
             and crossed.failing
@@ -116,7 +114,7 @@ def joint_blame(blames: Iterable[Blame]) -> Blame:
 
 
 def _shows(
-    regressed: Result, crossed: Result | None, baseline: Result | None, budgets: Budgets
+    regressed: Result, crossed: Result | None, baseline: Result, budgets: Budgets
 ) -> bool | None:
     """Say whether a crossed pair shows this regression, or None where it never got the chance."""
     if crossed is None or crossed.outcome is Outcome.ERROR:
@@ -126,12 +124,11 @@ def _shows(
     crossed = replace(crossed, answers=None)  # Its drift says nothing of another regression.
     if native_code_fails(crossed):
         return False if stops_earlier(regressed, crossed) else None
-    if baseline and judge(baseline, crossed, budgets) is Verdict.SAME:
+    if judge(baseline, crossed, budgets) is Verdict.SAME:
         timed = [name for name in regressed.over_budget if name in TIMED]
         return False if all(figures(baseline, crossed, name) for name in timed) else None
     if (
-        baseline
-        and lost_its_passes(baseline, regressed)
+        lost_its_passes(baseline, regressed)
         and (crossed.outcome, crossed.signature) == (Outcome.FLAKY, baseline.signature)
         and not error_grew(baseline, crossed)
     ):
@@ -139,24 +136,18 @@ def _shows(
     if regressed.outcome is Outcome.PASSED:  # It went over a budget.
         if crossed.outcome is not Outcome.PASSED:
             return None
-        if baseline:
-            return (
-                not over_budget(baseline, crossed, budgets).keys().isdisjoint(regressed.over_budget)
-            )
-        return not over_budget(crossed, regressed, budgets)
+        return bool(over_budget(baseline, crossed, budgets).keys() & regressed.over_budget)
     if cause_signature(crossed) == cause_signature(regressed):
-        if len({culprit_key(crossed), culprit_key(regressed)} - {None}) > 1:
-            return None  # Another fault is in the way.
-        # Without the baseline, only a much smaller error tells that the pair is as before.
-        return bool(baseline) or not error_grew(crossed, regressed)
+        another_fault = len({culprit_key(crossed), culprit_key(regressed)} - {None}) > 1
+        return None if another_fault else True
     if crossed.outcome is Outcome.PASSED or stops_earlier(regressed, crossed):
         return False
     return None
 
 
-def _drifts_alike(regressed: Result, crossed: Result, baseline: Result | None) -> bool | None:
+def _drifts_alike(regressed: Result, crossed: Result, baseline: Result) -> bool | None:
     """Eager needs no runtime, so even a pair that fails later can tell."""
-    if not (baseline and crossed.answers):
+    if not crossed.answers:
         return None
     kinds = {each.kind for each in drift.drifted(baseline, crossed)}
     if regressed.drift[0].kind in kinds:

@@ -20,10 +20,10 @@ class Moved(NamedTuple):
 
 
 def _passing_pairs(record: Record) -> list[Pair]:
-    passed = [result for result in record.results if result.outcome is Outcome.PASSED]
-    baseline = {(r.case, r.flow): r for r in passed if r.pin == record.baseline}
-    others = (r for r in passed if r.pin != record.baseline)
-    return [(baseline[r.case, r.flow], r) for r in others if (r.case, r.flow) in baseline]
+    pairs = record.pairs()
+    return [
+        (old, new) for old, new in pairs if old and old.outcome is new.outcome is Outcome.PASSED
+    ]
 
 
 def moves(record: Record) -> dict[Budget, list[Moved]]:

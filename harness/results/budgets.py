@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.measures import BYTES, LESS_IS_WORSE, TIMED
-from harness.results import noise
+from harness.results import chance
 from harness.results.record import Outcome, Result
 
 SNR_DROP_DB = 6
@@ -118,7 +118,7 @@ def _over(budget: Budget, baseline: Result, candidate: Result) -> str | None:
         had = timing if name in TIMED else figure(baseline, name) is not None
         lost = had and not candidate.packed
         return f"{name} can be measured on the baseline, and not here" if lost else None
-    if not budget.exceeded(*pair) or (timing and not noise.slower(timing.baseline, timing.own)):
+    if not budget.exceeded(*pair) or (timing and not chance.slower(timing.baseline, timing.own)):
         return None
     return f"{name} went {spelt_move(name, *pair)}, and its budget is {budget}"
 

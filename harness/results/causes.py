@@ -14,8 +14,7 @@ from harness.results.culprits import (
 )
 from harness.results.names import DRIFT, Signature
 from harness.results.record import Blame, Cause, CellId, Outcome, Record, Result, Status, Verdict
-from harness.results.replays import is_replayed, runtime_package
-from harness.results.sides import side_of_cause
+from harness.results.replays import is_replayed, runtime_package, side_of_cause
 
 _ORDER = list(Status)
 
@@ -59,8 +58,7 @@ def find_causes(record: Record) -> list[Cause]:
     The causes that block come first. Among equals come crashes, then wrong answers, and then the
     causes with the most cells, so that a rare crash is not buried under common errors.
     """
-    blamer = _Blamer(record)
-    causes, rank = [], {}
+    causes, rank, blames = [], {}, _blame_by_cell(record)
     for members in _groups(record):
         statuses = [status(record, result) for result in members]
         worst = min(filter(None, statuses), key=_ORDER.index)
@@ -74,7 +72,7 @@ def find_causes(record: Record) -> list[Cause]:
                 signature=cause_signature(example),
                 cells=len(members),
                 culprit=missing_backend(example) or _shared_culprit(members),
-                blame=blamer.blame(regressed),
+                blame=_blame(record, regressed, blames),
                 side=side_of_cause(members),
                 status=worst,
                 regressed=len(regressed),
@@ -99,13 +97,10 @@ def _harm(result: Result) -> int:
 def cause_by_cell(record: Record) -> dict[CellId, Cause]:
     """Give the cause, among the record's own, of each cell that has one."""
     by_example = {cause.example: cause for cause in record.causes}
-    # The first release stored one cause for each signature.
-    by_signature = {cause.signature: cause for cause in record.causes}
     found: dict[CellId, Cause] = {}
     for members in _groups(record):
         cells = [result.id for result in members]
-        own = (by_example[cell] for cell in cells if cell in by_example)
-        if cause := next(own, by_signature.get(cause_signature(members[0]))):
+        if cause := next(filter(None, map(by_example.get, cells)), None):
             found |= dict.fromkeys(cells, cause)
     return found
 
@@ -144,30 +139,22 @@ def _shared_culprit(members: list[Result]) -> str | None:
     return names.pop() if len(names) == 1 else None
 
 
-class _Blamer:
-    """Blames a cause's regressions on a package, by what a bump's crossed pairs showed."""
+def _blame_by_cell(record: Record) -> dict[CellId, Blame]:
+    """Blame each regression of a bump: by its crossed pairs, or without them by `bump.blame`."""
+    if not (bump := record.bump):
+        return {}
+    pairs = [(old, new) for old, new in record.pairs() if old and new.verdict is Verdict.REGRESSED]
+    if bump.crossed_results:
+        crossing = Crossing.of(bump, record.settings.budgets)
+        return {new.id: crossing.blame(new, old) for old, new in pairs}
+    return {new.id: blame for _, new in pairs if (blame := bump.blame.get(cause_signature(new)))}
 
-    def __init__(self, record: Record) -> None:
-        bump = record.bump
-        self._given, self._moves = (bump.blame, bump.moves) if bump else ({}, {})
-        self._crossed = (
-            Crossing.of(bump, record.settings.budgets) if bump and bump.crossed_results else None
-        )
-        self._maker = record.pins[record.baseline]
-        self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
 
-    def blame(self, regressed: list[Result]) -> Blame | None:
-        """Name the package at fault. Causes that share a signature may differ, so cells decide."""
-        if not regressed:
-            return None
-        if not (fresh := [result for result in regressed if not is_replayed(result.flow)]):
-            package = runtime_package(regressed[0].flow, self._maker)
-            moved = package if package in self._moves else None
-            return moved or (min(self._moves) if len(self._moves) == 1 else None)
-        regressed = fresh
-        if not self._crossed:
-            first = regressed[0]
-            return self._given.get(cause_signature(first), self._given.get(str(first.signature)))
-        return joint_blame(
-            self._crossed.blame(r, self._baseline.get((r.case, r.flow))) for r in regressed
-        )
+def _blame(record: Record, regressed: list[Result], by_cell: dict[CellId, Blame]) -> Blame | None:
+    """Name the package at fault in a cause. A replayed file can only blame the runtime."""
+    if record.bump and regressed and all(is_replayed(result.flow) for result in regressed):
+        package = runtime_package(regressed[0].flow, record.pins[record.baseline])
+        moves = record.bump.moves
+        return package if package in moves else min(moves) if len(moves) == 1 else None
+    blames = [by_cell[result.id] for result in regressed if result.id in by_cell]
+    return joint_blame(blames) if blames else None

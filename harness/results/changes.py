@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from harness.results import drift
-from harness.results.record import CellId, Change, Outcome, Result, Verdict
+from harness.results.record import CellId, Change, Outcome, Record, Result, Verdict
 
 # Smaller moves are noise: alignment padding, and the order of a sum.
 _SIZE_SHARE = 0.02
@@ -17,10 +17,12 @@ _INSTALLED = re.compile(r"-packages/(\w+)")
 _REQUIRED = re.compile(r"^[\w.-]+", re.MULTILINE)
 
 
-def find_changes(pairs: Iterable[tuple[Result, Result]]) -> list[Change]:
+def find_changes(record: Record) -> list[Change]:
     """Group equal changes, from pairs of the baseline's result and another pin's."""
     groups: dict[tuple[str, str, str], list[tuple[CellId, str]]] = defaultdict(list)
-    for old, new in pairs:
+    for old, new in record.pairs():
+        if old is None:
+            continue
         for what in drift.excuses(old, new):
             groups[new.pin, "drift", what].append((new.id, ""))
         if old.outcome is new.outcome is Outcome.PASSED:

@@ -5,14 +5,15 @@ nothing, but a reader has to know it.
 """
 
 from collections import Counter
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from harness.probe.stages import BUILDING
 from harness.results import budget_use
 from harness.results.causes import blocks, status
 from harness.results.coverage import cases_without_a_flow, core_shares, idle_flows, lost_cases
 from harness.results.names import CaseId
-from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Status, Verdict
+from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Shard, Status, Verdict
 from harness.results.replays import is_replayed
 from harness.results.wording import counted, plural
 
@@ -33,19 +34,13 @@ _BY_VERDICT = {
 }
 
 
-class Conclusion(NamedTuple):
-    """The fields of a record that state its verdict."""
-
-    exit_code: int
-    headline: str
-    verdict_details: list[str]
-
-
-def conclude(record: Record) -> Conclusion:
-    """Give the verdict. Its sentence names the first reason, and the details name the others."""
+def concluded(record: Record) -> Record:
+    """Fill in the exit code, the headline with the first reason, and the details with the rest."""
+    if record.shard:
+        return _concluded_shard(record, record.shard)
     bump = record.command == "bump"
     statuses = Counter(status(record, result) for result in record.results)
-    faults, doubts, cells = _faults(record, statuses), _doubts(record), _count_cells(record)
+    faults, doubts, cells = _faults(record), _doubts(record), _count_cells(record)
     reasons = faults + doubts
     if faults:
         exit_code, headline = 1, f"{'Cannot land' if bump else 'Failed'}: {reasons[0]}"
@@ -59,16 +54,35 @@ def conclude(record: Record) -> Conclusion:
     if exit_code == 0 and record.bump and record.bump.overrides:
         headline += ", but the pair installs only with an override"
     details = [*reasons[1:], *_evidence(record, cells), *_caveats(record, statuses)]
-    return Conclusion(exit_code, headline, details)
+    return replace(record, exit_code=exit_code, headline=headline, verdict_details=details)
 
 
-def _faults(record: Record, statuses: Counter[Status | None]) -> list[str]:
+def _concluded_shard(record: Record, shard: Shard) -> Record:
+    """Conclude a shard from its own cells. Whatever needs another shard's waits for the merge."""
+    faults, doubts = _faults(record), _could_not_run(record)
+    if not doubts and not any(shard.planned.values()):
+        doubts.append("the selection matches no case on its pins")
+    doubts += [str(loss) for loss in lost_cases(record) if loss.blocks]
+    what, *more = faults + doubts or [
+        f"nothing unexpected in {plural(len(record.results), 'cell')}"
+    ]
+    return replace(
+        record,
+        exit_code=1 if faults else 3 if doubts else 0,
+        headline=f"Shard {shard.number}/{shard.count}: {what}",
+        verdict_details=[*more, "`harness merge` gives the verdict"],
+    )
+
+
+def _faults(record: Record) -> list[str]:
     """List what makes the command exit 1."""
     found = []
-    if cells := sum(number for meaning, number in statuses.items() if blocks(record, meaning)):
+    # Another shard's pin may list a suite that does not import here, with cases known to fail.
+    results = [r for r in record.results if not (record.shard and r.case.endswith(WHOLE_SUITE))]
+    if cells := sum(blocks(record, status(record, result)) for result in results):
         causes = plural(sum(blocks(record, cause.status) for cause in record.causes), "cause")
         what = plural(cells, "regression" if record.command == "bump" else "unlisted failure")
-        found.append(f"{what} from {causes}")
+        found.append(what if record.shard else f"{what} from {causes}")
     if record.not_run:
         found.append(f"stopped at --maxfail, with {plural(len(record.not_run), 'cell')} not run")
     if record.stale:
@@ -80,22 +94,26 @@ def _faults(record: Record, statuses: Counter[Status | None]) -> list[str]:
     return found
 
 
-def _doubts(record: Record) -> list[str]:
-    """List the evidence that is missing, which makes the command exit 3 if it has no fault."""
-    bump = record.command == "bump"
+def _could_not_run(record: Record) -> list[str]:
+    """List the pins that were not set up, the cells with no result, and suites that do not load."""
     broken = [name for name, pin in record.pins.items() if pin.error]
     found = [f"pin {name} could not be set up" for name in broken]
-    if record.bump and record.bump.same_code:
-        found.append("the candidate runs the same code as the baseline")
-    errors = [r for r in record.results if r.outcome is Outcome.ERROR and r.pin not in broken]
-    if errors:
-        found.append(f"{plural(len(errors), 'cell')} without a result")
+    if errors := sum(r.outcome is Outcome.ERROR and r.pin not in broken for r in record.results):
+        found.append(f"{plural(errors, 'cell')} without a result")
     unlisted = {r.suite for r in record.results if r.failing and r.case.endswith(WHOLE_SUITE)}
-    if bump:  # Whether those failures were there before, nobody measured.
+    if record.command == "bump" and not record.shard:
+        # Whether these failures were there before, nobody measured.
         blind = record.pins[record.baseline].unlisted
         candidates = (r for r in record.results if r.pin != record.baseline)
         unlisted |= {r.suite for r in candidates if r.failing and r.suite in blind}
-    found += [f"suite {suite} does not import" for suite in sorted(unlisted)]
+    return found + [f"suite {suite} does not import" for suite in sorted(unlisted)]
+
+
+def _doubts(record: Record) -> list[str]:
+    """List the evidence that is missing, which makes the command exit 3 if it has no fault."""
+    bump, found = record.command == "bump", _could_not_run(record)
+    if record.bump and record.bump.same_code:
+        found.insert(0, "the candidate runs the same code as the baseline")
     gaps = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
     gaps += [str(loss) for loss in lost_cases(record) if loss.blocks]
     if found or record.not_run:  # Either explains why something has no pass, or no verdict.

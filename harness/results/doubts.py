@@ -25,9 +25,8 @@ def in_a_run(
         for cell, result in results.items()
         if result.failing and not known.reason(result, results.get(replace(cell, pin=baseline)))
     }
-    return unlisted | {
-        side.id for pair in _differences(results, baseline, budgets) for side in pair
-    }
+    differing = (pair for pair in _pairs(results, baseline) if differ(*pair, budgets))
+    return unlisted | {side.id for pair in differing for side in pair}
 
 
 def in_a_bump(
@@ -43,7 +42,7 @@ def in_a_bump(
     whether they are flakes.
     """
     causes: dict[tuple[Verdict, CauseKey, bool], list[tuple[Result, Result]]] = defaultdict(list)
-    for old, new in _differences(results, baseline, budgets):
+    for old, new in (pair for pair in _pairs(results, baseline) if differ(*pair, budgets)):
         cause = judge(old, new, budgets), cause_key(old, new, budgets), blocks(old, new)
         causes[cause].append((old, new))
     chosen: set[CellId] = set()
@@ -69,18 +68,16 @@ def undecided(results: Mapping[CellId, Result], baseline: str) -> set[CellId]:
     """
     return {
         side.id
-        for cell, new in results.items()
-        if cell.pin != baseline and (old := results.get(replace(cell, pin=baseline)))
-        if Outcome.ERROR not in (old.outcome, new.outcome) and judge(old, new) is Verdict.UNKNOWN
+        for old, new in _pairs(results, baseline)
+        if judge(old, new) is Verdict.UNKNOWN
         if all(attempt.outcome is not Outcome.TIMEOUT for attempt in old.attempts + new.attempts)
         for side in (old, new)
     }
 
 
-def _differences(
-    results: Mapping[CellId, Result], baseline: str, budgets: Budgets
-) -> Iterator[tuple[Result, Result]]:
+def _pairs(results: Mapping[CellId, Result], baseline: str) -> Iterator[tuple[Result, Result]]:
+    """Yield the baseline's result and another pin's for each cell, unless one is an `error`."""
     for cell, new in results.items():
         old = results.get(replace(cell, pin=baseline)) if cell.pin != baseline else None
-        if old and Outcome.ERROR not in (old.outcome, new.outcome) and differ(old, new, budgets):
+        if old and Outcome.ERROR not in (old.outcome, new.outcome):
             yield old, new

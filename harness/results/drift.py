@@ -11,16 +11,7 @@ from msgspec.structs import replace
 
 from harness.probe import sketch
 from harness.results.names import DRIFT, Signature
-from harness.results.record import (
-    Answer,
-    Answers,
-    Drawn,
-    Drift,
-    KnownFailure,
-    Luck,
-    Result,
-    WaivedCell,
-)
+from harness.results.record import Answer, Answers, Drawn, Drift, Luck, Result
 
 _KINDS = ("output count", "structure", "type", "dtype", "shape", "values")
 _BY_GENERATOR = "other answers in eager, from other random numbers"
@@ -29,8 +20,6 @@ _UNSTEADY = "other answers in eager, which vary between attempts on one pin too"
 # than a few limits, and by many times as much as most others, has a wrong element.
 _FEW_ERRORS, _TIMES_THE_OTHERS = 4, 10
 _ROUNDING_OF_DRAWS = 1e-4
-# Eager gives the same answers every time, so an accepted drift needs little room.
-_GROWTH = 1.25
 _GROSS = 0.5  # As a share of the values.
 
 
@@ -65,33 +54,6 @@ def merged(attempts: Sequence[Answers | None]) -> Answers | None:
     unsteady = {name for answers in seen for name in answers.unsteady}
     unsteady |= {drift.name for other in seen for drift in _differences(first.values, other.values)}
     return replace(first, unsteady=sorted(unsteady))
-
-
-def size_of(result: Result, signature: str) -> dict[str, float]:
-    """Give the fields in which a known failure or a waiver records how far the answers moved."""
-    if not (drift := _of_values(result, signature)):
-        return {}
-    counts = {"non_finite": drift.non_finite} if drift.non_finite else {}
-    return {"max_error": float(f"{drift.error:.3g}"), **counts}
-
-
-def excess(accepted: KnownFailure | WaivedCell, signature: str, result: Result) -> str | None:
-    """Say how the answers have moved further than an entry excuses, if they have."""
-    if accepted.any_error or not (drift := _of_values(result, signature)):
-        return None
-    if drift.non_finite > accepted.non_finite:
-        return f"records {accepted.non_finite:,} NaN or infinite elements, not {drift.non_finite:,}"
-    if accepted.max_error is None:
-        gross = f"has no max_error, so it excuses only a moderate move, and not {drift.error:.3g}"
-        return gross if drift.gross else None
-    smaller = f"records a move of {accepted.max_error:.3g}, and this one is {drift.error:.3g}"
-    return smaller if drift.error > accepted.max_error * _GROWTH else None
-
-
-def _of_values(result: Result, signature: str) -> Drift | None:
-    """Only a drift of values has a size."""
-    sized = result.drift if signature == Signature.spell(DRIFT, "values") else []
-    return next((drift for drift in sized if drift.kind == "values"), None)
 
 
 def _examined(baseline: Result, candidate: Result) -> Iterator[tuple[Drift, str | None]]:

@@ -8,7 +8,7 @@ several scales, and a result is worse if it is worse on any of them, whatever it
     answer   none < wrong values < a wrong type or shape < NaN or infinity
     size     a wrong answer < a much larger error, or much more of the answer wrong
 
-The fifth scale, how often a cell passes, takes statistics and is in `flakes`.
+The fifth scale, how often a cell passes, takes statistics and is in `chance`.
 """
 
 from collections.abc import Iterable

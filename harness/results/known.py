@@ -9,11 +9,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from harness.probe.measures import TIMED
+from harness.probe.packs.names import PACK
 from harness.results.culprits import cause_signature, signatures
 from harness.results.names import CaseId, Signature
 from harness.results.patterns import PatternIndex, as_written
 from harness.results.record import (
-    PACK,
     WHOLE_SUITE,
     CellId,
     KnownFailure,
@@ -131,7 +131,9 @@ def find_stale(record: Record) -> list[Stale]:
         Stale(number, record.known_failures[number - 1], problem, found)
         for (number, problem), found in cells.items()
     ]
-    return sorted([*stale, *_naming_nothing(record, known)], key=lambda found: found.number)
+    if not record.shard:  # Only all the pins together can tell that an entry names nothing.
+        stale += _naming_nothing(record, known)
+    return sorted(stale, key=lambda found: found.number)
 
 
 def _naming_nothing(record: Record, known: KnownFailures) -> Iterator[Stale]:

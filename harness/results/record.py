@@ -1,5 +1,7 @@
 """A run is one versioned JSON document. Fields may be added, with defaults; none may change."""
 
+from harness.probe.packs.names import PACK as PACK
+from harness.probe.stages import STAGES as STAGES
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
@@ -7,8 +9,6 @@ from msgspec import Meta, Struct, field
 
 from harness.probe import sketch
 from harness.probe.measures import PERCENTAGE
-from harness.probe.packs.names import PACK as PACK
-from harness.probe.stages import STAGES as STAGES
 from harness.results.names import CaseId
 
 SCHEMA = 1
@@ -310,7 +310,20 @@ class PinRecord(Struct, frozen=True, kw_only=True):
         return f"{source} built" if laid.built else f"{source} over {laid.binaries}"
 
 
-class KnownFailure(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Size(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How bad a failure was when it was accepted, as a known failure or in a waiver."""
+
+    max_error: float | None = None
+    non_finite: int = 0
+    wrong_values: int = 0
+    lost: float = 0.0
+    any_error: bool = False  # Its outputs vary too widely for a bound, as stray memory does.
+    snr_db: float | None = None
+    figure: float | None = None  # Of the measure that went over its budget.
+
+
+# Fields that are not keyword-only come first, so an entry is written with its size last.
+class KnownFailure(Size, frozen=True):
     """An entry of known-failures.toml. `torch` and `executorch` are version ranges."""
 
     case: str
@@ -322,28 +335,14 @@ class KnownFailure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     executorch: str | None = None
     link: str | None = None
     flaky: bool = False
-    max_error: float | None = None  # With the next six, how bad it was when it was accepted.
-    non_finite: int = 0
-    wrong_values: int = 0
-    lost: float = 0.0
-    any_error: bool = False  # Its outputs vary too widely for a bound, as stray memory does.
-    snr_db: float | None = None
-    figure: float | None = None  # Of the measure that went over its budget.
     excepted: list[CellId] = field(default=[], name="except")
 
 
-class WaivedCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class WaivedCell(Size, frozen=True):
     """A cell that a waiver covers, and how bad it was when it was accepted."""
 
     case: str
     flow: str
-    max_error: float | None = None
-    non_finite: int = 0
-    wrong_values: int = 0
-    lost: float = 0.0
-    any_error: bool = False  # Its outputs vary too widely for a bound, as stray memory does.
-    snr_db: float | None = None
-    figure: float | None = None  # Of the measure that went over its budget.
 
 
 class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -535,3 +534,10 @@ class Record(Struct, frozen=True, kw_only=True):
     exit_code: int = 3
     headline: str = ""  # The verdict, as one short sentence.
     verdict_details: list[str] = []  # What the verdict rests on, and what went untested.
+
+    def pairs(self) -> list[tuple[Result | None, Result]]:
+        """Give each result after the baseline's result that it is compared with, or after None."""
+        old = {(r.case, r.flow): r for r in self.results if r.pin == self.baseline}
+        return [
+            (None if r.pin == self.baseline else old.get((r.case, r.flow)), r) for r in self.results
+        ]

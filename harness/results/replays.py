@@ -2,11 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from harness.results.record import Outcome, PinRecord, Promise, Record, Replay, Result, Verdict
+from harness.probe.authoring.shipped import SHIPPED
+from harness.results.record import (
+    Outcome,
+    PinRecord,
+    Promise,
+    Record,
+    Replay,
+    Result,
+    Side,
+    Verdict,
+)
 from harness.results.wording import plural
 
 # The last minor release of each major version of executorch that has had a successor.
@@ -22,6 +33,8 @@ _PROMISES: dict[Promise, str] = {
     "none": "has no promise from upstream that a saved file still loads",
     "older": "goes back to an older runtime, which upstream does not promise; that blocks nothing",
 }
+
+_WITH_A_FILE = ("load", "run", "compare")
 
 
 def replayed_flow(flow: str, maker: str) -> str:
@@ -39,9 +52,7 @@ def lowering_flow(flow: str) -> str:
 
 def runtime_package(flow: str, maker: PinRecord) -> str:
     """Name the package that loads the file which a flow made on the pin `maker`."""
-    name = lowering_flow(flow)
-    # A record without `runtimes` is from when only the built-in flows could be replayed.
-    return maker.runtimes.get(name, "torch" if name in ("aoti", "pt2") else "executorch")
+    return maker.runtimes.get(lowering_flow(flow), "executorch")
 
 
 def promise(flow: str, maker: PinRecord, runner: PinRecord) -> Promise:
@@ -136,3 +147,56 @@ def _release(version: str) -> tuple[int, int, int]:
     """Give a version's first three numbers, so that a nightly counts as its coming release."""
     major, minor, patch, *_ = [*map(int, re.findall(r"\d+", version)), 0, 0, 0]
     return major, minor, patch
+
+
+class Exchange(NamedTuple):
+    """The `result` of one pin's file on the other pin, whose runtime may be the `older` one."""
+
+    result: Result | None
+    older: bool
+
+
+def fails_after_lowering(result: Result) -> bool:
+    return result.failing and result.stage in _WITH_A_FILE and not result.only_drift
+
+
+def find_side(baseline: Result, regressed: Result, old_file: Exchange, new_file: Exchange) -> Side:
+    """Each exchange differs from either pin in one thing, so one that has a result is enough.
+
+    `both` is where each side breaks it alone, or where it takes the two together.
+    """
+    old, new = (_exchange_shows(regressed, baseline, each) for each in (old_file, new_file))
+    runtime, lowering = old is True or new is False, new is True or old is False
+    if runtime and lowering:
+        return "both"
+    return "runtime" if runtime else "lowering" if lowering else "unknown"
+
+
+def side_of_cause(members: Sequence[Result]) -> Side | None:
+    """Give the side at fault in a cause's cells, or None if they fail before a file is written."""
+    late = list(filter(fails_after_lowering, members))
+    told = {
+        # A replayed or shipped cell ran the very file that the baseline did.
+        "runtime"
+        if r.verdict is Verdict.REGRESSED and (is_replayed(r.flow) or r.flow == SHIPPED)
+        else r.side
+        for r in late
+    }
+    sides: list[Side] = [side for side in ("lowering", "runtime", "both") if side in told]
+    return "both" if len(sides) > 1 else sides[0] if sides else "unknown" if late else None
+
+
+def _exchange_shows(regressed: Result, baseline: Result, exchange: Exchange) -> bool | None:
+    """Say whether an exchange shows the regression, or None where it is no evidence."""
+    result = exchange.result
+    if result is None or (exchange.older and result.stage == "load"):
+        return None
+    if result.signature == regressed.signature:
+        return True
+    if result.outcome is regressed.outcome is Outcome.CRASHED and result.stage == regressed.stage:
+        return True  # Damaged memory does not always end in the same signal.
+    return (
+        False
+        if result.outcome is Outcome.PASSED or result.signature == baseline.signature
+        else None
+    )

@@ -3,20 +3,19 @@
 from typing import Any
 
 from harness.probe.measures import TIMED
-from harness.results import budgets, drift, harm
-from harness.results.names import Signature
-from harness.results.record import KnownFailure, NumericError, Result, WaivedCell
-from harness.results.verdicts import error_grew as error_grew
+from harness.results import budgets, harm
+from harness.results.names import DRIFT, Signature
+from harness.results.record import Drift, NumericError, Result, Size
+from harness.results.verdicts import error_grew
 
-SIZES = ("max_error", "non_finite", "wrong_values", "lost", "any_error", "snr_db", "figure")
-"""The keys in which a known failure or a waiver records how bad a cell is."""
+# A drift or a budget's figure is the same every time, so an accepted one needs little room.
 _MOVE_FACTOR = 1.25
 
 
 def size_of(result: Result, signature: str) -> dict[str, Any]:
-    """Give the values of `SIZES` that describe a cell's failure of this signature."""
-    if Signature.parse(signature).is_drift:
-        return drift.size_of(result, signature)
+    """Give the fields of `Size` that describe a cell's failure of this signature."""
+    if moved := _drift(result, signature):
+        return {"max_error": float(f"{moved.error:.3g}"), "non_finite": moved.non_finite}
     if (measure := Signature.parse(signature).measure) == "snr_db":
         return {"snr_db": budgets.snr_db(result)}
     if measure and measure in result.over_budget:
@@ -29,40 +28,36 @@ def size_of(result: Result, signature: str) -> dict[str, Any]:
     if harm.is_unsteady(result):
         return {"any_error": True} if harm.gross(error) else largest
     counts = {"non_finite": error.non_finite, "wrong_values": error.wrong_values}
-    others = counts | {"lost": float(f"{error.lost:.3g}")}
-    return largest | {key: value for key, value in others.items() if value}
+    return largest | counts | {"lost": float(f"{error.lost:.3g}")}
 
 
-def has_size(accepted: KnownFailure | WaivedCell) -> bool:
+def has_size(accepted: Size) -> bool:
     """Say whether an entry says how wrong an answer may be."""
     return accepted.max_error is not None or bool(accepted.non_finite) or accepted.any_error
 
 
-def within(
-    accepted: KnownFailure | WaivedCell, signature: str, result: Result, baseline: Result | None
-) -> bool:
+def within(accepted: Size, signature: str, result: Result, baseline: Result | None) -> bool:
     """Say whether a cell is not much worse than what was accepted."""
     if accepted.snr_db is not None:
         return accepted.snr_db - budgets.snr_db(result) <= budgets.SNR_DROP_DB
     if accepted.figure is not None:
-        pair = baseline and budgets.figures(
-            baseline, result, str(Signature.parse(signature).measure)
-        )
-        return bool(
-            pair and abs(pair[1] - pair[0]) <= abs(accepted.figure - pair[0]) * _MOVE_FACTOR
-        )
+        measure = str(Signature.parse(signature).measure)
+        if not (pair := baseline and budgets.figures(baseline, result, measure)):
+            return False
+        return abs(pair[1] - pair[0]) <= abs(accepted.figure - pair[0]) * _MOVE_FACTOR
     if excess(accepted, signature, result):
         return False
     unbounded = not has_size(accepted) and _error(result, signature)
     return not (unbounded and baseline and error_grew(baseline, result))
 
 
-def excess(accepted: KnownFailure | WaivedCell, signature: str, result: Result) -> str | None:
+def excess(accepted: Size, signature: str, result: Result) -> str | None:
     """Say how a wrong answer goes beyond what an entry excuses, if it does."""
-    if Signature.parse(signature).is_drift:
-        return drift.excess(accepted, signature, result)
-    error = _error(result, signature)
-    if error is None or accepted.any_error:
+    if accepted.any_error:
+        return None
+    if moved := _drift(result, signature):
+        return _excess_drift(accepted, moved)
+    if not (error := _error(result, signature)):
         return None
     if not has_size(accepted):
         how = harm.gross(error)
@@ -78,6 +73,23 @@ def excess(accepted: KnownFailure | WaivedCell, signature: str, result: Result) 
     )
     how = harm.larger_error(recorded, error)
     return how and f"records a much smaller error: {how}"
+
+
+def _excess_drift(accepted: Size, drift: Drift) -> str | None:
+    """Say how eager's answers have moved further than an entry excuses, if they have."""
+    if drift.non_finite > accepted.non_finite:
+        return f"records {accepted.non_finite:,} NaN or infinite elements, not {drift.non_finite:,}"
+    if accepted.max_error is None:
+        gross = f"has no max_error, so it excuses only a moderate drift, and not {drift.error:.3g}"
+        return gross if drift.gross else None
+    smaller = f"records a drift of {accepted.max_error:.3g}, but it is now {drift.error:.3g}"
+    return smaller if drift.error > accepted.max_error * _MOVE_FACTOR else None
+
+
+def _drift(result: Result, signature: str) -> Drift | None:
+    """Give a cell's drift of values, if the signature names that. No other drift has a size."""
+    sized = result.drift if signature == Signature.spell(DRIFT, "values") else []
+    return next((drift for drift in sized if drift.kind == "values"), None)
 
 
 def _error(result: Result, signature: str) -> NumericError | None:

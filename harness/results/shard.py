@@ -1,24 +1,34 @@
-"""What a shard can say, and must do, without the cells that fell to the others."""
+"""Split a run into shards. Every machine works out the same split, without asking the others.
 
-from collections.abc import Iterable, Sequence
+The pins lie end to end on a line, each as long as it is expensive, and the line is cut into equal
+parts. So a shard knows its pins before it builds any, and all shards together build fewer
+environments than there are pins and shards.
+"""
+
+from harness.results.assess import assess as assess_shard  # noqa: F401
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from statistics import median_low
 
 from msgspec.structs import replace
 
-from harness.results.assess import assess
-from harness.results.causes import blocks, status
-from harness.results.coverage import lost_cases
+from harness import files
 from harness.results.known import KnownFailures
 from harness.results.record import (
-    WHOLE_SUITE,
     CellId,
     KnownFailure,
-    Outcome,
     PinRecord,
-    Record,
-    Verdict,
+    Result,
 )
-from harness.results.replays import lowering_flow
-from harness.results.wording import plural
+
+Costs = Mapping[CellId, int]
+"""In milliseconds: whole numbers add up alike on every machine."""
+
+# A sliver of a pin is not worth an environment. This is a share of one shard's load.
+_SLIVER = Fraction(1, 10)
 
 
 def listed_unevenly(
@@ -48,45 +58,54 @@ def listed_unevenly(
     }
 
 
-def assess_shard(record: Record) -> Record:
-    """Assess a shard by its own cells. Whatever needs another shard's waits for the merge."""
-    shard = record.shard
-    assert shard is not None
-    found = assess(record)
-    # Only all the pins together can tell that an entry names nothing.
-    stale = [entry for entry in found.stale if entry.cells]
-    compared = {(r.case, r.flow) for r in record.results if r.pin == record.baseline}
-    results = [
-        replace(r, verdict=Verdict.UNKNOWN)
-        if r.verdict and (r.case, lowering_flow(r.flow)) not in compared
-        else r
-        for r in found.results
-    ]
+@dataclass(frozen=True)
+class Span:
+    """The part of one pin's cost from `start` up to `stop`, both between 0 and 1."""
 
-    # Another pin may list a suite that does not import here, and its cases may be known to fail.
-    cases = [result for result in results if not result.case.endswith(WHOLE_SUITE)]
-    red = sum(blocks(record, status(record, result)) for result in cases)
-    faults = {
-        ("regression" if record.command == "bump" else "unlisted failure", None): red,
-        ("stale entry", "stale entries"): len(stale),
-        ("changed snapshot", None): sum(bool(r.snapshot_diff) for r in results),
+    start: Fraction
+    stop: Fraction
+
+
+def costs_of(results: Iterable[Result]) -> dict[CellId, int]:
+    """A cached result still has the attempts that it was measured in."""
+    return {
+        result.id: max(1, round(1000 * sum(attempt.seconds for attempt in result.attempts)))
+        for result in results
+        if result.attempts
     }
-    problems = [plural(number, *words) for words, number in faults.items() if number]
-    doubts = [f"pin {name} could not be set up" for name, pin in record.pins.items() if pin.error]
-    if errors := sum(result.outcome is Outcome.ERROR for result in results):
-        doubts.append(f"{plural(errors, 'cell')} without a result")
-    if not doubts and not any(shard.planned.values()):
-        doubts.append("the selection matches no case on its pins")
-    broken = sorted({r.suite for r in results if r.failing and r.case.endswith(WHOLE_SUITE)})
-    doubts += [f"suite {suite} does not import" for suite in broken]
-    doubts += [str(loss) for loss in lost_cases(record) if loss.blocks]
-    exit_code = 1 if problems else 3 if doubts else 0
-    what, *more = problems + doubts or [f"nothing unexpected in {plural(len(results), 'cell')}"]
-    return replace(
-        found,
-        results=results,
-        stale=stale,
-        exit_code=exit_code,
-        headline=f"Shard {shard.number}/{shard.count}: {what}",
-        verdict_details=[*more, "`harness merge` gives the verdict"],
-    )
+
+
+def spans(pins: Sequence[str], number: int, count: int, costs: Costs) -> dict[str, Span]:
+    """Give the pins of shard `number` (from 1), and how much of each falls to it."""
+    totals: dict[str, int] = defaultdict(int)
+    for cell, cost in costs.items():
+        totals[cell.pin] += cost
+    usual = median_low([totals[pin] for pin in pins if pin in totals] or [1])
+    edges = list(accumulate((totals.get(pin, usual) for pin in pins), initial=0))
+    load = Fraction(edges[-1], count)
+
+    def cut(place: Fraction) -> Fraction:
+        nearest = min(edges, key=lambda edge: abs(edge - place))
+        return Fraction(nearest) if abs(nearest - place) <= load * _SLIVER else place
+
+    start, stop = cut(load * (number - 1)), cut(load * number)
+    ranges = pairwise(map(Fraction, edges))
+    return {
+        pin: Span((max(start, low) - low) / (high - low), (min(stop, high) - low) / (high - low))
+        for pin, (low, high) in zip(pins, ranges, strict=True)
+        if low < stop and start < high
+    }
+
+
+def cells_in(span: Span, cells: Sequence[CellId], costs: Costs) -> set[CellId]:
+    """Of all the cells of one pin, give those whose middle lies in the span."""
+    usual = median_low([costs[cell] for cell in cells if cell in costs] or [1])
+    # In the order of a hash, so that a slow suite is spread out even where no cost is known.
+    ordered = sorted(cells, key=lambda cell: (files.key(cell.case), cell))
+    weights = [costs.get(cell, usual) for cell in ordered]
+    start, stop = (2 * sum(weights) * share for share in (span.start, span.stop))
+    return {
+        cell
+        for cell, weight, end in zip(ordered, weights, accumulate(weights), strict=True)
+        if start <= 2 * end - weight < stop
+    }

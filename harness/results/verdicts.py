@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from harness.results import flakes, harm
+from harness.results import chance, harm
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
 from harness.results.drift import drifted
-from harness.results.harm import stops_earlier as stops_earlier
 from harness.results.record import Outcome, Result, Verdict
 
 
@@ -70,7 +69,7 @@ def _answers(baseline: Result, candidate: Result) -> Rule | None:
         return None
     # One wrong answer among passes does not show whether the next would be like it.
     by_luck = harm.is_unsteady(baseline) or (baseline.outcome is Outcome.FLAKY and len(old) == 1)
-    sure = flakes.worse_beyond_luck(len(worse), baseline, candidate) if by_luck else True
+    sure = chance.worse_beyond_luck(len(worse), baseline, candidate) if by_luck else True
     if sure is None:
         why = "its wrong answer varies on the baseline; too few attempts show that it is worse here"
         return Rule(Verdict.UNKNOWN, why)
@@ -79,9 +78,9 @@ def _answers(baseline: Result, candidate: Result) -> Rule | None:
 
 def _passes(baseline: Result, candidate: Result) -> Rule | None:
     """Compare how often the candidate and a flaky baseline pass."""
-    if flakes.passes_less_often(baseline, candidate):
+    if chance.passes_less_often(baseline, candidate):
         verdict, meaning = Verdict.REGRESSED, "which is too few for luck"
-    elif flakes.lost_its_passes(baseline, candidate):
+    elif chance.lost_its_passes(baseline, candidate):
         verdict, meaning = Verdict.UNKNOWN, "which may or may not be luck"
     else:
         return None
@@ -103,3 +102,4 @@ def _no_worse(baseline: Result, candidate: Result) -> Verdict:
 
 def _ways(result: Result) -> set[str | None]:
     return {result.signature, *(a.signature for a in result.attempts if a.signature)}
+stops_earlier = harm.stops_earlier

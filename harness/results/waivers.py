@@ -95,14 +95,12 @@ def find_stale_waivers(record: Record) -> list[StaleWaiver]:
 
 def _unused(record: Record) -> Iterator[StaleWaiver]:
     moves = waivers_by_pin(record)
-    baseline = {(r.case, r.flow): r for r in record.results if r.pin == record.baseline}
     judged, used = set(), set()
-    for result in record.results:
+    for before, result in record.pairs():
         if result.verdict not in (None, Verdict.UNKNOWN):
             cell = as_written(result.case), result.flow
             judged.add(cell)
-            covering = moves[result.pin].covering(result, baseline.get((result.case, result.flow)))
-            used |= {(number, cell) for number in covering}
+            used |= {(number, cell) for number in moves[result.pin].covering(result, before)}
     for number, waiver in enumerate(record.waivers, 1):
         cells = {(cell.case, cell.flow) for cell in waiver.cells}
         if not any(number in move.of_this_move for move in moves.values()):

@@ -6,8 +6,8 @@ from support import record, result
 
 from harness.diagnose.guilty_pass import with_shared_passes
 from harness.results.assess import assess
-from harness.results.passes import sentence
 from harness.results.record import Passes
+from harness.results.wording import guilty_pass_sentence
 
 ADD = "aten.add.Tensor"
 LOWERED = {"operators": {"export": {ADD: 1}}, "times": {"edge": 1.0}}
@@ -19,7 +19,10 @@ def named(file, *others, culprit=ADD):
     first = wrong(culprit=culprit, culprit_pass="Careless", passes_watched=seen, **LOWERED)
     shared = with_shared_passes(assess(record(first, *others))).results[1:]
     assert all(each.passes_watched is None for each in shared)
-    assert all(("Careless" in (sentence(each) or "")) == bool(each.culprit_pass) for each in shared)
+    assert all(
+        ("Careless" in (guilty_pass_sentence(each) or "")) == bool(each.culprit_pass)
+        for each in shared
+    )
     return [each.culprit_pass for each in shared]
 
 

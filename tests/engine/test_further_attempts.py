@@ -24,7 +24,7 @@ from harness.progress import Progress
 from harness.results.assess import assess
 from harness.results.attempts import fold, is_steady
 from harness.results.blame import Crossing
-from harness.results.flakes import ROUNDS, passes_less_often
+from harness.results.chance import FLAKE_ROUNDS, passes_less_often
 from harness.results.known import KnownFailures
 from harness.results.record import KnownFailure, PinRecord, WaivedCell, Waiver
 
@@ -103,7 +103,7 @@ def test_a_cell_that_is_as_flaky_on_both_pins_hardly_ever_regresses(rate):
     """Adding up the rounds' chances gives an upper bound."""
     chance = sum(
         math.comb(n, passes) * rate**passes * (1 - rate) ** (2 * n - passes)
-        for n in ROUNDS
+        for n in FLAKE_ROUNDS
         for passes in range(1, n)
         if passes_less_often(fold([PASS] * passes + [FAIL] * (n - passes)), fold([FAIL] * n))
     )

@@ -11,7 +11,7 @@ from harness.history.index import summarise
 from harness.history.trends import build_history
 from harness.pins.budgets import parse_budgets
 from harness.report import html, markdown, terminal
-from harness.results import noise
+from harness.results import chance
 from harness.results.assess import assess
 from harness.results.budgets import Budget, over_budget
 from harness.results.record import BudgetUse, KnownFailure, Settings, Timing
@@ -132,14 +132,16 @@ def test_a_timing_is_over_budget_only_beyond_the_noise_and_only_if_taken_in_turn
 
 @pytest.mark.parametrize(("slowdown", "refused"), [(1, 0), (2, 500)])
 def test_rounds_tell_a_slowdown_from_noise(slowdown, refused):
-    chance, budget = random.Random(0), Budget("latency", "25%")
+    dice, budget = random.Random(0), Budget("latency", "25%")
 
     def seconds():  # One round in five is disturbed.
-        return chance.gauss(1, 0.03) * (chance.uniform(1, 1.6) if chance.random() < 0.2 else 1)
+        return dice.gauss(1, 0.03) * (dice.uniform(1, 1.6) if dice.random() < 0.2 else 1)
 
     def compare():
         before, after = [], []
-        while len(before) < noise.MOST_ROUNDS and not noise.settled(before, after, budget.exceeded):
+        while len(before) < chance.MOST_ROUNDS and not chance.timed_enough(
+            before, after, budget.exceeded
+        ):
             before.append(seconds())
             after.append(seconds() * slowdown)
         return bool(over_budget(result(), timed(before, after), {"latency": "25%"}))
@@ -173,7 +175,7 @@ def test_reports_and_history_show_the_moves():
     assert [point.planned_memory for point in history.pins["a"]] == pytest.approx([1, 2])
     page = html.render(made, history)
     for text in (terminal.plain_summary(made), markdown.render(made), page):
-        assert "planned_memory: 2 of 3 cells over its budget of 5%" in text
+        assert "planned_memory: 2 of 3 cells over its budget of 5%" in text.replace("`", "")
     assert page.count('class="over"') == 2
     assert "s::&lt;1&gt; (portable, b) from 100 bytes to 130 bytes (+30.0%)" in page
     assert "Planned memory on a: from +0.0% to +100.0%" in page

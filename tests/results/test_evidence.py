@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from report_records import bumped, wrong
 from support import record, result
 
+from harness.probe.stages import STAGES
 from harness.results.assess import assess
 from harness.results.attempts import fold
-from harness.results.record import STAGES, Bump, CellId, KnownFailure, Origin
+from harness.results.record import Bump, CellId, KnownFailure, Origin
 from harness.results.verdicts import differ, judge
 
 PASS = result()

@@ -7,9 +7,10 @@ import pytest
 from msgspec.structs import replace
 from support import result
 
+from harness.probe.stages import STAGES
 from harness.results.attempts import fold
 from harness.results.harm import Harm, harm_of
-from harness.results.record import STAGES, KnownFailure, NumericError, Result
+from harness.results.record import KnownFailure, NumericError, Result
 from harness.results.severity import size_of, within
 from harness.results.verdicts import judge
 

@@ -5,8 +5,7 @@ from support import record, result
 
 from harness.results.assess import assess
 from harness.results.record import KnownFailure, PinRecord, Timing
-from harness.results.replays import judged_replay, promise
-from harness.results.sides import Exchange, find_side
+from harness.results.replays import Exchange, find_side, judged_replay, promise
 
 PASSES, WRONG = result(), result("failed", "compare", "values")
 REFUSED, CRASHES = result("failed", "load", "RuntimeError"), result("crashed", "run", "SIGSEGV")
@@ -30,7 +29,10 @@ REFUSED, CRASHES = result("failed", "load", "RuntimeError"), result("crashed", "
 def test_the_promise_goes_by_the_package_that_runs_the_file(flow, made, runs, expected):
     package = "torch" if flow == "pt2" else "executorch"
     maker, runner = (
-        PinRecord(loaded={"torch": "1.0", "executorch": "1.0", package: v}) for v in (made, runs)
+        PinRecord(
+            loaded={"torch": "1.0", "executorch": "1.0", package: v}, runtimes={flow: package}
+        )
+        for v in (made, runs)
     )
     assert promise(f"{flow}@old", maker, runner) == expected
 

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from support import record, result
 
+from harness.probe.stages import STAGES
 from harness.results.assess import assess
 from harness.results.attempts import fold, was_crowded_out
 from harness.results.blame import Crossing
-from harness.results.record import STAGES, KnownFailure, NumericError, Origin
+from harness.results.chance import lower_bound
+from harness.results.record import KnownFailure, NumericError, Origin
 from harness.results.signature import signature
-from harness.results.stability import lower_bound
 from harness.results.verdicts import judge
 
 PASS = result()
@@ -201,7 +202,7 @@ def crossed(torch, executorch):
 )
 def test_blame_table(regressed, only_torch, only_executorch, blame, first):
     crossing = Crossing(crossed(only_torch, only_executorch))
-    assert crossing.blame(regressed) == blame
+    assert crossing.blame(regressed, PASS) == blame
     assert crossing.lands_first([PASS]) == first
 
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
-from harness.diagnose.other_packages import package_name, release_of
 from harness.engine.session import Session
 from harness.envs.builder import Settled
 from harness.envs.releases import latest_anywhere, latest_version
-from harness.errors import InputError, MachineError
+from harness.errors import InputError, MachineError, unknown
 from harness.pins.lock import Frozen, read_lock
 from harness.pins.model import (
     PACKAGES,
@@ -157,3 +158,34 @@ def _same_wheels(old: Pin, sources: dict[str, Source]) -> bool:
         and binaries_of(current) == binaries_of(source)
         for package, source in sources.items()
     )
+
+
+def package_name(text: str) -> str | None:
+    """Give a package's name as an index spells it, or None if `text` is not a valid name."""
+    try:
+        return canonicalize_name(text, validate=True)
+    except InvalidName:
+        return None
+
+
+def release_of(session: Session, settled: Settled, package: str, text: str) -> Release:
+    """Read a version, or `latest`, of a package that the pin has."""
+    present = settled.resolution.packages
+    if package not in present:
+        problem = unknown("package", package, dict.fromkeys([*PACKAGES, *present]))
+        raise InputError(f"{problem}\nTo add a package to the pin, name it in the pin's `with`")
+    python = settled.resolution.python
+    version = latest_version(package, python) if text == "latest" else as_version(text)
+    if not version:
+        raise InputError(
+            f"{package} {text!r}: give a version or latest; only torch and executorch can be "
+            "a git revision, a wheel or a folder"
+        )
+    for need in map(Requirement, session.packages):
+        ours = canonicalize_name(need.name) == package and not need.marker
+        if ours and not need.specifier.contains(version, prereleases=True):
+            raise InputError(
+                f"{package} {version}: a suite or flow needs {need}; widen that, or move it into "
+                "the pin's `with`"
+            )
+    return Release(version)

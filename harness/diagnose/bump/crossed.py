@@ -24,17 +24,18 @@ from harness.pins.model import PACKAGES, Commit, Pin, Release, Source
 from harness.pins.packages import is_part_of_torch
 from harness.plan.cells import cells_for
 from harness.probe.measures import TIMED
-from harness.results.blame import Crossing, by_signature
+from harness.results.blame import Crossing
 from harness.results.causes import cause_by_cell
 from harness.results.culprits import cause_signature
 from harness.results.record import Bump, CellId, Outcome, PinRecord, Record, Result, Verdict
+from harness.results.replays import is_replayed
 
-# One fix would mend all the cells of a cause, so a few of them can speak for the rest.
+# One fix would repair all the cells of a cause, so a few of them can speak for the rest.
 _CELLS_OF_A_CAUSE = 4
 
 
 def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) -> Bump:
-    regressed = [result for result in record.results if result.verdict is Verdict.REGRESSED]
+    regressed = [r for before, r in record.pairs() if before and r.verdict is Verdict.REGRESSED]
     moved = [
         package
         for package, (was, now) in findings.moves.items()
@@ -57,9 +58,8 @@ def sample(record: Record) -> list[Result]:
     causes = cause_by_cell(record)
     groups: dict[CellId, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in sorted(record.results, key=lambda r: (r.outcome is Outcome.FLAKY, _seconds(r))):
-        if result.verdict is Verdict.REGRESSED:
-            cause = causes.get(result.id)
-            groups[cause.example if cause else result.id][result.flow].append(result)
+        if result.verdict is Verdict.REGRESSED and not is_replayed(result.flow):
+            groups[causes[result.id].example][result.flow].append(result)
     chosen = []
     for flows in groups.values():
         ranked = [pair for results in flows.values() for pair in enumerate(results)]
@@ -74,29 +74,25 @@ def _seconds(result: Result) -> float:
 class _Crosser:
     def __init__(self, session: Session, record: Record, old: Pin, findings: Bump) -> None:
         self._session, self._record, self._old, self._found = session, record, old, findings
-        self._baseline = {(r.case, r.flow): r for r in record.results if r.pin == old.name}
-        self._frozen = self._frozen_of(record.pins[old.name])
+        self._before = {result.id: before for before, result in record.pairs() if before}
+        self._frozen = _frozen_of(record.pins[old.name])
 
     def cross(self, new: Pin, moved: list[str], regressed: list[Result]) -> Bump:
         pins = dict.fromkeys(moved, self._record.pins[new.name])
         if len(moved) > 1:
-            versions = self._frozen_of(self._record.pins[new.name]).packages
-            after: dict[str, Source] = {
-                **{p: Release(versions[p]) for p in moved},
-                **self._exact(new),
-            }
+            versions = _frozen_of(self._record.pins[new.name]).packages
+            after: dict[str, Source] = {p: Release(versions[p]) for p in moved} | self._exact(new)
             self._run([self._pin({package: after[package]}) for package in moved], regressed)
             pins = {package: self._found.crossed[f"only-{package}"] for package in moved}
         forced = {package: self._forced(pin, moved) for package, pin in pins.items()}
         self._found = replace(self._found, forced={p: list(each) for p, each in forced.items()})
-        at_fault = [self._crossing.movers_at_fault(r, self._before(r)) or [] for r in regressed]
+        at_fault = [self._crossing.movers_at_fault(r, self._before[r.id]) or [] for r in regressed]
         for package, versions in forced.items():
             cells = [r for r, movers in zip(regressed, at_fault, strict=True) if package in movers]
             self._narrow(versions, cells)
-        crossing = self._crossing
-        blames = ((cause_signature(r), crossing.blame(r, self._before(r))) for r in regressed)
-        first = crossing.lands_first(list(filter(None, map(self._before, regressed))))
-        return replace(self._found, blame=by_signature(blames), lands_first=first)
+        first = self._crossing.lands_first([self._before[r.id] for r in regressed])
+        breaking = {replay.package for replay in self._record.replays if replay.regressed}
+        return replace(self._found, lands_first=[p for p in first if p not in breaking])
 
     def _narrow(self, versions: Mapping[str, str], regressed: list[Result]) -> None:
         if not (versions and regressed):
@@ -108,14 +104,14 @@ class _Crosser:
         tried = {(r.case, r.flow) for r in self._found.crossed_results if r.pin == pin.name}
         self._run([pin], [r for r in regressed if (r.case, r.flow) not in tried])
         names, crossing = list(versions), self._crossing
-        shown = [r for r in regressed if crossing.shows("+".join(names), r, self._before(r))]
+        shown = [r for r in regressed if crossing.shows("+".join(names), r, self._before[r.id])]
         if middle := len(names) // 2:
             for half in (names[:middle], names[middle:]):
                 self._narrow({package: versions[package] for package in half}, shown)
 
     def _forced(self, pin: PinRecord, moved: Sequence[str]) -> dict[str, str]:
         """Give the new version of each package that a move took along."""
-        before, after = self._frozen.packages, self._frozen_of(pin).packages if pin.frozen else {}
+        before, after = self._frozen.packages, _frozen_of(pin).packages if pin.frozen else {}
         return {
             package: version
             for package, version in after.items()
@@ -130,7 +126,7 @@ class _Crosser:
     def _exact(self, pin: Pin) -> dict[str, Source]:
         """Give the sources that a pin ran, so that no branch or pin file is followed again."""
         ran = self._record.pins[pin.name]
-        settled = self._session.builder.settle(pin, self._session.packages, self._frozen_of(ran))
+        settled = self._session.builder.settle(pin, self._session.packages, _frozen_of(ran))
         return {
             package: dataclasses.replace(source, revision=settled.commits[package])
             if isinstance(source, Commit)
@@ -144,34 +140,28 @@ class _Crosser:
         cells = cells_for(listed, session.suites, [(r.case, r.flow) for r in regressed])
         # A flake may pass once by luck, which would clear the guilty side. One that the baseline
         # has too may fail once by luck, which would accuse the other.
-        sides = [*regressed, *filter(None, map(self._before, regressed))]
-        flaky = {(r.case, r.flow) for r in sides if r.outcome is Outcome.FLAKY}
+        before = [self._before[r.id] for r in regressed]
+        flaky = {(r.case, r.flow) for r in regressed + before if r.outcome is Outcome.FLAKY}
         policy = Policy(
             doubts=lambda first: {cell for cell in first if (cell.case, cell.flow) in flaky},
             alone={cell.id for cell in cells},
         )
         results = run_cells(session, cells, policy)
-        before = list(filter(None, map(self._before, regressed)))
         results = with_examined_answers(session, cells, [*before, *results], [old.name])
-        results = results[len(before) :]
         if slow := [(r.case, r.flow) for r in regressed if set(r.over_budget) & set(TIMED)]:
             listed_old = prepare(session, [old], {old.name: self._frozen})
             timed = cells_for([*listed_old, *listed], session.suites, slow)
-            both = [*(self._baseline[cell] for cell in slow), *results]
-            results = with_timings(session, timed, both, old.name)[0][len(slow) :]
+            results, _ = with_timings(session, timed, results, old.name)
         self._found = replace(
             found,
             crossed=found.crossed | {pin.name: pin.record for pin in listed},
-            crossed_results=[*found.crossed_results, *results],
+            crossed_results=[*found.crossed_results, *results[len(before) :]],
         )
-
-    def _before(self, result: Result) -> Result | None:
-        return self._baseline.get((result.case, result.flow))
 
     @property
     def _crossing(self) -> Crossing:
         return Crossing.of(self._found, self._record.settings.budgets)
 
-    @staticmethod
-    def _frozen_of(pin: PinRecord) -> Frozen:
-        return msgspec.convert(pin.frozen, Frozen)
+
+def _frozen_of(pin: PinRecord) -> Frozen:
+    return msgspec.convert(pin.frozen, Frozen)

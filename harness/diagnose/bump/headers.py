@@ -1,38 +1,36 @@
 """List the copies of torch headers that a bump of torch makes stale in an executorch tree."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from harness.diagnose.bump.candidate import Candidate
-from harness.diagnose.bump.native import baseline_ids
-from harness.engine.session import Session
-from harness.envs.trees import Tree, blob_id
+from harness.diagnose.bump.native import ComparedPins
+from harness.envs.trees import File, Tree, blob_id
 from harness.errors import MachineError
-from harness.pins.model import Pin
-from harness.results.record import PinRecord, Record
+from harness.results.record import Bump, PinRecord
 
 COPIES = "runtime/core/portable_type/c10"
 """Below this folder, each copy has the path that its original has in torch."""
 
 
-def with_headers(session: Session, candidate: Candidate, record: Record) -> Record:
-    """Fill in `bump.headers`, if executorch is a commit or a tree. The verdict ignores them."""
-    before, after = record.pins[candidate.old.name], record.pins[candidate.new.name]
-    if record.bump is None or "torch" not in record.bump.moves or before.error or after.error:
-        return record
+def with_headers(pins: ComparedPins, bump: Bump) -> Bump:
+    """List the stale copies of torch headers, if executorch is a commit or a work tree.
+
+    The verdict ignores them.
+    """
     try:
-        tree = _laid_tree(session, candidate.new, after, "executorch")
-        if tree is None or not (copies := _copies(tree)):
-            return record
-        originals = _originals(session, candidate.new, after, copies)
-        changed = _changed(session, candidate, record, copies, originals)
+        tree = pins.tree("executorch") if "torch" in bump.moves else None
+        copies = tree and _read(tree, tree.walk(COPIES, lambda name: name.endswith(".h")))
+        if not copies:
+            return bump
+        originals = _originals(pins.tree("torch"), pins.after, copies)
+        changed = _changed(pins, copies, originals)
     except (MachineError, OSError) as error:
-        note = f"executorch's copies of torch headers were not checked: {error}"
-        return replace(record, notes=[*record.notes, note])
+        pins.notes.append(f"executorch's copies of torch headers were not checked: {error}")
+        return bump
     stale, gone = stale_headers({name: copies[name] for name in changed}, originals)
-    return replace(record, bump=replace(record.bump, headers=stale, headers_gone=gone))
+    return replace(bump, headers=stale, headers_gone=gone)
 
 
 def stale_headers(
@@ -44,24 +42,14 @@ def stale_headers(
     return [f"{COPIES}/{name}" for name in stale], [f"{COPIES}/{name}" for name in gone]
 
 
-def _changed(
-    session: Session,
-    candidate: Candidate,
-    record: Record,
-    names: Collection[str],
-    new: dict[str, bytes],
-) -> list[str]:
+def _changed(pins: ComparedPins, names: Collection[str], new: dict[str, bytes]) -> list[str]:
     """Name the headers that the candidate's torch has changed or removed."""
-
-    before, after = record.pins[candidate.old.name], record.pins[candidate.new.name]
-    is_tree = "torch" in after.overlays
-    ids = None
-    if is_tree and "torch" in candidate.moved:
-        ids = baseline_ids(session, candidate, "torch", before)
+    is_tree = "torch" in pins.after.overlays
+    ids = pins.baseline_ids("torch") if is_tree and "torch" in pins.candidate.moved else None
     if ids is not None:
         return [n for n in names if ids.get(n) != (blob_id(new[n]) if n in new else None)]
-    old = _originals(session, candidate.old, before, names)
-    if is_tree == ("torch" in before.overlays):
+    old = _originals(pins.tree("torch", of_baseline=True), pins.before, names)
+    if is_tree == ("torch" in pins.before.overlays):
         return [name for name in names if old.get(name) != new.get(name)]
     if is_tree:  # A wheel also has generated headers, so one that a tree lacks need not be gone.
         return [name for name in new if not _wraps(old.get(name, b""), new[name])]
@@ -77,26 +65,17 @@ def _plain(content: bytes) -> bytes:
     return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip()
 
 
-def _copies(tree: Tree) -> dict[str, bytes]:
-    headers = {n: f for n, f in tree.walk(COPIES, lambda n: n.endswith(".h")).items() if f}
-    contents = tree.read(headers.values())
-    return {name: contents[file.id] for name, file in headers.items()}
+def _read(tree: Tree, files: Mapping[str, File | None]) -> dict[str, bytes]:
+    """Read the contents of these files of a tree, by name. Those that are None are left out."""
+    contents = tree.read(filter(None, files.values()))
+    return {name: contents[file.id] for name, file in files.items() if file}
 
 
-def _originals(
-    session: Session, pin: Pin, ran: PinRecord, names: Collection[str]
-) -> dict[str, bytes]:
+def _originals(tree: Tree | None, ran: PinRecord, names: Collection[str]) -> dict[str, bytes]:
     """Read those of the named headers that a pin's torch has, from its tree or else its wheel."""
-    if tree := _laid_tree(session, pin, ran, "torch"):
-        found = {name: file for name in names if (file := tree.file(name))}
-        contents = tree.read(found.values())
-        return {name: contents[file.id] for name, file in found.items()}
+    if tree:
+        return _read(tree, {name: tree.file(name) for name in names})
     include = Path(ran.paths["torch"], "include").expanduser()
     if not include.is_dir():
         raise MachineError(f"torch {ran.describe('torch')} has no headers")
     return {name: (include / name).read_bytes() for name in names if (include / name).is_file()}
-
-
-def _laid_tree(session: Session, pin: Pin, ran: PinRecord, package: str) -> Tree | None:
-    laid = ran.overlays.get(package)
-    return session.builder.tree(package, pin.sources[package], laid.commit) if laid else None

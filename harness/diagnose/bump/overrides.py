@@ -5,25 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from harness.pins.model import Pin
-from harness.results.record import Override, Record
+from harness.results.record import Override, PinRecord
 
 
-def with_overrides(pin: Pin, needed: Sequence[str], record: Record) -> Record:
-    """Fill in `bump.overrides` for the candidate `pin`. `needed` is what its suites require."""
-    ran = record.pins[pin.name]
-    if record.bump is None or ran.error or ran.python is None:
-        return record
-    site = Path(ran.paths["torch"]).expanduser().parent
+def find_overrides(pin: PinRecord, asked: Sequence[str]) -> list[Override]:
+    """List the requirements that a pin's packages break. `asked` selects their extras."""
+    if pin.error or pin.python is None:
+        return []
+    site = Path(pin.paths["torch"]).expanduser().parent
     # An overlay's metadata is that of the wheel under it, and says nothing of the commit's needs.
-    laid = {package for package, overlay in ran.overlays.items() if not overlay.built}
-    broken = broken_requirements(site, ran.python, [*pin.requirements, *needed])
-    overrides = [override for override in broken if override.package not in laid]
-    return replace(record, bump=replace(record.bump, overrides=overrides))
+    laid = {package for package, overlay in pin.overlays.items() if not overlay.built}
+    return [o for o in broken_requirements(site, pin.python, asked) if o.package not in laid]
 
 
 def broken_requirements(site: Path, python: str, asked: Sequence[str]) -> list[Override]:

@@ -51,7 +51,8 @@ def write_bump(project: Project, pin: Pin, record: Record) -> Record:
     """If the bump can land, store `pin`, and lock it to the very packages that were tested."""
     if record.exit_code != 0 or record.bump is None:
         return record
-    tested = msgspec.convert(record.pins[record.bump.candidate].frozen, Frozen)
+    candidate = record.pins[record.bump.candidate]
+    tested = msgspec.convert(candidate.frozen, Frozen)
     with files.locked(project.folder):
         now = load_project(project.file)  # A bump takes minutes, in which the file may change.
         if now.pins.get(pin.name) not in (project.pins[pin.name], pin):
@@ -64,11 +65,6 @@ def write_bump(project: Project, pin: Pin, record: Record) -> Record:
             moved = dataclasses.replace(now, pins={**now.pins, pin.name: pin})
             changes.append(locking(moved, {**still_locked(now), pin.name: tested}))
         files.replace_together(*changes)
-    notes = [] if len(changes) > 1 or not _held_others(record) else [_UNLOCKED]
+    # Where only a commit or a folder moved, the pin resolves as it did before.
+    notes = [_UNLOCKED] if len(changes) == 1 and candidate.package_changes else []
     return replace(record, bump=replace(record.bump, written=True), notes=record.notes + notes)
-
-
-def _held_others(record: Record) -> bool:
-    """Where only a commit or a folder moved, the pin resolves as it did before."""
-    assert record.bump is not None
-    return bool(record.pins[record.bump.candidate].package_changes)

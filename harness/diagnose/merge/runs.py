@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from harness.diagnose.merge.shards import NO_RESULT, Given, foreign, labelled, unplanned
-from harness.errors import InputError, MachineError
+from harness.diagnose.merge.shards import NO_RESULT, ShardFile, check_same_pin
+from harness.errors import InputError
 from harness.plan.keywords import selector
 from harness.plan.repo_tests import PYTEST
 from harness.results.attempts import lost
@@ -26,70 +26,41 @@ from harness.results.verdicts import differ
 from harness.results.wording import plural
 
 
-def join_runs(parts: list[Given]) -> Record:
+def join_runs(parts: list[ShardFile], found: dict[CellId, Result]) -> Record:
+    """Give a record with the pins and the planned cells of a run's shards, which `found` these."""
     first, shard = parts[0].record, parts[0].shard
-    joined = {name: _Pin(name, parts) for name in shard.pins}
-    results = list(_results(list(joined.values()), shard, first.settings.select))
-    if not results and not all(pin.record.error for pin in joined.values()):
+    pins = [_MergedPin(name, parts, found) for name in shard.pins]
+    results = list(_results(pins, shard, first.settings.select))
+    if not results and not all(pin.record.error for pin in pins):
         raise InputError(f"-k {first.settings.select!r} matches no case; see `harness list`")
-    results += unplanned(parts, {result.id for result in results})
-    return replace(
-        first,
-        pins={name: pin.record for name, pin in joined.items()},
-        results=results,
-        notes=list(_unconfirmed(results, parts)),
-    )
+    return replace(first, pins={pin.name: pin.record for pin in pins}, results=results)
 
 
-class _Pin:
-    """All that the shards measured of one pin."""
+class _MergedPin:
+    """One pin as all shards saw it: its record, and by suite its `cases` and `planned` cells."""
 
-    def __init__(self, name: str, parts: list[Given]) -> None:
-        self.name = name
+    def __init__(self, name: str, parts: list[ShardFile], found: dict[CellId, Result]) -> None:
+        self.name, self._found = name, found
         working = [part for part in parts if name in part.shard.planned]
+        check_same_pin(working, name)
         records = [part.record.pins[name] for part in parts if name in part.record.pins]
-        self._error = next((record.error for record in records if record.error), None)
-        self.record = PinRecord(error=self._error or "no shard ran it")
-        self._planned: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        self._failed = next((record for record in records if record.error), None)
+        self.record = self._failed or PinRecord(error="no shard ran it")
+        self.planned: dict[str, list[tuple[str, str]]] = defaultdict(list)
         if working:
             self.record = working[0].record.pins[name]
             for case, flow in working[0].shard.planned[name]:
-                self._planned[CaseId.parse(case).suite].append((case, flow))
-        elif self._error:
-            self.record = next(record for record in records if record.error)
-        self._cases: dict[str, set[str]] = defaultdict(set)
+                self.planned[CaseId.parse(case).suite].append((case, flow))
+        self.cases: dict[str, set[str]] = defaultdict(set)
         for case in self.record.cases:
-            self._cases[CaseId.parse(case).suite].add(case)
+            self.cases[CaseId.parse(case).suite].add(case)
         self._uncollected = [r for p in working[:1] for r in p.shard.uncollected if r.pin == name]
 
-        self._results: dict[CellId, Result] = {}
-        for part in working:
-            pin = part.record.pins[name]
-            if (pin.loaded, pin.frozen) != (self.record.loaded, self.record.frozen):
-                raise foreign(working[0], part, f"the packages or commits of pin {name}")
-            if set(part.shard.planned[name]) != set(working[0].shard.planned[name]):
-                raise foreign(working[0], part, f"the cases of pin {name}")
-            for result in (r for r in part.record.results if r.pin == name):
-                if result.id in self._results:
-                    raise MachineError(f"{part.file}: {result.id} is doubled; run the shards again")
-                self._results[result.id] = labelled(result, part.shard.number)
-
-    def planned(self, suite: str) -> list[tuple[str, str]]:
-        return self._planned.get(suite, [])
-
-    def lists(self, suite: str) -> bool:
-        unlisted = any(case.endswith(WHOLE_SUITE) for case, _ in self.planned(suite))
-        return not (self.record.error or unlisted)
-
-    def cases(self, suite: str) -> set[str]:
-        return self._cases[suite]
-
     def result(self, case: str, flow: str) -> Result:
-        """What was measured, or else an error: a planned cell never goes missing."""
-        if found := self._results.get(CellId(self.name, case, flow)):
-            return found
-        cell = CellId(self.name, case, flow)
-        return lost(cell, self._error, "pin not set up") if self._error else lost(cell, NO_RESULT)
+        """Give a planned cell's result, or else an `error`, so that no cell goes missing."""
+        cell, error = CellId(self.name, case, flow), self._failed and self._failed.error
+        why = (error, "pin not set up") if error else (NO_RESULT,)
+        return self._found.get(cell) or lost(cell, *why)
 
     def lacking(self, case: str, flow: str) -> Result:
         """What the probe answers when it is asked for a case that the pin did not list."""
@@ -101,9 +72,8 @@ class _Pin:
                 if CaseId.parse(file.case).holds(case):
                     return replace(file, case=case)
             # A file is a case where it does not list, and here it does.
-            if (whole := CaseId.parse(case)).file == whole.name and any(
-                map(whole.holds, self.cases(cell.suite))
-            ):
+            whole = CaseId.parse(case)
+            if whole.file == whole.name and any(map(whole.holds, self.cases[cell.suite])):
                 return replace(cell, attempts=[Attempt(outcome=Outcome.PASSED)])
         named = signature("build", "absent")
         return replace(
@@ -117,47 +87,47 @@ class _Pin:
         )
 
 
-def _results(pins: list[_Pin], shard: Shard, select: str | None) -> Iterator[Result]:
+def _results(pins: list[_MergedPin], shard: Shard, select: str | None) -> Iterator[Result]:
     """Each pin was planned alone, so this settles what `plan` decides by looking across pins."""
     baseline = pins[0]
     # A case's whole id selects only that case, though a pin without it took it for a part of ids.
     exact = any(select in pin.record.cases for pin in pins)
     selected = selector(select, {case for pin in pins for case in pin.record.cases})
 
-    def listed(suite: str, among: list[_Pin]) -> list[tuple[str, str]]:
+    def listed(suite: str, among: list[_MergedPin]) -> list[tuple[str, str]]:
         cells = [
-            cell for pin in among for cell in pin.planned(suite) if cell[0] in pin.cases(suite)
+            cell for pin in among for cell in pin.planned[suite] if cell[0] in pin.cases[suite]
         ]
         return [(case, flow) for case, flow in dict.fromkeys(cells) if selected(case)]
 
-    def hidden(suite: str, pin: _Pin) -> list[tuple[str, str]]:
+    def hidden(suite: str, pin: _MergedPin) -> list[tuple[str, str]]:
         """The test files that did not list, and of which -k might have matched a test."""
         return [
             (case, flow)
-            for case, flow in ([] if exact else pin.planned(suite))
-            if selected(case) or not any(map(CaseId.parse(case).holds, baseline.cases(suite)))
+            for case, flow in ([] if exact else pin.planned[suite])
+            if selected(case) or not any(map(CaseId.parse(case).holds, baseline.cases[suite]))
         ]
 
     for pin in pins:
         for suite in shard.suites:
             if pin.record.error:
                 yield from (pin.result(*cell) for cell in listed(suite, pins))
-            elif pin.lists(suite):
-                own = set(pin.planned(suite))
+            elif not any(case.endswith(WHOLE_SUITE) for case, _ in pin.planned[suite]):
+                own = set(pin.planned[suite])
                 cells = listed(suite, [pin] if suite in shard.generated else [pin, baseline])
                 for cell in dict.fromkeys(cells + hidden(suite, pin)):
                     if cell in own:
                         yield pin.result(*cell)
-                    elif cell[0] not in pin.cases(suite):  # Or else it belongs in other flows.
+                    elif cell[0] not in pin.cases[suite]:  # Or else it belongs in other flows.
                         yield pin.lacking(*cell)
-            elif any(other.cases(suite) for other in pins):
-                whole = pin.result(*pin.planned(suite)[0])
+            elif any(other.cases[suite] for other in pins):
+                whole = pin.result(*pin.planned[suite][0])
                 yield from (replace(whole, case=c, flow=flow) for c, flow in listed(suite, pins))
             else:
-                yield from (pin.result(*cell) for cell in pin.planned(suite))
+                yield from (pin.result(*cell) for cell in pin.planned[suite])
 
 
-def _unconfirmed(results: list[Result], parts: list[Given]) -> Iterator[str]:
+def unconfirmed_passes(results: list[Result], parts: list[ShardFile]) -> Iterator[str]:
     """One run would have attempted these again, and might have found them flaky."""
     baseline = parts[0].record.baseline
     by_id = {result.id: result for result in results if result.outcome is not Outcome.ERROR}

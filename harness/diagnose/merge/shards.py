@@ -2,25 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from harness.errors import InputError, MachineError
-from harness.results.record import (
-    PACK,
-    CellId,
-    Record,
-    Result,
-    Shard,
-)
-from harness.results.replays import is_replayed
+from harness.results.record import CellId, Record, Result, Shard
 from harness.results.wording import plural
 
 NO_RESULT = "no shard has a result for this cell"
 
 
 @dataclass(frozen=True)
-class Given:
+class ShardFile:
     """A shard's record, and the file that it was read from."""
 
     file: str
@@ -28,19 +22,19 @@ class Given:
     shard: Shard
 
 
-def whole_set(records: Sequence[tuple[str, Record]]) -> list[Given]:
+def whole_set(records: Sequence[tuple[str, Record]]) -> list[ShardFile]:
     """Give each shard of one run once, in order, or refuse."""
-    parts: list[Given] = []
+    parts: list[ShardFile] = []
     for file, record in records:
         if (shard := record.shard) is None:
             raise MachineError(f"{file} is a whole run, not a shard; leave it out")
         described = shard.pins[:1] == [record.baseline] and set(shard.planned) <= set(record.pins)
         if not (described and 1 <= shard.number <= shard.count):
             raise InputError(f"{file}: not a whole record of a shard; run that shard again")
-        parts.append(Given(file, record, shard))
+        parts.append(ShardFile(file, record, shard))
 
-    first, by_number = parts[0], dict[int, Given]()
-    witnesses: dict[str, Given] = {}  # A shard has hashes only of the pins that it set up.
+    first, by_number = parts[0], dict[int, ShardFile]()
+    witnesses: dict[str, ShardFile] = {}  # A shard has hashes only of the pins that it set up.
     for part in parts:
         differing = {
             what: witness
@@ -52,7 +46,7 @@ def whole_set(records: Sequence[tuple[str, Record]]) -> list[Given]:
         if part.record.command != first.record.command:
             differing["the command"] = first
         if differing:
-            raise foreign(next(iter(differing.values())), part, " and ".join(differing))
+            raise _different_runs(next(iter(differing.values())), part, " and ".join(differing))
         if (twin := by_number.setdefault(part.shard.number, part)) is not part:
             raise MachineError(
                 f"shard {part.shard.number}/{part.shard.count} is doubled: {twin.file} and "
@@ -67,24 +61,32 @@ def whole_set(records: Sequence[tuple[str, Record]]) -> list[Given]:
     return sorted(parts, key=lambda part: part.shard.number)
 
 
-def foreign(one: Given, other: Given, what: str) -> MachineError:
+def _different_runs(one: ShardFile, other: ShardFile, what: str) -> MachineError:
     return MachineError(
         f"{one.file} and {other.file} are shards of different runs: they differ in {what}. "
         "Give every shard the same files, lock and options"
     )
 
 
-def labelled(result: Result, number: int) -> Result:
-    attempts = [replace(a, worker=f"shard {number}/{a.worker}") for a in result.attempts]
-    return replace(result, attempts=attempts)
+def check_same_pin(parts: Sequence[ShardFile], name: str) -> None:
+    """Refuse shards that ran other packages, or planned other cells, under one pin's name."""
+    for first, part in pairwise(parts):
+        ours, theirs = first.record.pins[name], part.record.pins[name]
+        if (ours.loaded, ours.frozen) != (theirs.loaded, theirs.frozen):
+            raise _different_runs(first, part, f"the packages or commits of pin {name}")
+        if set(first.shard.planned.get(name, ())) != set(part.shard.planned.get(name, ())):
+            raise _different_runs(first, part, f"the cases of pin {name}")
 
 
-def unplanned(parts: Sequence[Given], planned: set[CellId]) -> list[Result]:
-    """Give the results that no plan lists: replays, and packs that fail only as a whole."""
-    found = {
-        result.id: labelled(result, part.shard.number)
-        for part in parts
-        for result in part.record.results
-        if (f"::{PACK}" in result.case or is_replayed(result.flow)) and result.id not in planned
-    }
-    return list(found.values())
+def all_results(parts: Sequence[ShardFile]) -> dict[CellId, Result]:
+    """Collect the results of all shards, and add the shard's number to each attempt's worker."""
+    found: dict[CellId, Result] = {}
+    for part in parts:
+        for result in part.record.results:
+            # In a bump, a shard that could not set a pin up may split the cases in another way.
+            if result.id in found and part.record.command == "run":
+                raise MachineError(f"{part.file}: {result.id} is doubled; run the shards again")
+            prefix = f"shard {part.shard.number}/"
+            attempts = [replace(a, worker=prefix + a.worker) for a in result.attempts]
+            found[result.id] = replace(result, attempts=attempts)
+    return found
