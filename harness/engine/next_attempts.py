@@ -8,7 +8,7 @@ from harness.engine.packs import dealing
 from harness.plan.cells import Cell
 from harness.plan.options import Options
 from harness.plan.selection import Selection
-from harness.results import doubts, flakes
+from harness.results import chance, doubts
 from harness.results.attempts import is_steady
 from harness.results.record import CellId, Outcome
 
@@ -92,7 +92,7 @@ def _flake_round(ledger: Ledger, options: Options) -> Batch | None:
     tasks = []
     for cell in _runnable(ledger, doubts.undecided(ledger.results, policy.baseline)):
         made = ledger.made_alone(cell.id)
-        goal = next((attempts for attempts in flakes.ROUNDS if attempts > made), made)
+        goal = next((attempts for attempts in chance.FLAKE_ROUNDS if attempts > made), made)
         # Forks share a hash seed and a memory layout, so each attempt has a server of its own.
         tasks += [([cell], repeat) for repeat in range(made, goal)]
     return Batch(tasks) if tasks else None

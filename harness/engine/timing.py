@@ -18,7 +18,7 @@ from harness.plan.cells import Cell
 from harness.probe.measures import TIMED
 from harness.probe.protocol import RunCase, RunShipped, TimeCase
 from harness.progress import Standing
-from harness.results import noise
+from harness.results import chance
 from harness.results.attempts import lost
 from harness.results.budgets import Budget, can_be_timed
 from harness.results.record import CellId, Outcome, Result, Timing
@@ -86,7 +86,7 @@ class _Timer:
         failures: list[Result] = []
         names = self.measures_of(group[0].id)
         old, new = passes[group[0].id], passes[group[-1].id]
-        for number in range(noise.MOST_ROUNDS):
+        for number in range(chance.MOST_ROUNDS):
             # Each pin goes first in turn, so that a slow change of speed favours neither.
             for cell in reversed(group) if number % 2 else group:
                 result = timed_attempt(self._session, cell, names)
@@ -95,7 +95,7 @@ class _Timer:
                 break
         for cell_id, made in passes.items():
             self._all[cell_id] += made
-        whole = min(len(old), len(new)) >= noise.FEWEST_ROUNDS
+        whole = min(len(old), len(new)) >= chance.FEWEST_ROUNDS
         if not whole:
             self.notes.append(f"{failures[-1].id} could not be timed: {failures[-1].message}")
         # A cell that fails whenever it is timed, and only on the other pin, has regressed.
@@ -115,9 +115,11 @@ class _Timer:
 
     def _enough(self, old: list[Result], new: list[Result], names: list[str]) -> bool:
         if old is new:
-            return len(old) >= noise.FEWEST_ROUNDS
+            return len(old) >= chance.FEWEST_ROUNDS
         return all(
-            noise.settled(_seconds(old, name), _seconds(new, name), self._budgets[name].exceeded)
+            chance.timed_enough(
+                _seconds(old, name), _seconds(new, name), self._budgets[name].exceeded
+            )
             for name in names
         )
 

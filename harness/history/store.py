@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from harness import files
 from harness.errors import InputError
+from harness.results.migrations import upgraded
 from harness.results.record import SCHEMA, Record
 
 LARGEST_RECORD = 2**30
@@ -61,7 +62,7 @@ def load(path: Path) -> Record:
         _check_references(record)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a whole run record: {error}") from None
-    return record
+    return upgraded(record)
 
 
 def _check_references(record: Record) -> None:

@@ -1,6 +1,5 @@
 """Read pins.toml, and move a pin in it."""
 
-import contextlib
 import posixpath
 import re
 from pathlib import Path
@@ -65,19 +64,6 @@ def parse_project(document: Value) -> Project:
         tests={name: _tests(name, value) for name, value in tests.items()},
         repos={**OFFICIAL_REPOS, **{name: _repo(value) for name, value in repos.items()}},
     )
-
-
-def pins_beside(project: Project) -> list[str]:
-    """Name the pins that only other pins files in the project's folder define.
-
-    Those files share the project's known failures and snapshots.
-    """
-    names: set[str] = set()
-    for path in set(project.folder.glob("*.toml")) - {project.file}:
-        if path.name != "known-failures.toml":  # Which may be long.
-            with contextlib.suppress(InputError):
-                names.update(load_project(path).pins)
-    return sorted(names - project.pins.keys())
 
 
 def parse_pin(name: str, value: Value) -> Pin:

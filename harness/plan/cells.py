@@ -17,10 +17,11 @@ from harness.plan.selection import Selection
 from harness.plan.suites import Suite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.measures import SIZES, TIMED
+from harness.probe.packs.names import PACK
 from harness.results.attempts import lost
 from harness.results.known import KnownFailures
 from harness.results.names import CaseId, Signature
-from harness.results.record import PACK, CellId, Outcome, PinRecord, Result
+from harness.results.record import CellId, Outcome, PinRecord, Result
 
 MOST_CELLS = 500_000
 SAMPLE = 40  # How many packed cases are measured for the budgets.

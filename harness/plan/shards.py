@@ -23,7 +23,7 @@ from harness.plan.options import Part
 from harness.plan.repo_tests import PYTEST
 from harness.plan.selection import Selection
 from harness.results.record import CellId, KnownFailure, Result, Shard, Waiver
-from harness.results.split import Span, cells_in, costs_of, spans
+from harness.results.shard import Span, cells_in, costs_of, spans
 
 
 class Share:

@@ -18,8 +18,7 @@ from harness.plan.shards import Share
 from harness.plan.suites import Suite
 from harness.results.assess import assess
 from harness.results.record import CellId, KnownFailure, PinRecord, Record, Settings, Shard
-from harness.results.shard import assess_shard, listed_unevenly
-from harness.results.split import cells_in, spans
+from harness.results.shard import cells_in, listed_unevenly, spans
 
 SUITES = [Suite(Path("s.py"), Path("none")), Suite(Path("g.py"), Path("none"), generated=True)]
 FLOWS = ("aten", "portable")
@@ -105,7 +104,7 @@ def run_shards(pins, count, select=None, luck=0, entries=()):
         options=Options(select=select, workers=1),
         suites=SUITES,
         flows=FLOWS,
-        flow_specs={},
+        code_keys=dict,
         project=SimpleNamespace(folder=Path("none"), budgets={}),
     )
     for number in range(1, count + 1):
@@ -120,7 +119,7 @@ def run_shards(pins, count, select=None, luck=0, entries=()):
             known_failures=list(entries),
             shard=share.describe({}, entries),
         )
-        yield f"{number}.json", assess_shard(shard)
+        yield f"{number}.json", assess(shard)
 
 
 def told(record):
@@ -203,7 +202,7 @@ def test_a_lone_shard_says_only_what_its_own_cells_show():
     shard = Shard(number=2, count=3, planned={"b": [("s::c", "portable")]})
 
     def alone(*results, entries=(entry,)):
-        return assess_shard(record(*results, shard=shard, known_failures=list(entries)))
+        return assess(record(*results, shard=shard, known_failures=list(entries)))
 
     half = alone(result(case="s::d"), result(pin="b"), result(pin="b", case="s::d"))
     assert [r.verdict for r in half.results] == [None, "unknown", "same"]

@@ -18,7 +18,7 @@ from harness.diagnose.bisect.evidence import (
     median_figure,
 )
 from harness.probe.measures import TIMED
-from harness.results import drift, noise
+from harness.results import chance, drift
 from harness.results.attempts import fold
 from harness.results.budgets import Budget
 from harness.results.names import BUDGET, Signature
@@ -126,7 +126,7 @@ class Ends:
         times = [figures(end, measure) for end in self._results(target)]
         if all(times):
             fast, slow = sorted(times, key=statistics.median)
-            if noise.slower(fast, slow) and _is_slower(min(fast), min(slow)):
+            if chance.slower(fast, slow) and _is_slower(min(fast), min(slow)):
                 return [min(each) for each in times]
         return None, None
 
@@ -136,10 +136,10 @@ class Ends:
         rounds, second = divmod(len(old) + len(new), 2)
         if rounds and not second:
             times = [figures(old, measure), figures(new, measure)]
-            if rounds >= noise.MOST_ROUNDS or not all(times):
+            if rounds >= chance.MOST_ROUNDS or not all(times):
                 return None
             fast, slow = sorted(times, key=statistics.median)
-            if noise.settled(fast, slow, _is_slower):
+            if chance.timed_enough(fast, slow, _is_slower):
                 return None
         return Wanted(self.points[(rounds + second) % 2], target)
 

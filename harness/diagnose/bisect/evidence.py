@@ -11,9 +11,9 @@ from harness.probe.stages import AFTER_LOWERING
 from harness.results import drift
 from harness.results.bisection import Side
 from harness.results.budgets import figure, snr_db
+from harness.results.harm import stops_earlier
 from harness.results.names import DRIFT, Signature
 from harness.results.record import Outcome, Result
-from harness.results.verdicts import stops_earlier
 
 MOST_ATTEMPTS = 100
 # The chance that one step takes a flaky failure for a pass. Confirming squares it.

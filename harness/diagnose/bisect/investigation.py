@@ -13,7 +13,7 @@ from harness.diagnose.bisect.commits import Commits, Narrowed
 from harness.diagnose.bisect.ends import Ends
 from harness.diagnose.bisect.probes import Weight
 from harness.diagnose.bisect.search import BROKEN_OVERLAY, Search, step_of
-from harness.diagnose.other_packages import package_name, release_of
+from harness.diagnose.bump.candidate import package_name, release_of
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError, unknown
 from harness.pins.model import PACKAGES, Binaries, Build, Commit, Release, binaries_of, other

@@ -10,8 +10,8 @@ from harness.diagnose.bisect import cpp
 from harness.envs.clones import Clone
 from harness.envs.layout import matches
 from harness.envs.native_files import is_shipped
-from harness.probe.stages import DELEGATE_CALL
-from harness.results.record import STAGES, Result
+from harness.probe.stages import DELEGATE_CALL, STAGES
+from harness.results.record import Result
 
 SOURCES = (".c", ".cc", ".cpp", ".h", ".hpp")
 # The executor does these itself.

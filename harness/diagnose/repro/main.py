@@ -25,10 +25,11 @@ from harness.plan.cells import Cell
 from harness.plan.suites import RepoSuite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
-from harness.results import drift, passes
+from harness.results import drift
 from harness.results.names import DRIFT, Signature
 from harness.results.record import CellId, Drift, Outcome, Result
 from harness.results.replays import is_replayed
+from harness.results.wording import guilty_pass_diff, guilty_pass_sentence
 
 DEFAULT_BUDGET = 300.0
 # Our metadata, and then our caption: a user's own uv script starts in the same way.
@@ -160,8 +161,8 @@ def _summary(result: Result, before: Result | None, folder: Path) -> list[str]:
     lines = [f"{result.outcome}: {result.signature or result.id}"]
     if result.message and not result.traceback:  # A traceback has been shown, and ends with it.
         lines.append(f"  {result.message}")
-    if said := passes.sentence(result):
-        lines += [f"  {said}", *(f"    {line}" for line in passes.changed_lines(result))]
+    if said := guilty_pass_sentence(result):
+        lines += [f"  {said}", *(f"    {line}" for line in guilty_pass_diff(result))]
     if before and (before.signature or "") == (result.signature or ""):
         lines.append("  as in the record")
     elif before:

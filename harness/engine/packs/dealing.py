@@ -14,7 +14,8 @@ from harness import files
 from harness.engine.ledger import Ledger, Policy
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
-from harness.results.record import PACK, CellId, Outcome, Result
+from harness.probe.packs.names import PACK
+from harness.results.record import CellId, Outcome, Result
 
 T = TypeVar("T")
 
