@@ -1,7 +1,5 @@
 """A run is one versioned JSON document. Fields may be added, with defaults; none may change."""
 
-from harness.probe.packs.names import PACK as PACK
-from harness.probe.stages import STAGES as STAGES
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 

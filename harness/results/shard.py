@@ -5,7 +5,6 @@ parts. So a shard knows its pins before it builds any, and all shards together b
 environments than there are pins and shards.
 """
 
-from harness.results.assess import assess as assess_shard  # noqa: F401
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -102,4 +102,3 @@ def _no_worse(baseline: Result, candidate: Result) -> Verdict:
 
 def _ways(result: Result) -> set[str | None]:
     return {result.signature, *(a.signature for a in result.attempts if a.signature)}
-stops_earlier = harm.stops_earlier
