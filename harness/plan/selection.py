@@ -17,7 +17,7 @@ from harness.results.replays import lowering_flow
 
 @dataclass(frozen=True)
 class Selection:
-    """A project and a command's options, with the suites and flows that they come to.
+    """A project and a command's options, with the suites and flows that they select.
 
     `packages` are what those need. A copy with fewer suites keeps them, and so its environments.
     """
@@ -57,7 +57,7 @@ class Selection:
 
 
 def select(project: Project, options: Options) -> Selection:
-    """Keep the suites that have a cell in some chosen flow, and the flows that some suite has."""
+    """Select the suites that have a cell in a chosen flow, and the flows that those suites use."""
     if options.replay and options.hosts:
         raise InputError(
             "--replay cannot be used with --host, since a file stays on the host that made it; "

@@ -1,4 +1,8 @@
-"""One attempt at one cell: build the case, run eager, take it through the flow, compare."""
+"""One attempt at one cell: build the case, run eager, take it through the flow, compare.
+
+Each flow exports the model for itself: sharing that stage would make one cell depend on another's
+process.
+"""
 
 from __future__ import annotations
 
@@ -104,6 +108,7 @@ def carry_out(trial: Trial, flow: Flow) -> None:
 
 
 def run_eager(trial: Trial, flow: Flow) -> None:
+    """Run the case in eager, record its answers, and check them against its declared outputs."""
     with meta.device_of(flow), trial.stage("eager"):
         with meta.skip_for_data(flow):
             trial.eager = trial.call(runner_of(trial.fresh()[0]))
@@ -121,6 +126,7 @@ def lower_and_run(trial: Trial, flow: Flow) -> list[Call]:
 
 
 def check(trial: Trial, flow: Flow, actual: list[Call]) -> None:
+    """Compare the program's calls with the expected ones, and raise a `Mismatch` if they differ."""
     example = trial.example
     with trial.stage("compare"):
         if example.outputs is not None:

@@ -187,7 +187,7 @@ def test_a_script_that_ends_otherwise_is_not_written(project):
     """)
     done = project.harness("repro", "only_here", "--script", "bug.py", code=1)
 
-    assert "that script ends otherwise (it passes)" in done.err
+    assert "that script does not end as the cell did (it passes)" in done.err
     assert "bug.py was not written" in done.out
     assert not (project.folder / "bug.py").exists()
 

@@ -150,3 +150,24 @@ def test_a_case_of_the_sweep_that_eager_has_begun_to_refuse_is_a_regression(real
     done = real_project.harness("run", "--flow", "aten", "--retries", "0", code=1)
     lost = [(r["pin"], r["stage"], r["verdict"]) for r in done.record["results"] if r["signature"]]
     assert set(lost) == {("new", "eager", "regressed")}
+
+
+def test_a_users_flow_is_packed_if_it_asks_and_a_fault_is_still_reported_alone(real_project):
+    real_project.suite(FAULTS)
+    real_project.write(
+        "flows/mine.py",
+        """
+        from harness import Flow
+
+        def load(exported):
+            module = exported.module()
+            return lambda args, kwargs: module(*args, **kwargs)
+
+        FLOW = Flow(lambda trial: trial.export(), load=load, packs=True, warm_up=["mine"])
+        """,
+    )
+    real_project.pins('suites = ["suites"]\nflows = ["flows/mine.py"]', new=("2.15.0", "1.6.0"))
+    done = real_project.harness("run", "--workers=1", "--retries=0", "--no-cache", code=1)
+    cells = [done.cell(f"shift[{n}]") for n in range(5)]
+    assert [cell["packed"] for cell in cells] == [True, True, False, True, True]
+    assert cells[2]["signature"].startswith("compare: values")

@@ -60,16 +60,19 @@ def check_options(session: Session, options: ReproOptions, flows: list[str]) -> 
             why = "quote its steps with trial.quote(...), and give its Flow script=True"
         raise InputError(f"--script and --shrink cannot write the flow {', '.join(flows)}: {why}")
     if options.pdb and all(flow == SHIPPED or is_replayed(flow) for flow in flows):
-        raise InputError(f"--pdb has no lowering to stop in, in the flow {flows[0]}; leave it out")
+        raise InputError(f"--pdb: the flow {flows[0]} only runs a finished file; leave --pdb out")
     path = options.script
     if path and path.is_file() and not _OURS.match(files.read_bytes(path)):
-        raise InputError(f"--script {path}: that file is not an earlier script; name another")
+        raise InputError(
+            f"--script {path}: that file is not an earlier script, and would be overwritten; "
+            "name another"
+        )
 
 
 def repro(
     session: Session, target: Target, cells: list[Cell], options: ReproOptions, show: Show
 ) -> int:
-    """Try the cells until one does not pass, and give the exit code."""
+    """Run the cells in turn until one does not pass, report on it, and give the exit code."""
     if target.lowered_on:
         cells = [replaying(session, target, cells[0])]
     check_options(session, options, [cell.id.flow for cell in cells])

@@ -60,7 +60,7 @@ class ScriptWriter:
             if proof.signature != wanted.signature:
                 said = str(proof.message).partition("\n")[0]
                 how = f"{proof.signature}: {said}" if proof.signature else "it passes"
-                say(f"that script ends otherwise ({how})")
+                say(f"that script does not end as the cell did ({how}), so it is discarded")
                 continue
             files.write(path, text)
             ends = f"fails in the same way ({proof.signature})" if proof.signature else "passes too"
@@ -74,7 +74,9 @@ class ScriptWriter:
             search = f'PATH={shlex.quote(str(Path(server.python).parent))}:"$PATH"'
             lines.append(f"{seeded} {search} {shlex.join([server.python, str(path)])}")
             return [*lines, f"note: `uv run --script` may not show it: {caveat}"]
-        return [f"no script ended as the cell did, so {path} was not written"]
+        return [
+            f"no script ended as the cell did, so {path} was not written; --pdb debugs the cell"
+        ]
 
     def _models(self, budget: float | None) -> Iterator[ModelCode]:
         """Give the ways to make the script's model, best first: from source, or from the graph."""

@@ -124,7 +124,9 @@ def replaying(session: Session, target: Target, cell: Cell) -> Cell:
     """Lower `cell` on the pin of `--flow FLOW@PIN`, and give the cell that runs that file."""
     name = str(target.lowered_on)
     if not session.flow(cell.id.flow).runtime:
-        raise InputError(f"--flow {cell.id.flow}@{name}: that flow writes no file to replay")
+        raise InputError(
+            f"--flow {cell.id.flow}@{name}: that flow stores no file to replay; leave out @{name}"
+        )
     if target.record:
         pin, frozen = recorded.recorded_pin(target.record, name, target.project)
     else:

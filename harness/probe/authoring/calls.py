@@ -12,7 +12,7 @@ from typing import Any
 from harness.probe.authoring.cases import Example
 
 Runner = Callable[..., Any]
-"""Calls a loaded program with `args` and `kwargs`, and returns its outputs.
+"""A function that calls a loaded program with `args` and `kwargs`, and returns its outputs.
 
 For a method other than `forward`, it is given the method's name as a third argument.
 """
@@ -124,7 +124,7 @@ def _within(by_position: Mapping[int, Any], positions: range) -> dict[int, Any]:
 
 
 def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
-    """Call with `args`, each of `more_args` and then `calls`, every time on a copy of its own."""
+    """Call a runner with copies of a case's `args`, `more_args` and `calls`, and record each."""
     import torch
     from torch.utils._pytree import tree_leaves
 

@@ -36,7 +36,7 @@ def own_flows(
     waiting = [case for case in cases if _builder(case) in reaching]
     found = {case.name: [SHIPPED] for case in waiting if _builder(case) in shipped}
     while waiting:
-        answers = _in_a_child(waiting, seed)
+        answers = _flows_in_a_fork(waiting, seed)
         found |= {c.name: a for c, a in zip(waiting, answers, strict=False) if a is not None}
         waiting = waiting[len(answers) + 1 :]  # The next one ended the child.
     return {name: flows for name, flows in found.items() if flows}
@@ -55,7 +55,7 @@ def _builder(case: Case) -> str:
 
 
 def _reaching(uses: Sequence[tuple[set[str], set[str]]], sought: set[str]) -> set[str]:
-    """Name what is defined with a sought word, or with a name that is."""
+    """Give the sought words, and every name whose definition uses one, directly or not."""
     found = set(sought)
     while more := {name for names, words in uses if words & found for name in names} - found:
         found |= more
@@ -76,16 +76,16 @@ def _defined(statement: ast.stmt) -> Iterator[str]:
 
 
 def _words(statement: ast.stmt) -> Iterator[str]:
-    """Give its names, attributes, keywords and strings."""
+    """Give the names, attributes, keywords and strings in a statement."""
     for node in ast.walk(statement):
         yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
 
 
-def _in_a_child(cases: Sequence[Case], seed: int) -> list[list[str] | None]:
-    """Build the cases in order, until one crashes or hangs, which must not cost the listing."""
+def _flows_in_a_fork(cases: Sequence[Case], seed: int) -> list[list[str] | None]:
+    """Give the flows of the cases up to one that crashes or hangs, building them in a fork."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
-        _answer(cases, seed, os.fdopen(writing, "w"))
+        _print_flows(cases, seed, os.fdopen(writing, "w"))
     os.close(writing)
     with os.fdopen(reading) as stream:
         # No more lines than cases: a process that a case started may keep the pipe open.
@@ -94,7 +94,7 @@ def _in_a_child(cases: Sequence[Case], seed: int) -> list[list[str] | None]:
     return answers
 
 
-def _answer(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
+def _print_flows(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         for case in cases:
@@ -106,7 +106,7 @@ def _answer(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
 
 
 def _flows_of(case: Case) -> Sequence[str] | None:
-    """Give None where the case cannot say."""
+    """Build a case and give the flows that it names, or None if building it raises."""
     try:
         return case.build().flows or ()
     except Skip as skipping:

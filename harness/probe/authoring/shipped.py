@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 SHIPPED = "shipped"
-"""The one flow of such a case."""
+"""The name of the only flow that a `Shipped` case has."""
 
 
 @dataclass(frozen=True)

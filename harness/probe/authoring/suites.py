@@ -13,13 +13,15 @@ from harness.probe.authoring import cases
 
 
 class _FreshLoader(SourceFileLoader):
-    """Never uses bytecode, which misses an edit of the same size within the same second."""
+    """A loader that always compiles, since bytecode misses a same-size edit within one second."""
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
 class _SharedCodeFinder:
+    """An import finder for the modules of these folders whose names start with `_`."""
+
     def __init__(self, folders: Sequence[str]) -> None:
         self.folders = list(folders)
 

@@ -22,7 +22,7 @@ _DRAWS = 4
 
 
 class _Trial(Protocol):
-    """The part of a `Trial` that is needed here, since `trial.py` imports this module."""
+    """The part of a `Trial` that this module uses, since `trial.py` imports this module."""
 
     eager: list[Call]
 
@@ -48,6 +48,7 @@ def already_quantized(programs: Mapping[str, Any], trial: _Trial) -> Reference |
 
 
 def quantizes(node: Any, verb: str = "quantize") -> bool:
+    """Say whether a node calls a `quantize` operator, or that of another `verb`."""
     if getattr(node, "op", None) != "call_function":
         return False
     names = graphs.operator_name(node.target).split(".")

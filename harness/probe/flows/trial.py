@@ -49,6 +49,7 @@ class Trial:
         self.channel = channel
 
     def stage(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Give a `with` block that is timed, and to which a failure is attributed."""
         self.current_stage = name
         return stage(self.channel, name)
 
@@ -58,7 +59,7 @@ class Trial:
         self.channel.send(Began(name))
 
     def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-        """Copy the module, args and kwargs. A program shares buffers with its module."""
+        """Copy the case's module, args and kwargs, since a program shares its module's buffers."""
         example = self.example
         fresh = copy.deepcopy((example.module, example.args, dict(example.kwargs or {})))
         self.copies.append(fresh[0])

@@ -42,22 +42,24 @@ def quote(request: RunCase) -> Source:
     definition.decorator_list.remove(decorator)
     arguments = _arguments(decorator, case.name, statements)
 
-    opening = _inlined(definition, arguments)
-    inlined = opening is not None
-    if opening is None:
+    setup = _inlined(definition, arguments)
+    inlined = setup is not None
+    if setup is None:
         given = ", ".join(f"{name}={ast.unparse(value)}" for name, value in arguments.items())
-        opening = ast.parse(f"model, inputs, options = {definition.name}({given})").body
+        setup = ast.parse(f"model, inputs, options = {definition.name}({given})").body
     else:
         statements.remove(definition)
     statements = [*ast.parse(_STAND_INS).body, *statements]
-    options = _spelt(statements, _for_options(opening) if inlined else opening, request.seed)
-    return Source(*_spelt(statements, opening, request.seed), inlined, *options)
+    options = _with_dependencies(
+        statements, _for_options(setup) if inlined else setup, request.seed
+    )
+    return Source(*_with_dependencies(statements, setup, request.seed), inlined, *options)
 
 
-def _for_options(opening: list[ast.stmt]) -> list[ast.stmt]:
+def _for_options(setup: list[ast.stmt]) -> list[ast.stmt]:
     """Keep the statements that the case's lowering options are made by."""
     wanted, kept = set(cases.OPTIONS), []
-    for statement in reversed(opening):
+    for statement in reversed(setup):
         # One that binds nothing, such as `quantizer.set_global(...)`, changes what it names.
         if (_bound(statement) or _names(statement)) & wanted:
             kept.append(statement)
@@ -65,9 +67,11 @@ def _for_options(opening: list[ast.stmt]) -> list[ast.stmt]:
     return kept[::-1]
 
 
-def _spelt(statements: list[ast.stmt], opening: list[ast.stmt], seed: int) -> tuple[list[str], str]:
-    """Give the imports and the text of `opening`, with the statements that it needs."""
-    needed = _needed(statements, opening)
+def _with_dependencies(
+    statements: list[ast.stmt], setup: list[ast.stmt], seed: int
+) -> tuple[list[str], str]:
+    """Give the imports and the text of `setup`, with the statements that it needs."""
+    needed = _needed(statements, setup)
     imports = [ast.unparse(s) for s in needed if isinstance(s, _IMPORTS)]
     shared = [s for s in needed if not isinstance(s, _IMPORTS)]
     bound = {name for statement in needed for name in _bound(statement)}
@@ -80,13 +84,13 @@ def _spelt(statements: list[ast.stmt], opening: list[ast.stmt], seed: int) -> tu
     seeding = ast.parse("\n".join(seeds)).body
     if any("rand" in ast.unparse(s) for s in shared if not isinstance(s, _DEFINITIONS)):
         shared = [*seeding, *shared]
-    return imports, _unparse([*shared, *seeding, *opening])
+    return imports, _unparse([*shared, *seeding, *setup])
 
 
 def _flatten(path: Path, folders: list[Path], seen: set[Path]) -> Iterator[ast.stmt]:
     """Give a file's statements, with those of shared code in the place of its import."""
     seen.add(path)
-    for statement in _Plain().visit(ast.parse(path.read_bytes())).body:
+    for statement in _StripAnnotations().visit(ast.parse(path.read_bytes())).body:
         if not isinstance(statement, ast.ImportFrom):
             yield statement
         elif statement.module not in ("harness", "__future__"):
@@ -102,8 +106,8 @@ def _flatten(path: Path, folders: list[Path], seen: set[Path]) -> Iterator[ast.s
                     yield from ast.parse(f"{alias.asname} = {alias.name}").body
 
 
-class _Plain(ast.NodeTransformer):
-    """Drops docstrings, and the annotations of undecorated functions, with what they import."""
+class _StripAnnotations(ast.NodeTransformer):
+    """A transformer that drops docstrings, and the annotations of undecorated functions."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         return ast.Pass() if isinstance(node.value, ast.Constant) else node
@@ -181,16 +185,16 @@ def _inlined(definition: ast.FunctionDef, arguments: dict[str, ast.expr]) -> lis
     return ast.parse("\n".join(lines)).body
 
 
-def _needed(statements: list[ast.stmt], opening: list[ast.stmt]) -> list[ast.stmt]:
-    """Keep what `opening` reaches by name, and what is there for its effect."""
-    read = set().union(*map(_names, [*statements, *opening]))
+def _needed(statements: list[ast.stmt], setup: list[ast.stmt]) -> list[ast.stmt]:
+    """Select the statements that `setup` reaches by name, and those with side effects."""
+    read = set().union(*map(_names, [*statements, *setup]))
     statements = [s for s in statements if not _names(s) & {"case", "needs", "__name__"}]
     kept = [statement for statement in statements if _has_effect(statement)]
     # A package that is imported and never named is there to register its operators.
     imported = set().union(*(_bound(s) for s in statements if isinstance(s, ast.Import)))
     wanted = {"torch"} | (imported - read - sys.stdlib_module_names)
     defined: set[str] = set()
-    for statement in opening:
+    for statement in setup:
         wanted |= _names(statement) - defined
         defined |= _bound(statement)
     while True:
@@ -224,7 +228,7 @@ def _bound(statement: ast.stmt) -> set[str]:
 
 
 def _names(node: ast.AST) -> set[str]:
-    """The global names that a statement reads."""
+    """Give the global names that a statement reads."""
     found, tables = set(), [_table(node)]
     for table in tables:
         tables += table.get_children()

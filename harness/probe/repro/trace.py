@@ -24,7 +24,7 @@ _MOST_SPELT = 50_000
 
 
 def trace(request: TraceCase, channel: Channel) -> None:
-    """Send the graph, and save its tensors to the file `values`, by `name@call`."""
+    """Send a case's graph, and save its tensors to the file `values`, by `name@call`."""
     with stage(channel, "build"):
         example = cell.build(request.case)
     program = Trial(example, channel).export()
@@ -50,7 +50,7 @@ def trace(request: TraceCase, channel: Channel) -> None:
 
 
 def spell(request: SpellValues, channel: Channel) -> None:
-    """Send the tensors of `keys` as Python."""
+    """Send Python expressions for the saved tensors that `request.keys` names."""
     values = torch.load(request.values, mmap=True, weights_only=True)
     if (count := sum(values[key].numel() for key in request.keys)) > _MOST_SPELT:
         raise ValueError(f"the failure needs {count:,} exact numbers, too many for a script")
@@ -58,6 +58,8 @@ def spell(request: SpellValues, channel: Channel) -> None:
 
 
 class _Recorder(torch.fx.Interpreter):
+    """An interpreter that keeps a copy of each node's value."""
+
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.values: dict[Any, Any] = {}
@@ -80,7 +82,7 @@ def _describe(node: Any, values: list[Any], program: Any) -> dict[str, Any]:
     if isinstance(value, torch.fx.GraphModule):
         return found | {"kind": "function", "code": _function(node.name, value)}
     if isinstance(value, torch.Tensor):
-        found |= {"tensor": True, "values": [_lookalike(each) for each in values]}
+        found |= {"tensor": True, "values": [_random_like(each) for each in values]}
         found["dims"] = _dims(node, program)
     elif isinstance(value, (bool, int, float, str)) or node.op == "placeholder":
         found["values"] = [_code(each, str) for each in values]
@@ -103,7 +105,7 @@ def _describe(node: Any, values: list[Any], program: Any) -> dict[str, Any]:
 
 
 def _function(name: str, module: Any) -> str:
-    """A subgraph, such as a branch of `cond`, stays whole."""
+    """Write a subgraph, such as a branch of `cond`, as a Python function."""
     nodes = list(module.graph.nodes)
     lines = []
     for node in nodes:
@@ -160,8 +162,8 @@ def _dims(node: Any, program: Any) -> dict[int, str]:
     return found
 
 
-def _lookalike(tensor: Any) -> str:
-    """Make a random tensor of the same type, shape and layout, in about the same range."""
+def _random_like(tensor: Any) -> str:
+    """Write the code for a random tensor of this one's dtype, shape, layout and rough range."""
     shape = tuple(tensor.shape)
     if tensor.is_meta:
         return f'torch.empty({shape}, dtype={tensor.dtype}, device="meta")'

@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from harness.probe import cell
-from harness.probe.authoring.calls import Call, Outputs, Runner, snapshot
+from harness.probe.authoring.calls import Call, Outputs, Runner, identical, snapshot
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
 from harness.probe.failure import Mismatch
@@ -214,7 +214,4 @@ def _state(module: Any) -> list[Any]:
 
 
 def _differ(before: Any, after: Any) -> bool:
-    return any(
-        old.shape != new.shape or not ((old == new) | (old.isnan() & new.isnan())).all()
-        for old, new in zip(_tensors(before), _tensors(after), strict=False)
-    )
+    return not all(map(identical, _tensors(before), _tensors(after)))
