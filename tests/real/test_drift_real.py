@@ -1,5 +1,9 @@
 """Drift on real tensors: what the summary catches, and what the random generator explains."""
 
+import pytest
+
+pytestmark = pytest.mark.real
+
 SUITE = """
 import numpy, torch
 from harness import Example, case, needs

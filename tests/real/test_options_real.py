@@ -3,7 +3,7 @@
 import pytest
 from support import Project
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 CASES = """
 import torch

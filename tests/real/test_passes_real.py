@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 SUITE = """
 import torch

@@ -3,7 +3,7 @@
 import pytest
 from support import Repository
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 TESTS = """
 import os, pytest, torch
