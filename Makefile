@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests share their runs, so they stay on one worker. tests/real/conftest.py orders the files.
+PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
 # The tests start harness hundreds of times, and without bytecode each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -9,14 +11,14 @@ run: .venv/ready
 	$(BIN)/harness run $(ARGS)
 
 test: .venv/ready
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: .venv/ready
-	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # Everything that needs no real torch.
 test-fast: .venv/ready
-	$(BIN)/pytest -n auto --dist loadfile -m "not real" $(ARGS)
+	$(PYTEST) -m "not real" $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
