@@ -74,7 +74,14 @@ def test_a_failure_that_was_there_before_does_not_block_and_write_keeps_comments
 
 def test_a_known_failure_does_not_excuse_a_regression(project):
     project.write("known-failures.toml", f'[[failure]]\ncase="*"\nsignature="{GUARD}"\nreason="x"')
-    project.harness("bump", "torch=10.2.0", code=1)
+    done = project.harness("bump", "torch=10.2.0", "-k", "convert", "--retries=0", code=1)
+    assert done.cell("convert", "candidate")["verdict"] == "regressed"
+    assert [(c["signature"], c["status"]) for c in done.record["causes"]] == [(GUARD, "regressed")]
+
+    # The entry does match that failure: with no pass to compare with, it excuses it.
+    project.pins(old=("10.2.0", "20.0.0"))
+    done = project.harness("run", "-k", "convert", "--retries=0", code=0)
+    assert (done.cell("convert")["signature"], done.cell("convert")["known"]) == (GUARD, "x")
 
 
 def test_a_candidate_that_cannot_be_installed_is_no_verdict(project):
