@@ -94,15 +94,17 @@ def eventful(command="run"):
 def worded(text):
     """A run with `text` wherever a user's or a package's words can stand."""
     case, pin = f"{text}::{text}", f"p{text}"
-    texts = ("message", "traceback", "stdout", "stderr", "culprit", "snapshot_diff", "flow")
+    texts = ("message", "traceback", "stdout", "stderr", "culprit", "snapshot_diff")
+    flow = text.replace("@", "")  # FLOW@PIN would be a replay.
     made = record(
-        result(case=case, flow=text, graphs={"export": ""}),
+        result(case=case, flow=flow, graphs={"export": ""}),
         result(
             "failed",
             "edge",
             text,
             pin=pin,
             case=case,
+            flow=flow,
             graphs={"export": text},
             **dict.fromkeys(texts, text),
         ),

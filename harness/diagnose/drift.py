@@ -17,7 +17,10 @@ from harness.results.record import CellId, Result
 def with_examined_answers(
     session: Session, cells: Sequence[Cell], results: Sequence[Result], pins: Sequence[str]
 ) -> list[Result]:
-    """Examine both sides of each difference from the first of `pins`, where `cells` has them."""
+    """Run eager again where a cell's answers differ from the baseline's, to explain why.
+
+    The baseline is the first of `pins`. Only the sides that `cells` has are run.
+    """
     baseline = pins[0]
     found = {result.id: result for result in results}
     pairs = [
@@ -39,7 +42,7 @@ def with_examined_answers(
         }
 
     def doubts(examined: Results) -> set[CellId]:
-        """Answers that differ from one attempt to the next are no drift."""
+        """Choose the examinations to repeat, since answers that vary are no drift."""
         now = updated(examined)
         still = [pair for pair in pairs if drift.drifted(now[pair[0]], now[pair[1]])]
         wavering = [
@@ -57,7 +60,10 @@ def with_examined_answers(
 
 
 def _compared_elsewhere(found: Results, pins: Sequence[str]) -> set[CellId]:
-    """A shard of a run may lack a cell's other sides. `merge` compares them, and runs nothing."""
+    """Name a shard's cells whose counterpart on another pin fell to another shard.
+
+    They must be examined now, because `merge` compares them and runs nothing.
+    """
     return {
         cell
         for cell, result in found.items()
@@ -69,7 +75,10 @@ def _compared_elsewhere(found: Results, pins: Sequence[str]) -> set[CellId]:
 def _examiners(
     session: Session, cells: Sequence[Cell], found: Mapping[CellId, Result]
 ) -> dict[CellId, Cell]:
-    """Give the cell that examines each one. Flows in which eager gave the same can share it."""
+    """Map each cell to the eager-only cell that examines it.
+
+    Flows in which eager gave the same answers share one.
+    """
     alike: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
     for cell in cells:
         if (answers := found[cell.id].answers) and not answers.examined:
@@ -83,7 +92,10 @@ def _examiners(
 
 
 def _with_examination(result: Result, examination: Result | None) -> Result:
-    """An examination that fails explains nothing, so the drift stands."""
+    """Give a result with the answers from its examination, marked as examined.
+
+    An examination that fails explains nothing, so the drift stands.
+    """
     # What a case gave in a pack or in an earlier run is not one more attempt like these.
     own = None if result.packed or result.cached else result.answers
     answers = drift.merged([examination.answers if examination else None, own]) or result.answers

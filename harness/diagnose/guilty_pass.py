@@ -1,4 +1,4 @@
-"""Find the guilty pass of each cause that stands in the way."""
+"""Find the compiler pass behind each cause that fails a run."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ SECONDS = 120
 
 
 def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) -> Record:
-    """Watch the example of each cause of an assessed record, the most pressing first."""
+    """Look for the guilty pass in the example of each blocking cause, the most pressing first."""
     results = {result.id: result for result in record.results}
     runnable = {cell.id: cell for cell in cells if cell.pin.environment and not cell.settled}
     examples = [
@@ -44,7 +44,7 @@ def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) 
         try:
             return watch_again(session, job_for(session, cell), results[cell.id])
         except (MachineError, OSError) as error:  # The verdict does not depend on this.
-            notes.add(f"no pass could be watched: {error}")
+            notes.add(f"the search for a guilty pass could not run: {error}")
             return results[cell.id]
 
     with session.progress.task("watching the passes of each cause"):
@@ -86,7 +86,10 @@ def with_shared_passes(record: Record) -> Record:
 
 
 def _runs_that_pass(result: Result, seen: Result) -> bool:
-    """Every edge program has exir's passes. Others come with a flow, or with a case's options."""
+    """Say whether `result` must have run the pass that was found guilty in `seen`.
+
+    Every edge program has exir's passes. Others come with a flow, or with a case's options.
+    """
     file = (seen.passes_watched and seen.passes_watched.file) or ""
     if file.startswith("executorch/exir/") and "edge" in result.times:
         return True
@@ -106,7 +109,7 @@ def may_be_a_pass(result: Result) -> bool:
 
 
 def watch_again(session: Session, job: Job, result: Result) -> Result:
-    """Make one more attempt, which can add only `passes_watched` and `culprit_pass`."""
+    """Attempt a failed cell again with its passes watched, and add what that showed."""
     assert isinstance(job.request, RunCase)
     job = dataclasses.replace(job, request=FindPass(job.request), timeout=min(job.timeout, SECONDS))
     ending = run_job(session, job)
@@ -119,6 +122,7 @@ def watch_again(session: Session, job: Job, result: Result) -> Result:
 
 
 def with_watched(result: Result, watched: PassesWatched | None) -> Result:
+    """Add to a result what watching its passes found, with the guilty pass if there is one."""
     if not (watched and (watched.count or watched.name) and may_be_a_pass(result)):
         return result
     guilty = watched.name if watched.finding in ("wrong", "raised") else None

@@ -13,12 +13,15 @@ from harness.results.record import Outcome
 
 @dataclass(frozen=True)
 class Listing:
+    """What `harness list` prints: case ids, what could not be listed, and the exit code."""
+
     cases: list[str]
     problems: list[str]
     exit_code: int
 
 
 def list_cases(session: Session, names: Sequence[str] = ()) -> Listing:
+    """List the selected cases of the named pins, or else of the baseline."""
     project, select = session.project, session.options.select
     selector(select)
     pins = [project.pin(name) for name in dict.fromkeys(names or [project.baseline])]

@@ -1,4 +1,4 @@
-"""Freeze a project's pins."""
+"""`harness lock`: resolve a project's pins, and write their exact packages to the lock."""
 
 from collections.abc import Sequence
 

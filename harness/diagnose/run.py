@@ -1,4 +1,4 @@
-"""The main job: from pins to an assessed record."""
+"""Run the cases on some pins, and give the assessed record. `run` and `bump` both do this."""
 
 import os
 import time
@@ -40,7 +40,7 @@ from harness.results.waivers import waivers_by_pin
 
 
 def run(session: Session, names: Sequence[str] = ()) -> Record:
-    """Run the project's pins, as locked."""
+    """Run the named pins, or all, as locked. Without the baseline, the first one stands in."""
     pins = [session.project.pin(name) for name in dict.fromkeys(names or session.project.pins)]
     pins.sort(key=lambda pin: pin.name != session.project.baseline)
     frozen = read_lock(session.project, pins)
@@ -50,7 +50,7 @@ def run(session: Session, names: Sequence[str] = ()) -> Record:
 def here_or_on_hosts(
     session: Session, pins: Sequence[Pin], work: Callable[[Session], Record]
 ) -> Record:
-    """Have the cells of `work` run on the hosts, if the options name any."""
+    """Call `work` with a session that runs cells on the hosts, or here if none are named."""
     if not session.options.hosts:
         return work(session)
     from harness.engine.hosts.dispatch import on_hosts  # execnet is only needed here.
@@ -66,7 +66,10 @@ def run_pins(
     frozen: Mapping[str, Frozen],
     command: Literal["run", "bump"] = "run",
 ) -> Record:
-    """Run any pins. The first is the baseline."""
+    """Set up pins, run their cells, diagnose the failures, and assess the record.
+
+    The first pin is the baseline.
+    """
     started, clock, options = datetime.now(UTC), time.monotonic(), session.options
     entries, baseline = read_known(session.project), pins[0].name
     selector(options.select)  # A typo should not have to wait for an install.
@@ -129,6 +132,7 @@ def run_pins(
 def _policy_of_run(
     session: Session, record: Record, cells: Sequence[Cell], pins: Sequence[Pin], alone: set[CellId]
 ) -> Policy:
+    """Tell the engine which cells `harness run` retries, and which it must not pack."""
     known, folder = KnownFailures(record.known_failures, record.pins), session.project.folder
     uneven: set[CellId] = set()
     if session.options.part:
@@ -146,6 +150,7 @@ def _policy_of_run(
 
 
 def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
+    """Tell the engine which cells a bump retries, and which count towards --maxfail."""
     known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
     budgets = record.settings.budgets
 

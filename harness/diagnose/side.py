@@ -15,7 +15,7 @@ from harness.results.replays import Exchange, fails_after_lowering, find_side, p
 
 
 def with_sides(session: Session, record: Record, cells: Sequence[Cell]) -> Record:
-    """Fill in the `side` of one cell of each cause that has regressed."""
+    """Find whether lowering or the runtime is at fault, in one cell of each regressed cause."""
     # A file stays on the host that made it.
     if session.on_hosts or not any(
         r.pin != record.baseline and fails_after_lowering(r) for r in record.results
@@ -31,6 +31,7 @@ def with_sides(session: Session, record: Record, cells: Sequence[Cell]) -> Recor
 def _exchange(
     session: Session, record: Record, chosen: list[Result], planned: dict[CellId, Cell]
 ) -> dict[CellId, Side]:
+    """Lower each chosen case on both pins, run each file on the other pin, and give the sides."""
     pairs = [(replace(result.id, pin=record.baseline), result.id) for result in chosen]
     makers = {
         cell: kept_files.in_one_file(session, [planned[cell]])[0] for pair in pairs for cell in pair
@@ -62,7 +63,10 @@ def _exchange(
 
 
 def _one_of_each_cause(record: Record, planned: dict[CellId, Cell]) -> list[Result]:
-    """A flake proves nothing in one attempt, and a hang would cost its time limit twice more."""
+    """Choose one cell of each regressed cause whose files the two pins can exchange.
+
+    A flake proves nothing in one attempt, and a hang would cost its time limit twice more.
+    """
     suitable = [
         result
         for result in record.results

@@ -40,14 +40,17 @@ _Entry = TypeVar("_Entry", KnownFailure, Waiver)
 
 @dataclass(frozen=True)
 class Excuse:
-    """What to write in new entries. Without a `reason`, each gets its failure's first line."""
+    """The reason and the link that `accept` writes in new entries.
+
+    Without a `reason`, each entry gets the first line of its failure's message.
+    """
 
     reason: str | None = None
     link: str | None = None
 
 
 def check_acceptable(record: Record) -> None:
-    """Refuse a run that lacks results."""
+    """Raise an `InputError` if a run is too incomplete for `accept` to store anything from it."""
     if record.not_run:
         raise InputError(
             f"the last bump stopped at --maxfail with {plural(len(record.not_run), 'cell')} not "
@@ -66,9 +69,10 @@ def check_acceptable(record: Record) -> None:
 
 
 def still_valid(project: Project, record: Record) -> Record:
-    """Reduce a run to what it shows about the project as that is now.
+    """Drop from a run's record what no longer describes the project as it is now.
 
-    It shows nothing about a suite's namesake, a pin added since, or an edited suite's new cases.
+    A run shows nothing about another suite of the same name, a pin that was added since, or an
+    edited suite's new cases.
     """
     was = record.settings
     pins = {*was.other_pins, *project.pins, *neighbours(project).pins}
@@ -126,7 +130,7 @@ def accept_waivers(project: Project, record: Record, excuse: Excuse) -> Counter[
 
 
 def _read_by_the_run(entries: Sequence[_Entry], at_the_run: Sequence[_Entry]) -> set[int]:
-    """Give the numbers of the entries that the run read too. Their wording does not count."""
+    """Give the numbers of the entries that are unchanged since the run, wording aside."""
 
     def terms(entry: _Entry) -> bytes:
         # JSON has one kind of number, so a record gives 1.0 for the file's 1.
@@ -165,7 +169,7 @@ def _amendments(entry: KnownFailure, result: Result) -> dict[str, Any]:
 
 
 def _new_failures(record: Record, known: KnownFailures, excuse: Excuse) -> Iterator[KnownFailure]:
-    """Give an entry for each way of failing that none excuses.
+    """Yield a new entry for each way of failing that no entry excuses.
 
     Where a wider entry lists the failure but no longer excuses it, its reason and link carry over.
     """
@@ -193,7 +197,10 @@ def _id(result: Result) -> CellId:
 
 
 def _listing_only(record: Record, known: KnownFailures, given: dict[int, list[CellId]]) -> set[int]:
-    """Give the entries that list only their `given` cells, among all that the folder has."""
+    """Give the numbers of the entries that match no cell besides their `given` ones.
+
+    The cells of every pins file in the folder count.
+    """
     settings, suites = record.settings, listed_suites(record)
     named: dict[int, list[tuple[str, str]]] = defaultdict(list)
     for name, pin in record.pins.items():

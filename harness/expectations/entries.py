@@ -107,6 +107,7 @@ def _spans(lines: list[str]) -> list[tuple[str, int, int]]:
 
 
 def _is_whole(lines: list[str]) -> bool:
+    """Say whether these lines are valid TOML on their own."""
     try:
         tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError:

@@ -60,12 +60,14 @@ def update(
 
 
 class _Reader:
+    """A reader of known-failures.toml, which checks each entry against the project's flows."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._own_flows = [*available_flows(project), "pytest", "shipped"]
 
     def read(self, path: Path) -> dict[str, list[Any]]:
-        """Give the entries by their kind. A fault in either kind is reported at once."""
+        """Read both kinds of entry, so that a mistake in either is reported at once."""
         document = files.read_toml(path) if path.exists() else {}
         files.check_format(path, document.get("format", FORMAT), FORMAT)
         top = Value(document, path).table(["format", "failure", "waiver"])
@@ -125,6 +127,7 @@ def _entries(top: dict[str, Value], kind: str) -> list[Value]:
 
 
 def _table(value: Value, required: Sequence[str], optional: Sequence[str]) -> dict[str, Value]:
+    """Read a table that must have the `required` keys, and may have the `optional` ones."""
     table = value.table([*required, *optional])
     for key in required:
         if key not in table:
@@ -139,6 +142,7 @@ def _texts(table: dict[str, Value], keys: Sequence[str]) -> dict[str, Any]:
 
 
 def _sizes(table: dict[str, Value]) -> dict[str, Any]:
+    """Read the keys of an entry that say how bad its failure may be."""
     sizes = {key: table[key] for key in SIZES if key in table and key != "any_error"}
     for key, value in sizes.items():
         whole = key in ("non_finite", "wrong_values")

@@ -28,6 +28,7 @@ class Neighbours:
 
 
 def neighbours(project: Project) -> Neighbours:
+    """Load the other pins files in a project's folder."""
     projects, complete = [], True
     for path in sorted(project.folder.glob("*.toml")):
         if path == project.file or path.name == "known-failures.toml" or not path.is_file():
@@ -40,7 +41,10 @@ def neighbours(project: Project) -> Neighbours:
 
 
 def with_neighbours(settings: Settings, project: Project, suites: Sequence[Suite]) -> Settings:
-    """Record which files a run's suites were, since a case's id holds only the file's name."""
+    """Add to a run's settings its suites' hashes, and the names that other files share.
+
+    A case's id holds only its file's name, so two suites may have the same ids.
+    """
     ran = {suite.name: suite.path.resolve() for suite in suites if not isinstance(suite, RepoSuite)}
     others = neighbours(project)
     owners = _suite_files(project, [f"builtin:{name}" for name in builtin_names()])

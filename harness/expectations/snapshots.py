@@ -24,6 +24,8 @@ _PLAIN = re.compile(r"[a-z0-9_][a-z0-9_.\[\]-]{0,99}")
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The stored graphs of one cell, by stage."""
+
     cell: CellId
     graphs: dict[str, str]
 
@@ -64,7 +66,7 @@ def read_snapshot(path: Path) -> Snapshot:
     _, *parts = _SECTION.split(text)
     case = header and (header[3] if header[2] == "case" else _unquoted(header[3]))
     if not (header and case and parts):
-        raise InputError(f"{path}: not a snapshot; delete it, and `harness accept` writes it anew")
+        raise InputError(f"{path}: not a snapshot; delete it, then run `harness accept` again")
     files.check_format(path, int(header[1]), FORMAT)
     graphs = {
         stage: body.strip("\n") + "\n" for stage, body in zip(parts[::2], parts[1::2], strict=True)

@@ -44,7 +44,7 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
 
 
 def options_of(settings: Settings) -> list[str]:
-    """Repeat the options of the run that decide where a cell is found and how it ends."""
+    """Give the run's command-line options that `repro` and `bisect` must repeat."""
     options = ["--pins", settings.pins_file] if settings.pins_file != "pins.toml" else []
     options += [word for suite in settings.suite_options for word in ("--suite", suite)]
     options += ["--seed", str(settings.seed)] if settings.seed else []

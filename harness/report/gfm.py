@@ -19,6 +19,7 @@ _TOO_MANY_BACKTICKS = re.compile("(`{60})`+")
 
 
 def code(text: str, width: int = 300) -> str:
+    """Write text as one line of inline code, cut to `width`."""
     line = clipped(" ".join(_quotable(text).split()), width)
     if not line:
         return ""
@@ -27,7 +28,7 @@ def code(text: str, width: int = 300) -> str:
 
 
 def prose(text: str, width: int = 500, as_code: Callable[[str], str] = code) -> str:
-    """Write a sentence that may hold a user's names. Only what is no plain word becomes code."""
+    """Write a sentence as Markdown, with each word that GitHub might interpret set as code."""
 
     def written(found: re.Match[str]) -> str:
         word = found[0]
@@ -43,6 +44,7 @@ def prose(text: str, width: int = 500, as_code: Callable[[str], str] = code) -> 
 
 
 def block(text: str, language: str = "text") -> str:
+    """Write text as a fenced code block that nothing in it can close."""
     text = _quotable(text).strip("\n")
     fence = _fence(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"

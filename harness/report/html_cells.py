@@ -24,8 +24,8 @@ _LONGEST_TEXT = 40_000
 _STATUSES = [*Status, None]
 
 
-class _Texts(dict[str, int]):
-    """A table of texts. Cells share most of their words, so they hold only each text's number."""
+class _TextNumbers(dict[str, int]):
+    """A numbering of distinct texts, so that the page holds each text only once."""
 
     def number(self, text: str | None) -> int:
         return self.setdefault(text or "", len(self))
@@ -44,7 +44,7 @@ def cell_data(summary: Summary) -> tuple[str, str]:
     The details are compressed JSON in base64, which the script unpacks when it first opens a cell.
     There each cell has its commands, its facts and its blocks, the last two with their titles.
     """
-    record, words, details = summary.record, _Texts(), _Texts()
+    record, words, details = summary.record, _TextNumbers(), _TextNumbers()
     results = sorted(
         record.results,
         key=lambda r: (LEVELS.index(level(record, r)), _STATUSES.index(status(record, r))),
@@ -78,7 +78,7 @@ def cell_data(summary: Summary) -> tuple[str, str]:
 
 
 def unaltered(commands: Iterable[str]) -> list[str]:
-    """Leave out the commands that the page would have to change, as they would not work."""
+    """Keep only the commands that the page can show unchanged, since others would not work."""
     return [command for command in commands if _bounded(command) == command]
 
 
@@ -154,6 +154,7 @@ def _commands(record: Record, result: Result, card: Card | None) -> list[str]:
 
 
 def _facts(result: Result, crossed: list[Result]) -> Titled:
+    """Yield the titled one-line facts that the page shows when a cell is opened."""
     yield "Signature", result.signature
     yield "Raised by", raised_at(result.origin) if result.origin else None
     yield "First wrong at", result.culprit

@@ -1,4 +1,4 @@
-"""Where the dots of the HTML page's plots go: a pin's trends, and each budget's moves."""
+"""Compute the points of the HTML page's plots: a pin's trends, and each budget's moves."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ _TRENDS: dict[str, tuple[str, Callable[[float], str], tuple[float, float]]] = {
 
 @dataclass(frozen=True)
 class Plot:
-    """Dots and labelled levels. `height` puts a value between 0, the bottom, and 1, the top.
+    """One plot's dots and labelled levels. `height` scales a value from 0 (bottom) to 1.
 
     Each dot is its place across from 0 to 1, its value, its label, and whether it stands out.
     """

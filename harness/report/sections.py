@@ -14,7 +14,7 @@ from harness.results.wording import plural
 
 @dataclass(frozen=True)
 class Section:
-    """Lines of one kind under a title. Reports that can fold a section fold the quiet ones.
+    """A titled list of lines in the summary. Reports that can fold one fold the quiet ones.
 
     A terminal shows `most` lines of `width` characters. It puts `label` before each, or the title
     above them if the label is empty. Without a label, it joins them into one line after the title.
@@ -41,7 +41,7 @@ def notices(record: Record) -> list[Section]:
 
 
 def findings(record: Record) -> list[Section]:
-    """Give what the run found besides its causes."""
+    """Give the sections on what a run found besides causes, such as stale entries."""
     entries = [
         f"entry {stale.number} of known-failures.toml ({stale.entry.case}) {stale.problem}"
         + (f": {stale.cells[0]}" if stale.cells else "")
@@ -61,7 +61,7 @@ def findings(record: Record) -> list[Section]:
     return _filled(
         Section("stale entries", entries, "stale: ", 5, "bad"),
         Section("stale waivers", waivers, "stale: ", 3, "doubt"),
-        Section("signal-to-noise ratios", _noise(record), "snr_db: ", 12, None),
+        Section("signal-to-noise ratios", _snr_lines(record), "snr_db: ", 12, None),
         *_moved_cells(record),
         Section("changes in passing cells", changes, "moved on ", 4),
         *_moved_packages(record),
@@ -90,7 +90,7 @@ def quantised_cells(record: Record) -> list[Result]:
     return [r for r in record.results if "snr_db" in r.metrics and r.suite not in built_in]
 
 
-def _noise(record: Record) -> list[str]:
+def _snr_lines(record: Record) -> list[str]:
     """Give the `snr_db` of each of the user's quantised cases on each pin, the lowest first."""
     cases = defaultdict(list)
     for result in quantised_cells(record):
@@ -106,7 +106,7 @@ def _filled(*sections: Section) -> list[Section]:
 
 
 def _moved_cells(record: Record) -> Iterator[Section]:
-    """List the cells that differ from the baseline in ways that no cause tells."""
+    """List by kind the cells that are fixed, new or otherwise changed without being a cause."""
     results = record.results
     kinds = {
         "fixed": [r for r in results if r.verdict is Verdict.FIXED],

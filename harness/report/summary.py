@@ -22,12 +22,12 @@ _WAIVE = "To let these regressions land, waive them with `harness accept --reaso
 _SIDES = {
     "lowering": "side: lowering; the fault comes with the file, not with the runtime",
     "runtime": "side: runtime; the fault comes with the runtime, not with the file",
-    "both": "side: both; the file and the runtime each have a part in it",
+    "both": "side: both; lowering and the runtime both contribute to the fault",
 }
 
 
 def level(record: Record, result: Result) -> Level:
-    """Say how much a cell should worry the reader."""
+    """Rate a cell as bad, doubt, quiet or good, which reports show by a colour or a sign."""
     meaning = status(record, result)
     if blocks(record, meaning) or result.snapshot_diff:
         return "bad"
@@ -37,7 +37,7 @@ def level(record: Record, result: Result) -> Level:
 
 
 class Tally:
-    """How the cells of one suite fared on one pin."""
+    """The counts of one suite's cells on one pin, which prints as "3/4, 1 failed"."""
 
     def __init__(self, record: Record, results: Sequence[Result], not_run: int) -> None:
         self._others = Counter("known" if r.known is not None else r.outcome for r in results)
@@ -83,7 +83,7 @@ class Card:
 
     @property
     def name(self) -> str:
-        """The signature, and the culprit too where causes may share that signature."""
+        """The cause's title: its signature, with its culprit unless that names the operator."""
         signature, culprit = self.cause.signature, self.cause.culprit
         telling = culprit and not Signature.parse(signature).operator
         return f"{signature} at {culprit}" if telling else signature
@@ -96,12 +96,13 @@ class Card:
 
     @property
     def cells(self) -> str:
-        """The number of cells. Some may have been failing before, beside those that regressed."""
+        """The cause's number of cells in words, with how many regressed if not all did."""
         cells, regressed = plural(self.cause.cells, "cell"), self.cause.regressed
         return f"{regressed:,} regressed of {cells}" if 0 < regressed < self.cause.cells else cells
 
     @property
     def details(self) -> list[str]:
+        """The lines that reports show under the cause's message."""
         cause, example = self.cause, as_regressed(self.example)
         details = [
             cause.origin and f"{cause.exception} from {raised_at(cause.origin)}",
@@ -169,7 +170,7 @@ class Summary:
         self.measures = sections.measures(record)
         self.snapshots = [result for result in record.results if result.snapshot_diff]
         self.how_to_accept = (
-            "If that is as it should be, `harness accept` stores it."
+            "If these changes are expected, run `harness accept` to store them."
             if record.stale or self.snapshots
             else None
         )

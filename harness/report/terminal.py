@@ -30,7 +30,7 @@ def plain_summary(record: Record) -> str:
 
 
 def line(text: str, style: str = "") -> Text:
-    """Make a line that rich prints as it is, without reading markup in it."""
+    """Make a line of text that rich prints as it is, without reading markup in it."""
     return Text(printable(text), style=style)
 
 
@@ -55,7 +55,7 @@ def paragraphs(*parts: Iterable[RenderableType]) -> RenderableType:
 
 
 class _Screen:
-    """The summary's lines. Each list may have `room` items, if that is more than it usually has."""
+    """The summary laid out as terminal lines. `room` raises the limit on each list's length."""
 
     def __init__(self, summary: Summary, room: int) -> None:
         self.summary, self.room = summary, room

@@ -57,7 +57,10 @@ def _made_now(result: Result, began: float) -> list[Attempt]:
 
 
 class _Tracks:
-    """The trace's tracks. Workers of two shards may share a name, but slices may not overlap."""
+    """The trace's tracks: one for each worker, and more where a worker's slices overlap.
+
+    Workers of two shards may share a name.
+    """
 
     def __init__(self) -> None:
         self.names = ["run"]

@@ -17,8 +17,8 @@ _FIGURES = ("lowering_time", "program_size", "planned_memory", "latency")
 
 
 @dataclass(frozen=True)
-class Listing:
-    """A table with a title. `empty` is what to say if it has no rows."""
+class TextTable:
+    """A titled table of text. `empty` is what to say if it has no rows."""
 
     title: str
     header: Sequence[str]
@@ -34,7 +34,8 @@ def change(index: float | None) -> str:
     return "-" if index is None else f"{index - 1:+z.1%}"
 
 
-def findings(history: History) -> list[Listing]:
+def findings(history: History) -> list[TextTable]:
+    """Make the history's tables of causes, flaky cells, largest moves and working pairs."""
     recent = f"last {plural(history.window, 'run')}"
     causes = [
         [c.signature, f"{c.runs:,}", _sighting(c.first), _sighting(c.last)] for c in history.causes
@@ -58,14 +59,14 @@ def findings(history: History) -> list[Listing]:
         for suite, found in history.working.items()
     ]
     return [
-        Listing("Causes", ["signature", "runs", "first seen", "last seen"], causes),
-        Listing(f"Flakiest cells, {recent}", ["cell", "flaky runs", "failed attempts"], flakes),
-        Listing(f"Largest moves, {recent}", ["cell", "figure", "from", "to", "change"], moves),
-        Listing(
+        TextTable("Causes", ["signature", "runs", "first seen", "last seen"], causes),
+        TextTable(f"Flakiest cells, {recent}", ["cell", "flaky runs", "failed attempts"], flakes),
+        TextTable(f"Largest moves, {recent}", ["cell", "figure", "from", "to", "change"], moves),
+        TextTable(
             "Newest pair known to work",
             ["suite", "torch", "executorch", "flows", "last shown"],
             working,
-            "no suite has been run whole",
+            "no run has covered a whole suite yet",
         ),
     ]
 
@@ -84,14 +85,14 @@ def summary(history: History, everything: bool = False) -> RenderableType:
     ]
     header = ["pin", "now", "stability", "", "lowering time", "size", "memory", "latency"]
     listings = [
-        Listing(f"{plural(len(runs), 'run')}, newest first", ["UTC", "id", "verdict"], runs),
-        Listing(f"Pins, last {plural(history.window, 'run')}", header, pins),
+        TextTable(f"{plural(len(runs), 'run')}, newest first", ["UTC", "id", "verdict"], runs),
+        TextTable(f"Pins, last {plural(history.window, 'run')}", header, pins),
         *findings(history),
     ]
     return paragraphs(*(_shown(listing, everything) for listing in listings))
 
 
-def _shown(listing: Listing, everything: bool) -> Iterator[RenderableType]:
+def _shown(listing: TextTable, everything: bool) -> Iterator[RenderableType]:
     yield line(listing.title, "bold") + line("" if listing.rows else f": {listing.empty}")
     rows = listing.rows if everything else listing.rows[:_MOST_ROWS]
     if rows:
@@ -108,7 +109,7 @@ def _bar(point: Point) -> str:
 
 
 def _last(indexes: Iterable[float | None]) -> float | None:
-    """Give the last index that was measured, if there is an earlier one to compare it with."""
+    """Give the latest of a trend's values, or None if there is no earlier one to compare."""
     measured = [index for index in indexes if index is not None]
     return measured[-1] if len(measured) > 1 else None
 

@@ -1,4 +1,4 @@
-"""From what a run measured to everything that follows from it, down to the exit code."""
+"""Assess a record: derive verdicts, causes and the exit code from what the run measured."""
 
 from collections.abc import Sequence
 

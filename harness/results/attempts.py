@@ -43,7 +43,7 @@ def fold(results: Sequence[Result]) -> Result:
 
 
 def is_steady(result: Result, attempts: int = 2) -> bool:
-    """Say whether a cell has failed so often, and not by a timeout or a kill from outside."""
+    """Say whether a cell has failed `attempts` times, and not by a timeout or an outside kill."""
     failed = result.outcome in (Outcome.FAILED, Outcome.CRASHED) and result.exception != KILLED
     return failed and len(result.attempts) >= attempts
 
@@ -61,14 +61,14 @@ def was_crowded_out(timeout: Result, alone: Result, workers: int) -> bool:
 
 
 def _with_errors(result: Result, results: Sequence[Result]) -> list[Attempt]:
-    """Give a result's attempts. Among several, a wrong answer keeps its own error."""
+    """Give a result's attempts. If there are several, each wrong answer keeps its own error."""
     if len(results) > 1 and len(result.attempts) == 1 and answers(result):
         return [replace(result.attempts[0], error=result.error)]
     return result.attempts
 
 
 def _most_harmful(failures: Sequence[Result]) -> Result:
-    """Choose the failure to show, whatever order they came in.
+    """Choose which of a cell's failed attempts to show, whatever order they came in.
 
     The details are those of the first attempt with its signature, which searched for the culprit.
     """

@@ -1,4 +1,4 @@
-"""Whose change is in the way of a bump that moves several packages."""
+"""Work out which package's move caused a regression, in a bump that moves several."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,9 +22,10 @@ Crossed = Mapping[str, Mapping[tuple[str, str], Result]]
 
 @dataclass(frozen=True)
 class Crossing:
-    """The `pairs` of the packages that a bump moved, and of those that each of them `forced` along.
+    """The results of a bump's crossed pairs, which are pins in which only one package moved.
 
-    Where only one package moved, it has no pair of its own: that is the candidate.
+    `forced` lists the packages that each move took along. Where the bump moved only one package,
+    that has no pair of its own, because the candidate is that pair.
     """
 
     pairs: Crossed
@@ -33,7 +34,7 @@ class Crossing:
 
     @staticmethod
     def of(bump: Bump, budgets: Budgets) -> "Crossing":
-        """The pin in which a package moved alone is named `only-PACKAGE`."""
+        """Read the crossed pairs from a bump's record, where they are named `only-PACKAGE`."""
         pairs: dict[str, dict[tuple[str, str], Result]] = {name: {} for name in bump.crossed}
         for result in bump.crossed_results:
             pairs.setdefault(result.pin, {})[result.case, result.flow] = result
@@ -41,7 +42,10 @@ class Crossing:
         return Crossing(by_package, bump.forced, budgets)
 
     def blame(self, regressed: Result, baseline: Result) -> Blame:
-        """`both` is where several changes each break it alone, or where it takes them together."""
+        """Name the package at fault for a regressed cell, or give "unknown" or "both".
+
+        "both" means that several moves each break it alone, or that it takes them together.
+        """
         if (movers := self.movers_at_fault(regressed, baseline)) is None:
             return "unknown"
         guilty: set[str] = set()
@@ -67,6 +71,7 @@ class Crossing:
         return None
 
     def shows(self, package: str, regressed: Result, baseline: Result) -> bool | None:
+        """Say whether moving `package` alone shows this regression, or None if that is unknown."""
         crossed = self.pairs.get(package, {}).get((regressed.case, regressed.flow))
         return _shows(regressed, crossed, baseline, self.budgets)
 
@@ -89,6 +94,7 @@ class Crossing:
         return [name for name in self.pairs if along.isdisjoint(name.split("+"))]
 
     def _breaks_alike(self, package: str, regressed: Result, baseline: Result) -> bool:
+        """Say whether moving this third package alone makes the cell fail at the same stage."""
         crossed = self.pairs[package].get((regressed.case, regressed.flow))
         return bool(
             not regressed.only_drift
@@ -101,6 +107,7 @@ class Crossing:
 
 
 def by_signature(blames: Iterable[tuple[str, Blame]]) -> dict[str, Blame]:
+    """Combine pairs of a signature and a blame into one blame for each signature."""
     found: dict[str, list[Blame]] = defaultdict(list)
     for signature, blame in blames:
         found[signature].append(blame)
@@ -108,7 +115,7 @@ def by_signature(blames: Iterable[tuple[str, Blame]]) -> dict[str, Blame]:
 
 
 def joint_blame(blames: Iterable[Blame]) -> Blame:
-    """Cells that cannot tell leave it to those that can."""
+    """Combine several cells' blames into one. "unknown" counts only if there is no other."""
     told = set(blames) - {"unknown"}
     return "both" if len(told) > 1 else next(iter(told), "unknown")
 
@@ -146,7 +153,10 @@ def _shows(
 
 
 def _drifts_alike(regressed: Result, crossed: Result, baseline: Result) -> bool | None:
-    """Eager needs no runtime, so even a pair that fails later can tell."""
+    """Say whether a crossed pair shows the same kind of drift, or None if that is unknown.
+
+    Eager needs no runtime, so even a pair that fails later can tell.
+    """
     if not crossed.answers:
         return None
     kinds = {each.kind for each in drift.drifted(baseline, crossed)}

@@ -1,4 +1,4 @@
-"""What each budget judged in a record, and what it could not."""
+"""Count and describe the cells that each budget judged, and those that it could not."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from harness.results.wording import plural
 Pair = tuple[Result, Result]
 
 
-class Moved(NamedTuple):
+class CellMove(NamedTuple):
     """How far one cell moved from the baseline, in its budget's terms, and whether that is over."""
 
     move: float
@@ -26,13 +26,13 @@ def _passing_pairs(record: Record) -> list[Pair]:
     ]
 
 
-def moves(record: Record) -> dict[Budget, list[Moved]]:
+def moves(record: Record) -> dict[Budget, list[CellMove]]:
     """Give each budget's cells that have a figure on both pins, from the best move to the worst."""
     found, pairs = {}, _passing_pairs(record) if record.budgets else []
     for name in record.budgets:
         budget = Budget(name, record.settings.budgets[name])
         cells = [
-            Moved(
+            CellMove(
                 budget.move(*pair), f"{new.id} {spelt_move(name, *pair)}", name in new.over_budget
             )
             for old, new in pairs
@@ -42,8 +42,8 @@ def moves(record: Record) -> dict[Budget, list[Moved]]:
     return found
 
 
-def summary(record: Record, budget: Budget, moved: list[Moved]) -> str:
-    """Say what a budget found, given its `moves`."""
+def summary(record: Record, budget: Budget, moved: list[CellMove]) -> str:
+    """Describe in one line how many cells are over a budget, given its `moves`."""
     use = record.budgets[budget.measure]
     parts = [f"{use.over:,} of {plural(use.judged, 'cell')} over its budget of {budget}"]
     if moved and moved[-1].move * budget.sign > 0:
@@ -52,7 +52,7 @@ def summary(record: Record, budget: Budget, moved: list[Moved]) -> str:
         parts.append(f"{use.noisy:,} too noisy to judge")
     if use.unmeasured:
         parts.append(
-            f"{use.unmeasured:,} not measured (--no-pack measures a generated suite whole)"
+            f"{use.unmeasured:,} not measured (add --no-pack to measure every packed case)"
         )
     return f"{budget.measure}: {'; '.join(parts)}"
 
@@ -96,6 +96,7 @@ def doubts(record: Record) -> Iterator[str]:
 
 
 def _use(budget: Budget, pairs: Sequence[Pair]) -> BudgetUse:
+    """Count the passing pairs that one budget judged, found over, or could not judge."""
     name = budget.measure
     judged = over = unmeasured = noisy = 0
     for old, new in pairs:

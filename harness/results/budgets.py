@@ -1,4 +1,4 @@
-"""How far a measure of a passing cell may move against the baseline."""
+"""Budgets: limits on how far a passing cell's size, time or accuracy may get worse."""
 
 import math
 import statistics
@@ -22,7 +22,10 @@ NO_BUDGETS: Budgets = MappingProxyType({})
 
 @dataclass(frozen=True)
 class Budget:
-    """`limit` is a number in the measure's own unit, or a percentage of the baseline's figure."""
+    """The limit on how far one measure may move from the baseline's figure.
+
+    `limit` is a number in the measure's own unit, or a percentage of the baseline's figure.
+    """
 
     measure: str
     limit: float | str
@@ -37,16 +40,17 @@ class Budget:
 
     @property
     def sign(self) -> float:
-        """It is 1 where more is worse, and -1 where less is."""
+        """The direction that is worse: 1 if more of the measure is worse, and -1 if less is."""
         return -1 if self.measure in LESS_IS_WORSE else math.copysign(1, self.amount)
 
     def move(self, before: float, after: float) -> float:
-        """Give a move in the terms of `amount`."""
+        """Give the change between two figures, as a share if the limit is a percentage."""
         if not self.relative or before == after:
             return after - before
         return (after - before) / abs(before) if before else math.copysign(math.inf, after)
 
     def exceeded(self, before: float, after: float) -> bool:
+        """Say whether the change between two figures is worse than the limit allows."""
         worsening, allowed = self.move(before, after) * self.sign, abs(self.amount)
         return worsening > allowed and not math.isclose(worsening, allowed)
 
@@ -70,6 +74,7 @@ def over_budget(
 
 
 def figure(result: Result, measure: str) -> float | None:
+    """Give a cell's value of a measure, or None if it was not measured."""
     own = {"program_size": result.program_size, "delegated": result.delegated}.get(measure)
     return result.metrics.get(measure) if own is None else own
 
@@ -88,16 +93,23 @@ def figures(baseline: Result, candidate: Result, measure: str) -> tuple[float, f
 
 
 def can_be_timed(measure: str, flow: str) -> bool:
-    """A repository's own test has no program, and a shipped file no lowering."""
+    """Say whether a flow has a timed measure.
+
+    A repository's own test has no program, and a shipped file no lowering.
+    """
     return flow != "pytest" and (measure, flow) != ("lowering_time", SHIPPED)
 
 
 def snr_db(result: Result) -> float:
-    """A result whose outputs are exact has no `snr_db`, since JSON cannot hold infinity."""
+    """Give a cell's signal-to-noise ratio in dB, capped where outputs count as exact.
+
+    A result whose outputs are exact has no `snr_db`, since JSON cannot hold infinity.
+    """
     return min(result.metrics.get("snr_db", _EXACT_DB), _EXACT_DB)
 
 
 def spelt(measure: str, value: float) -> str:
+    """Write a measure's value with its unit, such as "1.5 ms" or "2,048 bytes"."""
     if measure in BYTES:
         return f"{value:,.0f} bytes"
     if measure in TIMED:
@@ -107,17 +119,21 @@ def spelt(measure: str, value: float) -> str:
 
 
 def spelt_move(measure: str, before: float, after: float) -> str:
+    """Write a change in a measure as "from X to Y", with a percentage for sizes and times."""
     share = f" ({after / before - 1:+z.1%})" if before > 0 and measure in BYTES + TIMED else ""
     return f"from {spelt(measure, before)} to {spelt(measure, after)}{share}"
 
 
 def _over(budget: Budget, baseline: Result, candidate: Result) -> str | None:
+    """Say how a cell is over one budget, or give None if it is within it."""
     name, timing = budget.measure, candidate.timings.get(budget.measure)
     if not (pair := figures(baseline, candidate, name)):
         # A figure that the baseline has and the candidate has lost may be infinite, or NaN.
         had = timing if name in TIMED else figure(baseline, name) is not None
         lost = had and not candidate.packed
-        return f"{name} can be measured on the baseline, and not here" if lost else None
+        return (
+            f"{name} was measured on the baseline, but has no finite value here" if lost else None
+        )
     if not budget.exceeded(*pair) or (timing and not chance.slower(timing.baseline, timing.own)):
         return None
     return f"{name} went {spelt_move(name, *pair)}, and its budget is {budget}"

@@ -20,7 +20,7 @@ _ORDER = list(Status)
 
 
 def status(record: Record, result: Result) -> Status | None:
-    """Say what a result means in this record, or None where there is nothing to say."""
+    """Give a cell's status for the reader, such as regressed or known, or None if it is fine."""
     if result.outcome is Outcome.ERROR:
         return Status.ERROR
     if result.older_runtime:
@@ -66,7 +66,12 @@ def find_causes(record: Record) -> list[Cause]:
         example = next((result for result in pressing if result.culprit), pressing[0])
         regressed = [result for result in members if result.verdict is Verdict.REGRESSED]
         urgency = -1 if blocks(record, worst) else _ORDER.index(worst)
-        rank[example.id] = urgency, min(map(_harm, pressing)), _ORDER.index(worst), -len(members)
+        rank[example.id] = (
+            urgency,
+            min(map(_urgency_of_failure, pressing)),
+            _ORDER.index(worst),
+            -len(members),
+        )
         causes.append(
             Cause(
                 signature=cause_signature(example),
@@ -87,15 +92,15 @@ def find_causes(record: Record) -> list[Cause]:
     return sorted(causes, key=lambda cause: rank[cause.example])
 
 
-def _harm(result: Result) -> int:
-    """Give 0 for a crash, 1 for a wrong or changed answer, and 2 for any other failure."""
+def _urgency_of_failure(result: Result) -> int:
+    """Rank a failure for sorting: 0 for a crash, 1 for a wrong answer or drift, else 2."""
     if any(attempt.outcome is Outcome.CRASHED for attempt in result.attempts):
         return 0
     return 1 if Signature.parse(cause_signature(result)).stage in ("compare", DRIFT) else 2
 
 
 def cause_by_cell(record: Record) -> dict[CellId, Cause]:
-    """Give the cause, among the record's own, of each cell that has one."""
+    """Map each failing or regressed cell of an assessed record to its cause."""
     by_example = {cause.example: cause for cause in record.causes}
     found: dict[CellId, Cause] = {}
     for members in _groups(record):
@@ -125,7 +130,7 @@ def _groups(record: Record) -> Iterator[list[Result]]:
 
 
 def _only_suspect(result: Result, culprits: set[str]) -> str | None:
-    """Give the culprit that a cell without one must have, if only one of `culprits` fits it."""
+    """Infer the culprit of a cell that names none, if only one of `culprits` fits it."""
     held = {family(name) for graph in result.operators.values() for name in graph}
     # Graphs rule out only operators, and only in a cell that got as far as a graph.
     suspects = [name for name in culprits if name in held or not (held and "." in name)]
@@ -133,6 +138,7 @@ def _only_suspect(result: Result, culprits: set[str]) -> str | None:
 
 
 def _shared_culprit(members: list[Result]) -> str | None:
+    """Name the operator or submodule that all of a cause's cells blame, if there is one."""
     names = {without_place(result.culprit) for result in members if result.culprit}
     if len(names) > 1:
         names = set(map(family, names))

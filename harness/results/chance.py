@@ -27,7 +27,7 @@ _Z = 1.6449  # One-sided, 95%.
 
 
 def lost_its_passes(baseline: Result, candidate: Result) -> bool:
-    """Say whether the baseline passed at times, and the candidate in no attempt."""
+    """Say whether a cell is flaky on the baseline, and passed no attempt on the candidate."""
     passed = candidate.outcome in (Outcome.PASSED, Outcome.FLAKY)
     return baseline.outcome is Outcome.FLAKY and not passed
 
@@ -41,9 +41,10 @@ def passes_less_often(baseline: Result, candidate: Result) -> bool:
 
 
 def worse_beyond_luck(worse: int, baseline: Result, candidate: Result) -> bool | None:
-    """Say whether luck is ruled out, when `worse` attempts are worse than all of the baseline's.
+    """Say whether so many of the candidate's attempts are worse that luck is ruled out.
 
-    Give None where they are a third or more of the candidate's attempts, but too few to be sure.
+    `worse` counts the attempts that are worse than all of the baseline's. The answer is None where
+    they are a third or more of the candidate's attempts, but too few to be sure.
     """
     attempts = len(candidate.attempts)
     if _fisher(worse, attempts, 0, len(baseline.attempts)) <= _CHANCE_OF_A_LARGER_ERROR:
@@ -52,7 +53,7 @@ def worse_beyond_luck(worse: int, baseline: Result, candidate: Result) -> bool |
 
 
 def _fisher(hits: int, attempts: int, other_hits: int, other_attempts: int) -> float:
-    """Give the chance that luck deals one side at least its `hits`, by Fisher's exact test."""
+    """Give the chance that one side gets at least its `hits` by luck (Fisher's exact test)."""
     total = hits + other_hits
     ways = sum(
         math.comb(attempts, own) * math.comb(other_attempts, total - own)

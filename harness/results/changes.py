@@ -1,4 +1,4 @@
-"""What moved against the baseline without being a regression."""
+"""Find the changes from the baseline that are not regressions, such as a larger program."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ _REQUIRED = re.compile(r"^[\w.-]+", re.MULTILINE)
 
 
 def find_changes(record: Record) -> list[Change]:
-    """Group equal changes, from pairs of the baseline's result and another pin's."""
+    """List the harmless changes from the baseline, grouping the cells that changed alike."""
     groups: dict[tuple[str, str, str], list[tuple[CellId, str]]] = defaultdict(list)
     for old, new in record.pairs():
         if old is None:
@@ -38,7 +38,7 @@ def find_changes(record: Record) -> list[Change]:
 def package_changes(
     old: dict[str, str], new: dict[str, str], first: Sequence[str] = ()
 ) -> dict[str, tuple[str | None, str | None]]:
-    """Give the packages that differ: those in `first`, in its order, and then the rest by name."""
+    """Give the old and new version of each package that differs, with those in `first` first."""
     rank = {name: number for number, name in enumerate(dict.fromkeys(first))}
     names = sorted(old.keys() | new.keys()) if old and new else []
     names.sort(key=lambda name: rank.get(canonicalize_name(name), len(rank)))
@@ -46,7 +46,10 @@ def package_changes(
 
 
 def suspect_packages(results: Iterable[Result], needed: Sequence[str]) -> list[str]:
-    """Name the packages that raised a new failure, then those in its traceback, then the needed."""
+    """Rank the packages most likely to have caused a pin's new failures.
+
+    First come those that raised one, then those in its traceback, then those that suites need.
+    """
     news = [result for result in results if result.failing and result.verdict is not Verdict.SAME]
     news.sort(key=lambda result: result.verdict is not Verdict.REGRESSED)
     names = [result.origin.package for result in news if result.origin]
@@ -56,7 +59,7 @@ def suspect_packages(results: Iterable[Result], needed: Sequence[str]) -> list[s
 
 
 def _moves(old: Result, new: Result) -> Iterator[tuple[str, str, str]]:
-    """Yield the kind, the words that cells are grouped by, and this cell's figures."""
+    """Yield each change in a passing cell: its kind, its description, and the cell's figures."""
     stages: dict[str, list[str]] = defaultdict(list)
     for stage, after in new.operators.items():
         before = old.operators.get(stage, after)

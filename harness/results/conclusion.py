@@ -120,7 +120,10 @@ def _doubts(record: Record) -> list[str]:
         return found + gaps
     if bump and (undecided := [r for r in record.results if r.verdict is Verdict.UNKNOWN]):
         first = ": ".join(filter(None, [str(undecided[0].id), undecided[0].regression]))
-        gaps += [f"{plural(len(undecided), 'cell')} undecided", f"the first of them is {first}"]
+        gaps += [
+            f"{plural(len(undecided), 'cell')} undecided",
+            f"the first undecided cell is {first}",
+        ]
     return gaps + _never_tested(record) or [
         *_flows_without_a_pass(record),
         *budget_use.doubts(record),
@@ -139,7 +142,7 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
         found.append(f"{plural(older, 'replayed file')} did not pass on an older runtime")
     found += [str(loss) for loss in lost_cases(record) if not loss.blocks]
     if untaken := cases_without_a_flow(record):
-        found.append(f"{plural(len(untaken), 'case')} suited none of the flows")
+        found.append(f"{plural(len(untaken), 'case')} suited none of the flows, and did not run")
     if record.stale_waivers:
         found.append(plural(len(record.stale_waivers), "stale waiver"))
     if record.bump and record.bump.native_untested:
@@ -155,7 +158,7 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
 
 
 def _evidence(record: Record, cells: Counter[str]) -> list[str]:
-    """Say what became of the cells and, in a bump, of the operators. Each line adds up."""
+    """Write the lines that count the cells by result and, in a bump, the operators covered."""
     found = []
     if set(cells) - {Outcome.PASSED, _PASSED_ON_BOTH}:
         whose = " on the candidate" if record.command == "bump" else ""
@@ -177,7 +180,7 @@ def _count_cells(record: Record) -> Counter[str]:
 
 
 def _kind(record: Record, result: Result) -> str | None:
-    """Say what became of a cell. A bump's verdict is not about the baseline's cells."""
+    """Give the word under which the verdict counts a cell, or None for a bump's baseline."""
     bump, meaning = record.command == "bump", status(record, result)
     if bump and result.pin == record.baseline:
         return None

@@ -1,4 +1,4 @@
-"""What a cell's cause is called: its signature, and the part of its culprit that cases share."""
+"""Name the cause that a cell belongs to, by its signature and its culprit."""
 
 import re
 
@@ -21,14 +21,14 @@ _OPERATOR = re.compile(r"([\w.]+)(?: in .*)?", re.S)
 def cause_key(
     baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS
 ) -> CauseKey:
-    """Give the cause that a regressed pair belongs to, as far as the pair alone can tell."""
+    """Give the signature and the culprit by which a regressed cell is grouped with others."""
     if baseline and (over := over_budget(baseline, candidate, budgets)):
         return Signature.spell(BUDGET, next(iter(over))), None
     return cause_signature(candidate), missing_backend(candidate) or culprit_key(candidate)
 
 
 def as_regressed(result: Result) -> Result:
-    """Give a cell as its cause shows it. Where only drift is new, an old failure is left out."""
+    """Give a cell as reports show it: if only its drift is new, without its old failure."""
     if not result.only_drift:
         return result
     details = dict.fromkeys(["message", "exception", "origin", "traceback", "culprit"])
@@ -36,6 +36,7 @@ def as_regressed(result: Result) -> Result:
 
 
 def cause_signature(result: Result) -> str:
+    """Give the signature of a cell's cause: its drift, its exceeded budget, or its failure."""
     if result.only_drift:
         return drift.signatures(result.drift)[0]
     if result.over_budget:
@@ -44,12 +45,15 @@ def cause_signature(result: Result) -> str:
 
 
 def signatures(result: Result) -> set[str]:
-    """Name each way in which a cell went wrong. A known failure has to cover them all."""
+    """Give the signature of each way in which a cell went wrong.
+
+    A known failure has to cover them all.
+    """
     return {*_besides_drift(result), *drift.signatures(result.drift)}
 
 
 def regressions(result: Result) -> set[str]:
-    """Name each way in which a cell regressed. A waiver has to cover them all."""
+    """Give the signature of each way in which a cell regressed. A waiver must cover them all."""
     return set(drift.signatures(result.drift)) if result.only_drift else signatures(result)
 
 
@@ -65,7 +69,7 @@ def _besides_drift(result: Result) -> set[str]:
 
 
 def culprit_key(result: Result) -> str | None:
-    """Give what keeps a cell apart from others of its signature, or None where nothing does.
+    """Give the culprit that separates a cell from others of its signature, if one does.
 
     A signature that names an operator is exact already: the culprit may be any of the operators
     that decompose into that one. A runtime that does not load, or that lacks a backend, is no
@@ -92,13 +96,16 @@ def without_place(culprit: str) -> str:
 
 
 def family(culprit: str) -> str:
-    """An operator's overloads and its in-place form mostly lower to one kernel."""
+    """Reduce a culprit to its operator family, e.g. `aten.add_.Tensor` to `aten.add`.
+
+    An operator's overloads and its in-place form mostly lower to one kernel.
+    """
     name = ".".join(without_place(culprit).split(".")[:2])
     return name if name.endswith("__") else name.removesuffix("_")
 
 
 def native_code_fails(result: Result) -> bool:
-    """The runtime itself did not load, as against a program that it refused."""
+    """Say whether a cell failed because the runtime's native library did not load."""
     in_import = result.exception in ("ImportError", "ModuleNotFoundError", "OSError")
     unresolved = any(text in (result.message or "") for text in _LINKER_ERRORS)
     crashed = result.outcome is Outcome.CRASHED and "create_module" in result.stderr

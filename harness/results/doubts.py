@@ -19,7 +19,7 @@ def in_a_run(
     known: KnownFailures,
     budgets: Budgets = NO_BUDGETS,
 ) -> set[CellId]:
-    """Name each unlisted failure, and both sides of each difference from the baseline."""
+    """Choose the cells that a run retries: unlisted failures, and both sides of a difference."""
     unlisted = {
         cell
         for cell, result in results.items()
@@ -36,7 +36,7 @@ def in_a_bump(
     budgets: Budgets,
     blocks: Callable[[Result, Result], bool],
 ) -> set[CellId]:
-    """Name both sides of one difference of each cause, or of all its cells if that one is flaky.
+    """Choose the cells that a bump retries: one pair for each cause, or all if that is flaky.
 
     Regressions that block are confirmed apart from waived ones, since a waived one says nothing of
     whether they are flakes.

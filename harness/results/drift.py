@@ -14,8 +14,8 @@ from harness.results.names import DRIFT, Signature
 from harness.results.record import Answer, Answers, Drawn, Drift, Luck, Result
 
 _KINDS = ("output count", "structure", "type", "dtype", "shape", "values")
-_BY_GENERATOR = "other answers in eager, from other random numbers"
-_UNSTEADY = "other answers in eager, which vary between attempts on one pin too"
+_BY_GENERATOR = "eager's answers differ because the pins draw other random numbers"
+_UNSTEADY = "eager's answers differ, but they also vary between attempts on one pin"
 # Errors that stay within their limits spread over all the sums. So a sum that has moved by more
 # than a few limits, and by many times as much as most others, has a wrong element.
 _FEW_ERRORS, _TIMES_THE_OTHERS = 4, 10
@@ -31,7 +31,10 @@ def differences(baseline: Result, candidate: Result) -> list[Drift]:
 
 
 def drifted(baseline: Result, candidate: Result) -> list[Drift]:
-    """Give the drift that makes a regression: one entry of each kind, the most basic first."""
+    """List the differences in eager's answers that are regressions, one of each kind.
+
+    The most basic kind comes first.
+    """
     found = [drift for drift, excuse in _examined(baseline, candidate) if not excuse]
     kinds = ([drift for drift in found if drift.kind == kind] for kind in _KINDS)
     return [_joined(alike) for alike in kinds if alike]
@@ -43,11 +46,12 @@ def excuses(baseline: Result, candidate: Result) -> list[str]:
 
 
 def signatures(drifts: Iterable[Drift]) -> list[str]:
+    """Give the signature of each drift, such as `drift: values`."""
     return [Signature.spell(DRIFT, drift.kind) for drift in drifts]
 
 
 def merged(attempts: Sequence[Answers | None]) -> Answers | None:
-    """Give the first of one pin's summaries, and name the values in which the others differ."""
+    """Merge the eager answers of one cell's attempts, and mark the values that vary."""
     if not (seen := [answers for answers in attempts if answers]):
         return None
     first = next((answers for answers in seen if answers.luck), seen[0])
@@ -57,6 +61,7 @@ def merged(attempts: Sequence[Answers | None]) -> Answers | None:
 
 
 def _examined(baseline: Result, candidate: Result) -> Iterator[tuple[Drift, str | None]]:
+    """Yield each difference between examined answers, with its excuse if it has one."""
     old, new = baseline.answers, candidate.answers
     if old and new and (old.examined or new.examined):
         for drift in _differences(old.values, new.values):
@@ -88,6 +93,7 @@ def _drew_others(old: Drawn | None, new: Drawn | None) -> bool:
 
 
 def _joined(drifts: list[Drift]) -> Drift:
+    """Combine the drifts of one kind into one, which describes the worst of them."""
     worst = max(drifts, key=lambda drift: (drift.non_finite, drift.error))
     more = f"; {len(drifts) - 1:,} more of its answers changed too" if drifts[1:] else ""
     return replace(
@@ -151,6 +157,7 @@ def _compare(old: Answer, new: Answer) -> Iterator[Drift]:
 
 
 def _values(old: Answer, new: Answer) -> Iterator[Drift]:
+    """Yield a drift if two answers of one shape have elements that differ beyond tolerance."""
     exact = bool(old.digest and new.digest and old.type == new.type)
     if exact and old.digest == new.digest:
         return
@@ -214,7 +221,7 @@ def _distance(was: float, now: float) -> float:
 
 
 def _sizes(answer: Answer) -> list[int]:
-    """A complex element is sketched as its two parts."""
+    """Give an answer's shape as it is sketched, where a complex element counts as two parts."""
     return [*(answer.shape or ()), *([2] if answer.type.startswith("complex") else [])]
 
 

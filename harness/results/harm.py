@@ -58,7 +58,7 @@ _ON_THE_BASELINE = _HERE | {Harm.SKIP: "is skipped", Harm.EXCEPTION: "stops with
 
 
 @dataclass(frozen=True)
-class Answer:
+class WrongAnswer:
     """A wrong answer. `error` is None where it was refused before its values were compared."""
 
     harm: Harm
@@ -102,7 +102,7 @@ def worse_failure(baseline: Result, candidate: Result) -> str | None:
     return None
 
 
-def worse_answer(before: Answer, after: Answer) -> str | None:
+def worse_answer(before: WrongAnswer, after: WrongAnswer) -> str | None:
     """Say how one wrong answer is much worse than another, if it is."""
     if after.harm > before.harm:
         return _contrast(before.harm, after.harm)
@@ -133,7 +133,7 @@ def larger_error(old: NumericError, new: NumericError, same_form: bool = True) -
 
 
 def gross(error: NumericError) -> str | None:
-    """Say how an error is too large to pass for inaccuracy, if it is."""
+    """Say why an error is too large to be mere inaccuracy, or give None if it is not."""
     if error.non_finite:
         return "the answer has NaN or infinity"
     if error.relative > _GROSS:
@@ -141,21 +141,21 @@ def gross(error: NumericError) -> str | None:
     return None
 
 
-def answers(result: Result, signature: str | None = None) -> list[Answer]:
+def answers(result: Result, signature: str | None = None) -> list[WrongAnswer]:
     """List a cell's wrong answers, one for each attempt that gave one, or those of a signature."""
     return [
-        Answer(harm, _error(result, attempt))
+        WrongAnswer(harm, _error(result, attempt))
         for attempt, harm in _attempts(result)
         if harm > Harm.CRASH and signature in (None, attempt.signature)
     ]
 
 
-def worst(found: Iterable[Answer]) -> Answer:
-    """Give an answer that is as bad in each respect as the worst of these."""
+def worst(found: Iterable[WrongAnswer]) -> WrongAnswer:
+    """Combine wrong answers into one that has the greatest harm and error of any of them."""
     found = list(found)
     errors = [astuple(answer.error) for answer in found if answer.error]
     error = NumericError(*map(max, zip(*errors, strict=True))) if errors else None
-    return Answer(max(answer.harm for answer in found), error)
+    return WrongAnswer(max(answer.harm for answer in found), error)
 
 
 def is_unsteady(result: Result) -> bool:
@@ -198,7 +198,7 @@ def _error(result: Result, attempt: Result | Attempt) -> NumericError | None:
 
 
 def _stops(result: Result) -> list[Result | Attempt]:
-    """List where a cell's attempts failed. Of its timeouts, only the one that got furthest."""
+    """List a cell's failed attempts, keeping of its timeouts only the one that got furthest."""
     failed = [attempt for attempt, harm in _attempts(result) if harm > Harm.SKIP]
     hangs = [attempt for attempt in failed if attempt.outcome is Outcome.TIMEOUT]
     return [

@@ -59,7 +59,7 @@ class KnownFailures:
         }
 
     def excusing(self, result: Result, baseline: Result | None = None) -> dict[int, KnownFailure]:
-        """Give the entries that each excuse one of the ways in which a cell went wrong."""
+        """Give the entries that each excuse one way in which a cell went wrong, by their number."""
         if not (ways := signatures(result)):
             return {}
         return {
@@ -71,7 +71,7 @@ class KnownFailures:
         }
 
     def reason(self, result: Result, baseline: Result | None = None) -> str | None:
-        """Say why a failure is known. Each way in which it failed must be listed."""
+        """Give the reason listed for a known failure, or None unless all its signatures are."""
         if result.case.endswith(WHOLE_SUITE):
             return None
         reasons = {e.signature: e.reason for e in self.excusing(result, baseline).values()}
@@ -90,7 +90,7 @@ def applies_to(entry: KnownFailure, name: str, pin: PinRecord) -> bool:
 
 
 def now_passes(entry: KnownFailure, result: Result) -> bool:
-    """Say whether a cell that an entry lists shows the entry to be out of date."""
+    """Say whether a cell that an entry lists no longer fails in that way."""
     signature = Signature.parse(entry.signature)
     if signature.is_drift:  # Only the baseline's answers can tell.
         compared = result.answers is not None and result.verdict is Verdict.SAME
@@ -107,7 +107,7 @@ def now_passes(entry: KnownFailure, result: Result) -> bool:
 
 
 def listed_suites(record: Record) -> set[str]:
-    """Name the suites whose cases a run listed in full. Only there can it see that one is gone."""
+    """Name the suites whose cases a run listed in full, so that it can see if one is gone."""
     settings = record.settings
     if settings.seed:  # A suite may draw other cases under another seed.
         return set()
@@ -137,6 +137,7 @@ def find_stale(record: Record) -> list[Stale]:
 
 
 def _naming_nothing(record: Record, known: KnownFailures) -> Iterator[Stale]:
+    """Yield the entries that name a pin or a case which does not exist."""
     settings, suites = record.settings, listed_suites(record)
     pins = {name: pin for name, pin in record.pins.items() if not pin.error}
     in_folder = {*settings.project_pins, *settings.other_pins}

@@ -1,4 +1,4 @@
-"""The two names that records hold as text, and whose parts the rules go by."""
+"""Types for case ids and signatures, which records hold as text."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class CaseId(NamedTuple):
 
     @property
     def file(self) -> str:
-        """The file or folder of a repository's test. It is the whole name if that did not list."""
+        """The file or folder of a repository's test, which is its node id up to the first `::`."""
         return self.name.partition("::")[0]
 
     def holds(self, case: str) -> bool:
@@ -43,6 +43,7 @@ class Signature(NamedTuple):
 
     @classmethod
     def spell(cls, stage: str, *words: str) -> str:
+        """Write a signature as text, from its stage and its words."""
         return " ".join([f"{stage}:", *words])
 
     @property

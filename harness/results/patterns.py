@@ -9,7 +9,7 @@ _KEY_LENGTH = 6
 
 
 def as_written(text: str) -> str:
-    """Give a text as known-failures.toml can hold it. Ids are compared in this form."""
+    """Escape and strip a text so that known-failures.toml can hold it. Ids are compared so."""
     return text.replace("\0", r"\x00").replace("\x1b", r"\x1b").strip()
 
 
@@ -19,10 +19,12 @@ def literal(case: str) -> str:
 
 
 def is_wild(pattern: str) -> bool:
+    """Say whether a pattern has a `*` that is not escaped."""
     return len(_pieces(pattern)) > 1
 
 
 def matches(pattern: str, text: str) -> bool:
+    """Say whether a case id matches a pattern."""
     pieces, text = _pieces(pattern), as_written(text)
     if len(pieces) == 1:
         return text in (pieces[0], pattern)
@@ -39,7 +41,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 class PatternIndex:
-    """Finds the patterns that match an id without trying them all.
+    """An index of patterns, which finds those that match an id without trying them all.
 
     Each pattern is filed under the few consecutive characters of it that the fewest others share,
     and an id is tried only against the patterns filed under some part of it.

@@ -1,4 +1,4 @@
-"""A run is one versioned JSON document. Fields may be added, with defaults; none may change."""
+"""The types of a run's JSON record. Fields may be added, with defaults; none may change."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -15,6 +15,8 @@ WHOLE_SUITE = "<import>"
 
 
 class Outcome(StrEnum):
+    """How a cell, or one attempt at it, ended."""
+
     PASSED = "passed"
     FAILED = "failed"
     CRASHED = "crashed"
@@ -25,6 +27,8 @@ class Outcome(StrEnum):
 
 
 class Verdict(StrEnum):
+    """How a cell compares with the same case and flow on the baseline."""
+
     SAME = "same"
     REGRESSED = "regressed"
     FIXED = "fixed"
@@ -55,7 +59,7 @@ FAILURES = (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMEOUT, Outcome.FLAKY)
 
 
 class Origin(Struct, frozen=True):
-    """The frame that raised the root exception. `package` is "suite" for the user's own code."""
+    """The frame that raised a failure's root exception. `package` is "suite" for user code."""
 
     package: str
     file: str
@@ -64,7 +68,7 @@ class Origin(Struct, frozen=True):
 
 
 class NumericError(Struct, frozen=True):
-    """The largest differences from eager, and the widest tolerances that applied."""
+    """A cell's largest differences from eager, and the widest tolerances that applied."""
 
     max_abs: float
     max_rel: float
@@ -97,7 +101,11 @@ class Answer(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Drawn(Struct, frozen=True):
-    """Where the random generators ended, a `figure` of their numbers, and what those `made`."""
+    """A summary of the random numbers that one part of a case drew.
+
+    `state` is where the generators ended, `figure` is computed from their numbers, and `made` is a
+    hash of what was made of them.
+    """
 
     state: str
     figure: float
@@ -105,9 +113,9 @@ class Drawn(Struct, frozen=True):
 
 
 class Luck(Struct, frozen=True, kw_only=True):
-    """The random generators' part in a case's `build` and in its `calls`, where they have one.
+    """How a case depends on random numbers, while it is built and while it is called.
 
-    `model` is a hash of what they have no part in, and `sample` of the shapes of drawn inputs.
+    `model` is a hash of the parts that were not drawn, and `sample` of the shapes of drawn inputs.
     """
 
     build: Drawn | None = None
@@ -117,7 +125,10 @@ class Luck(Struct, frozen=True, kw_only=True):
 
 
 class Answers(Struct, frozen=True, omit_defaults=True):
-    """What eager gave. Where pins differ, the case is `examined` for rounding and `luck`."""
+    """Summaries of the values that eager gave in one cell, to be compared between pins.
+
+    Where pins differ, the case is `examined` for rounding and for random numbers (`luck`).
+    """
 
     values: list[Answer]
     luck: Luck | None = None
@@ -126,7 +137,10 @@ class Answers(Struct, frozen=True, omit_defaults=True):
 
 
 class Drift(Struct, frozen=True):
-    """How eager's value `name` differs from the baseline's. `non_finite` counts only new ones."""
+    """One difference between eager's value `name` on this pin and on the baseline.
+
+    `non_finite` counts only the NaN or infinite elements that are new.
+    """
 
     kind: str
     name: str
@@ -137,7 +151,7 @@ class Drift(Struct, frozen=True):
 
 
 class Passes(Struct, frozen=True, kw_only=True):
-    """What `count` passes did when a failed cell was lowered again.
+    """The result of lowering a failed cell again while watching its `count` compiler passes.
 
     `name` is the pass that `raised`, after which the graph is `wrong`, before which it went wrong
     `outside` any pass, or from which on it is `unknown`. `lines` show what changed in the graph.
@@ -153,7 +167,7 @@ class Passes(Struct, frozen=True, kw_only=True):
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """One child process. `started` is in seconds since the epoch."""
+    """One attempt at a cell, in one child process. `started` is in seconds since the epoch."""
 
     outcome: Outcome
     stage: str | None = None
@@ -174,6 +188,8 @@ class Timing(Struct, frozen=True):
 
 
 class CellId(Struct, frozen=True, order=True):
+    """The name of a cell: one case in one flow on one pin."""
+
     pin: str
     case: str
     flow: str
@@ -192,7 +208,7 @@ class CellId(Struct, frozen=True, order=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """One cell. The details are those of its most telling attempt; dicts are by stage."""
+    """The result of one cell, with the details of its most harmful attempt. Dicts are by stage."""
 
     pin: str
     case: str
@@ -261,7 +277,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 class OverlayRecord(Struct, frozen=True):
-    """A commit's or a work tree's Python ran over the native code of the wheel `binaries`."""
+    """An overlay that ran: a commit's or work tree's Python over the wheel `binaries`."""
 
     binaries: str
     commit: str | None = None
@@ -274,7 +290,10 @@ class OverlayRecord(Struct, frozen=True):
 
 
 class PinRecord(Struct, frozen=True, kw_only=True):
-    """`definition` is the pin's table in pins.toml, and `frozen` what pins.lock would hold."""
+    """What a pin had installed in a run, and how stable its cells were.
+
+    `definition` is the pin's table in pins.toml, and `frozen` what pins.lock would hold.
+    """
 
     loaded: dict[str, str] = {}
     stability: float | None = None
@@ -344,7 +363,7 @@ class WaivedCell(Size, frozen=True):
 
 
 class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Lets one cause through in `cells`, in a bump between these versions of the packages."""
+    """A waiver: it lets one cause regress in `cells`, in a bump between these versions."""
 
     signature: str
     culprit: str | None = None
@@ -356,7 +375,10 @@ class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class StaleWaiver(Struct, frozen=True):
-    """Waiver `number` (from 1) does not apply, in whole or in part. A `spent` one can go."""
+    """A waiver that no longer applies, in whole or in part. `number` counts from 1.
+
+    A `spent` one applies to nothing, and can be removed.
+    """
 
     number: int
     signature: str
@@ -365,7 +387,7 @@ class StaleWaiver(Struct, frozen=True):
 
 
 class Coverage(Struct, frozen=True):
-    """What one flow's verdict rests on: the `cells` that passed on every pin."""
+    """The operators that one flow tested, in the `cells` that passed on every pin."""
 
     cells: int
     passed: list[str]  # The operators in the graphs of those cells.
@@ -373,7 +395,7 @@ class Coverage(Struct, frozen=True):
 
 
 class BudgetUse(Struct, frozen=True, kw_only=True):
-    """What became of the cells that passed on both pins, under one budget."""
+    """Counts of the cells that passed on both pins, by what one budget made of them."""
 
     judged: int
     over: int  # Of those that were judged.
@@ -382,7 +404,10 @@ class BudgetUse(Struct, frozen=True, kw_only=True):
 
 
 class Stale(Struct, frozen=True):
-    """Entry `number` (from 1) lists `cells` that pass. With no cells, it names nothing at all."""
+    """An entry of known-failures.toml that is out of date. `number` counts from 1.
+
+    `cells` are those that it no longer describes. With no cells, it names nothing at all.
+    """
 
     number: int
     entry: KnownFailure
@@ -409,7 +434,7 @@ class Cause(Struct, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True):
-    """Something that moved against the baseline in cells that pass on both."""
+    """A harmless difference from the baseline, shared by `cells` that pass on both pins."""
 
     pin: str
     kind: str
@@ -432,7 +457,7 @@ class Replay(Struct, frozen=True, kw_only=True):
 
 
 class Override(Struct, frozen=True):
-    """`package` at `version` has a `requirement` that the `installed` version does not meet."""
+    """A requirement of `package` at `version` that the `installed` version does not meet."""
 
     package: str
     version: str
@@ -441,7 +466,11 @@ class Override(Struct, frozen=True):
 
 
 class Bump(Struct, frozen=True, kw_only=True):
-    """`moves` is from and to by package. `crossed` are the pairs in which one package moved."""
+    """What a bump moved, and what it found besides its cells' results.
+
+    `moves` gives each package's old and new version. `crossed` are the pins in which only one
+    package moved.
+    """
 
     candidate: str
     moves: dict[str, tuple[str, str]]
@@ -459,7 +488,7 @@ class Bump(Struct, frozen=True, kw_only=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """What was asked for, and what the project held besides."""
+    """The options of a run, and what the project defined besides what was selected."""
 
     pins_file: str = "pins.toml"
     suites: list[str] = []
@@ -484,7 +513,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class Shard(Struct, frozen=True, kw_only=True):
-    """Part `number` (from 1) of a run in `count` parts, and what it takes to join them.
+    """Which part of a split run a record is (`number` from 1), and what `merge` needs.
 
     `inputs` are hashes, by what they stand for, that all shards of one run agree on. `planned` has
     every case and flow of each pin that this shard set up, whichever shard they fell to.
@@ -501,7 +530,7 @@ class Shard(Struct, frozen=True, kw_only=True):
 
 
 class Record(Struct, frozen=True, kw_only=True):
-    """What was measured, then (from `causes` on, and in verdicts) what `assess` made of it."""
+    """A whole run: what was measured, and the verdicts and causes that `assess` derived."""
 
     schema: int = SCHEMA
     id: str

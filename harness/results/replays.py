@@ -1,4 +1,4 @@
-"""Judge the cells in which one pin ran the file that the baseline made."""
+"""Judge the cells in which one pin ran a file that another pin made."""
 
 import re
 from collections import defaultdict
@@ -31,13 +31,14 @@ _PROMISES: dict[Promise, str] = {
     ),
     "beyond": "is beyond upstream's promise, that a .pte file runs on the next minor release",
     "none": "has no promise from upstream that a saved file still loads",
-    "older": "goes back to an older runtime, which upstream does not promise; that blocks nothing",
+    "older": "is a move to an older runtime, which upstream does not support; it blocks nothing",
 }
 
 _WITH_A_FILE = ("load", "run", "compare")
 
 
 def replayed_flow(flow: str, maker: str) -> str:
+    """Give the flow name of a cell that runs the file made on pin `maker`: FLOW@MAKER."""
     return f"{flow}@{maker}"
 
 
@@ -46,7 +47,7 @@ def is_replayed(flow: str) -> bool:
 
 
 def lowering_flow(flow: str) -> str:
-    """Give the flow that made a replayed cell's file. Any other flow is its own."""
+    """Give a flow's name without the `@PIN` that marks a replay."""
     return flow.partition("@")[0]
 
 
@@ -84,6 +85,7 @@ def judged_replay(result: Result, baseline: str, pins: Mapping[str, PinRecord]) 
 
 
 def find_replays(record: Record) -> list[Replay]:
+    """Count how the baseline's files fared, for each other pin and runtime package."""
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in record.results:
         if is_replayed(result.flow) and result.pin != record.baseline:
@@ -104,6 +106,7 @@ def notes_if_nothing_replayed(record: Record) -> list[str]:
 
 
 def promised(replay: Replay) -> str:
+    """Say in words whether upstream promises that a replay's files still run."""
     return f"{replay.package} {replay.made_with} to {replay.run_with} {_PROMISES[replay.promise]}"
 
 
@@ -150,20 +153,22 @@ def _release(version: str) -> tuple[int, int, int]:
 
 
 class Exchange(NamedTuple):
-    """The `result` of one pin's file on the other pin, whose runtime may be the `older` one."""
+    """The result of running one pin's file on the other pin, whose runtime may be `older`."""
 
     result: Result | None
     older: bool
 
 
 def fails_after_lowering(result: Result) -> bool:
+    """Say whether a cell failed in loading, running or comparing its program."""
     return result.failing and result.stage in _WITH_A_FILE and not result.only_drift
 
 
 def find_side(baseline: Result, regressed: Result, old_file: Exchange, new_file: Exchange) -> Side:
-    """Each exchange differs from either pin in one thing, so one that has a result is enough.
+    """Say whether lowering or the runtime regressed, from running each pin's file on the other.
 
-    `both` is where each side breaks it alone, or where it takes the two together.
+    Each exchange differs from either pin in one thing, so one that has a result is enough. "both"
+    means that each side breaks it alone, or that it takes the two together.
     """
     old, new = (_exchange_shows(regressed, baseline, each) for each in (old_file, new_file))
     runtime, lowering = old is True or new is False, new is True or old is False

@@ -32,12 +32,12 @@ def size_of(result: Result, signature: str) -> dict[str, Any]:
 
 
 def has_size(accepted: Size) -> bool:
-    """Say whether an entry says how wrong an answer may be."""
+    """Say whether an entry records a limit on how wrong an answer may be."""
     return accepted.max_error is not None or bool(accepted.non_finite) or accepted.any_error
 
 
 def within(accepted: Size, signature: str, result: Result, baseline: Result | None) -> bool:
-    """Say whether a cell is not much worse than what was accepted."""
+    """Say whether a cell's failure is no worse than the size that an entry accepted."""
     if accepted.snr_db is not None:
         return accepted.snr_db - budgets.snr_db(result) <= budgets.SNR_DROP_DB
     if accepted.figure is not None:

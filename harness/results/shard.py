@@ -33,10 +33,11 @@ _SLIVER = Fraction(1, 10)
 def listed_unevenly(
     cells: Iterable[CellId], entries: Sequence[KnownFailure], pins: Sequence[str]
 ) -> set[CellId]:
-    """Give the cells that the known failures do not expect to end alike on the baseline, `pins[0]`.
+    """Choose the cells whose known failures differ between the baseline and another pin.
 
-    One run attempts both sides of a difference again, which is how it finds out that a listed
-    failure has turned flaky. A shard may not see the other side, so it goes by what is listed.
+    The baseline is `pins[0]`. One run attempts both sides of a difference again, which is how it
+    finds out that a listed failure has turned flaky. A shard may not see the other side, so it goes
+    by what is listed.
     """
     # Which versions another shard's pins load is not known here, so any range may apply.
     unbounded = [replace(entry, torch=None, executorch=None) for entry in entries]
@@ -66,7 +67,7 @@ class Span:
 
 
 def costs_of(results: Iterable[Result]) -> dict[CellId, int]:
-    """A cached result still has the attempts that it was measured in."""
+    """Give the milliseconds that each cell's attempts took, cached ones included."""
     return {
         result.id: max(1, round(1000 * sum(attempt.seconds for attempt in result.attempts)))
         for result in results
@@ -97,7 +98,7 @@ def spans(pins: Sequence[str], number: int, count: int, costs: Costs) -> dict[st
 
 
 def cells_in(span: Span, cells: Sequence[CellId], costs: Costs) -> set[CellId]:
-    """Of all the cells of one pin, give those whose middle lies in the span."""
+    """Choose the cells of one pin that fall to a shard: those whose middle lies in `span`."""
     usual = median_low([costs[cell] for cell in cells if cell in costs] or [1])
     # In the order of a hash, so that a slow suite is spread out even where no cost is known.
     ordered = sorted(cells, key=lambda cell: (files.key(cell.case), cell))

@@ -1,4 +1,4 @@
-"""Which regressions of a bump are waived, and which waivers no longer apply."""
+"""Find which regressions of a bump are waived, and which waivers no longer apply."""
 
 import re
 from collections import defaultdict
@@ -25,7 +25,7 @@ _CONTENT = ", content "
 
 
 def version_of(pin: PinRecord, package: str) -> str:
-    """Say what a pin has of a package, as a waiver's `from` and `to` do.
+    """Write a pin's version of a package, as a waiver's `from` and `to` hold it.
 
     A work tree, a patch or a wheel file can change under its name, so a hash of it follows.
     """
@@ -34,7 +34,10 @@ def version_of(pin: PinRecord, package: str) -> str:
 
 
 class Waivers:
-    """The waivers of the move from one pin to another. They name each package that `moved`."""
+    """The waivers that apply to the move from one pin to another.
+
+    A waiver applies only if it names every package that `moved`.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Waivers:
         }
 
     def reason(self, result: Result, baseline: Result | None) -> str | None:
-        """Say why an assessed cell's regression is let through."""
+        """Give the reason for which a cell's regression is waived, or None if it is not."""
         reasons = {w.signature: w.reason for w in self.covering(result, baseline).values()}
         covered = regressions(result) <= reasons.keys()
         return reasons.get(cause_signature(result)) if covered else None
@@ -88,12 +91,14 @@ def waivers_by_pin(record: Record) -> dict[str, Waivers]:
 
 
 def find_stale_waivers(record: Record) -> list[StaleWaiver]:
+    """List the waivers that a bump did not use, or whose move no pin of a run can make."""
     if not record.waivers or any(pin.error for pin in record.pins.values()):
         return []
-    return list(_unused(record) if record.command == "bump" else _left_behind(record))
+    return list(_unused(record) if record.command == "bump" else _impossible_moves(record))
 
 
 def _unused(record: Record) -> Iterator[StaleWaiver]:
+    """Yield the waivers that are for another move, or that list cells which they do not cover."""
     moves = waivers_by_pin(record)
     judged, used = set(), set()
     for before, result in record.pairs():
@@ -111,7 +116,7 @@ def _unused(record: Record) -> Iterator[StaleWaiver]:
             yield StaleWaiver(number, waiver.signature, problem, spent=idle == cells)
 
 
-def _left_behind(record: Record) -> Iterator[StaleWaiver]:
+def _impossible_moves(record: Record) -> Iterator[StaleWaiver]:
     """Yield the waivers whose move no pin can make. Only a run of all the pins can tell."""
     if record.pins.keys() >= {*record.settings.project_pins, *record.settings.other_pins}:
         for number, waiver in enumerate(record.waivers, 1):

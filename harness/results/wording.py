@@ -1,4 +1,4 @@
-"""Counts in words."""
+"""Wording that several commands share: counts, and what the search for a guilty pass found."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,7 @@ from harness.results.record import Result
 
 
 def plural(number: int, one: str, many: str | None = None) -> str:
+    """Write a number with its noun, as in "1 cell" or "2,000 cells"."""
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
@@ -15,13 +16,14 @@ def counted(counts: Mapping[str, int]) -> str:
 
 
 def guilty_pass_sentence(result: Result) -> str | None:
+    """Say which compiler pass made a cell fail, or why none could be named."""
     if (seen := result.passes_watched) is None:
         shared = result.culprit_pass
         return shared and f"the pass {shared} was found guilty in another cell of this cause"
-    which, count = f"{seen.name} ({seen.file})", f"{seen.count:,} pass{'es' * (seen.count != 1)}"
+    which, count = f"{seen.name} ({seen.file})", plural(seen.count, "pass", "passes")
     match seen.finding:
         case "wrong":
-            unseen = "" if seen.lines else ", which changed only weights or notes on nodes"
+            unseen = "" if seen.lines else ", which changed only weights or the metadata of nodes"
             return f"the graph is wrong after the pass {which}{unseen}"
         case "raised":
             return f"raised in the pass {which}"
@@ -29,17 +31,18 @@ def guilty_pass_sentence(result: Result) -> str | None:
             return f"the graph goes wrong outside any pass, before {which}"
         case "right" if result.stage == "compare":
             return (
-                f"every graph is right, through {count}: "
+                f"no guilty pass: every graph is right through {count}, so "
                 "the fault is in the emitter, the delegate or the runtime"
             )
         case "right":
-            return f"no pass raised, and every graph is right, through {count}"
+            return f"no guilty pass: none of {count} raised, and the graph is correct after each"
         case "unknown":
-            return f"no pass can be named, because eager cannot run the graph at {which}"
+            return f"no guilty pass was found: eager cannot run the graph at {which}"
         case "out of time":
-            return "no pass can be named, because watching them took too long"
-    return "no pass can be named, because the failure did not come again while they were watched"
+            return "no guilty pass was found: checking the graph after each pass took too long"
+    return "no guilty pass was found: the cell did not fail again when its passes were checked"
 
 
 def guilty_pass_diff(result: Result) -> list[str]:
+    """Give the lines of the graph that a cell's guilty pass changed."""
     return result.passes_watched.lines if result.passes_watched else []

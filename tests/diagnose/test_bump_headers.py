@@ -54,7 +54,7 @@ def test_the_copies_that_this_bump_made_stale_are_listed_and_do_not_block(projec
     assert done.record["bump"]["headers"] == STALE
     for report in (done.out, project.read("out.md")):
         assert "refresh 2 copied torch headers" in report
-        assert f"{GONE} (gone from torch)" in report
+        assert f"{GONE} (gone from torch)" in report.replace("`", "")
 
     (repo.folder / COPIES / CHANGED).write_text("long a;\n")
     done = project.harness("bump", "torch=11.1.0", *ADD, code=0)

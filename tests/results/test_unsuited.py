@@ -36,4 +36,4 @@ def test_a_lack_of_evidence_still_holds_up_a_bump():
     assert bump((unsuited, unsuited)).exit_code == 3
     landing = bump((result(), result()), (unsuited, unsuited))
     assert landing.exit_code == 0
-    assert "1 case suited none of the flows" in landing.verdict_details
+    assert "1 case suited none of the flows, and did not run" in landing.verdict_details

@@ -41,7 +41,7 @@ class Candidate:
 
     @property
     def held(self) -> Pin:
-        """The pin to run. What does not move stays at its locked commit, wherever its branch is."""
+        """The candidate pin to run, in which each branch that does not move is at its lock."""
         locked = self.frozen.get(self.old.name)
         held: dict[str, Source] = {
             package: replace(source, revision=locked.commits[package])
@@ -56,7 +56,10 @@ def make_candidate(session: Session, moves: Sequence[str], start: str | None = N
     project = session.project
     old = project.pin(start or project.baseline)
     if old.interpreter:
-        raise InputError(f"pin {old.name} is an existing interpreter, which cannot be bumped")
+        raise InputError(
+            f"pin {old.name} is an existing interpreter, which cannot be bumped; "
+            "choose a pin that gives versions, with --from"
+        )
     frozen = read_lock(project, [old])
     moved: dict[str, Source] = {}
     notes: list[str] = []
@@ -110,7 +113,10 @@ def parse_target(package: str, text: str, current: Source) -> Source:
         return parse_source(package, Value({"wheel": text}, Path.cwd() / "bump", package))
     if text.startswith((".", "/", "~")):
         if isinstance(binaries, Build):
-            raise InputError(f"{package}={text}: a folder runs over a wheel, and this pin has none")
+            raise InputError(
+                f"{package}={text}: a folder takes its native code from a wheel, but this pin "
+                f"builds {package} from source; give a git revision instead"
+            )
         return WorkTree(Path(os.path.abspath(os.path.expanduser(text))), binaries)
     revision = text.removeprefix("git:")
     if not is_revision(revision):
@@ -121,13 +127,14 @@ def parse_target(package: str, text: str, current: Source) -> Source:
 
 
 def _split(moves: Sequence[str]) -> dict[str, str]:
+    """Parse `PACKAGE=SOURCE` arguments into the source's text for each package."""
     targets = {}
     for move in moves:
         name, _, text = move.partition("=")
         if not (package := package_name(name.strip())):
             raise InputError(f"{move!r} is not a move; write PACKAGE=SOURCE, e.g. torch=2.16.0")
         if package in targets:
-            raise InputError(f"{package} is named twice")
+            raise InputError(f"{package} is named twice; give each package one move")
         targets[package] = text.lstrip("= ")
     return targets
 
@@ -152,6 +159,7 @@ def _latest(package: str, old: Pin, settled: Settled, notes: list[str]) -> Relea
 
 
 def _same_wheels(old: Pin, sources: dict[str, Source]) -> bool:
+    """Say whether these moves leave the pin's wheels as they are, and change only overlays."""
     return all(
         package in PACKAGES
         and not isinstance(current := old.sources[package], PinnedBy)
@@ -169,7 +177,7 @@ def package_name(text: str) -> str | None:
 
 
 def release_of(session: Session, settled: Settled, package: str, text: str) -> Release:
-    """Read a version, or `latest`, of a package that the pin has."""
+    """Read a version, or `latest`, of an installed package other than torch and executorch."""
     present = settled.resolution.packages
     if package not in present:
         problem = unknown("package", package, dict.fromkeys([*PACKAGES, *present]))

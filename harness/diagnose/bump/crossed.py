@@ -35,6 +35,11 @@ _CELLS_OF_A_CAUSE = 4
 
 
 def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) -> Bump:
+    """Run the crossed pairs that a bump's regressions need, and add them to `findings`.
+
+    `assess` works out the blame from them. If none could run, the one package that moved gets the
+    blame, or else it is unknown.
+    """
     regressed = [r for before, r in record.pairs() if before and r.verdict is Verdict.REGRESSED]
     moved = [
         package
@@ -46,15 +51,15 @@ def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) 
     if not (regressed and moved):
         return uncrossed
     try:
-        crossed = _Crosser(session, record, old, findings).cross(new, moved, sample(record))
+        crossed = _CrossedRuns(session, record, old, findings).cross(new, moved, sample(record))
     except MachineError as error:  # The verdict stands without the blame.
-        session.progress.say(f"the crossed pairs could not be set up: {error}")
+        session.progress.say(f"could not set up the pins that show whose move is at fault: {error}")
         return uncrossed
     return crossed if crossed.crossed else uncrossed
 
 
 def sample(record: Record) -> list[Result]:
-    """Give a few regressed cells of each cause, spread over its flows, and the quickest first."""
+    """Choose a few regressed cells of each cause, spread over its flows, the quickest first."""
     causes = cause_by_cell(record)
     groups: dict[CellId, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in sorted(record.results, key=lambda r: (r.outcome is Outcome.FLAKY, _seconds(r))):
@@ -71,13 +76,16 @@ def _seconds(result: Result) -> float:
     return result.attempts[0].seconds if result.attempts else 0.0
 
 
-class _Crosser:
+class _CrossedRuns:
+    """The runs of a bump's regressed cells on pins in which only some of its packages moved."""
+
     def __init__(self, session: Session, record: Record, old: Pin, findings: Bump) -> None:
         self._session, self._record, self._old, self._found = session, record, old, findings
         self._before = {result.id: before for before, result in record.pairs() if before}
         self._frozen = _frozen_of(record.pins[old.name])
 
     def cross(self, new: Pin, moved: list[str], regressed: list[Result]) -> Bump:
+        """Move each package alone, and then narrow down what the guilty moves forced along."""
         pins = dict.fromkeys(moved, self._record.pins[new.name])
         if len(moved) > 1:
             versions = _frozen_of(self._record.pins[new.name]).packages
@@ -95,6 +103,7 @@ class _Crosser:
         return replace(self._found, lands_first=[p for p in first if p not in breaking])
 
     def _narrow(self, versions: Mapping[str, str], regressed: list[Result]) -> None:
+        """Run the cells with only these versions moved, and then with each half of them."""
         if not (versions and regressed):
             return
         pin = self._pin({package: Release(version) for package, version in versions.items()})
@@ -135,6 +144,7 @@ class _Crosser:
         }
 
     def _run(self, pins: list[Pin], regressed: list[Result]) -> None:
+        """Set up crossed pins, run the regressed cells on them, and keep the results."""
         session, old, found = self._session, self._old, self._found
         listed = prepare(session, pins, {})
         cells = cells_for(listed, session.suites, [(r.case, r.flow) for r in regressed])

@@ -57,7 +57,7 @@ def _changed(pins: ComparedPins, names: Collection[str], new: dict[str, bytes]) 
 
 
 def _wraps(shipped: bytes, header: bytes) -> bool:
-    """Say whether `shipped` is this header. A wheel puts further lines around some of them."""
+    """Say whether `shipped` contains this header. A wheel puts further lines around some."""
     return _plain(header) in _plain(shipped)
 
 

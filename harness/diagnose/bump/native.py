@@ -64,7 +64,7 @@ class _Difference:
 
 
 def with_untested_code(pins: ComparedPins, bump: Bump) -> Bump:
-    """Count the native files that changed but did not run, and say if both pins ran one code."""
+    """Count the native files that changed but did not run, and note if nothing else changed."""
     changes, candidate = [], pins.candidate
     for package, (was, now) in bump.moves.items():
         source = candidate.moved.get(package)

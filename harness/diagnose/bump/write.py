@@ -21,7 +21,7 @@ _UNLOCKED = (
 
 
 def pin_to_write(session: Session, candidate: Candidate) -> Pin:
-    """Give the pin as the file will hold it. Call this before the run, since it may refuse.
+    """Give the pin as `--write` will store it. Call this before the run, since it may refuse.
 
     A package that is `pinned_by` the other stays so. A move may name it only to say where the
     other's pin files lead anyway, or else the file would hold a pin that was never tested.

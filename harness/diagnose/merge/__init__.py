@@ -55,6 +55,7 @@ def merge(records: Sequence[tuple[str, Record]]) -> Record:
 
 
 def _join_bumps(parts: list[ShardFile], found: dict[CellId, Result]) -> Record:
+    """Give a record with the planned cells of a bump's shards, and their joint findings."""
     # A shard that could not set a pin up has an error for each of its cells.
     set_up = [part for part in parts if not any(pin.error for pin in part.record.pins.values())]
     working = set_up or parts[:1]
@@ -68,9 +69,10 @@ def _join_bumps(parts: list[ShardFile], found: dict[CellId, Result]) -> Record:
 
 
 def _findings(parts: list[ShardFile]) -> Bump:
+    """Combine the `Bump` of each shard into that of the whole bump."""
     bumps = [part.record.bump for part in parts if part.record.bump]
     if len(bumps) < len(parts):
-        raise InputError("a shard of this bump is not a whole record; run the shards again")
+        raise InputError("a shard's record lacks its `bump` field; run the shards again")
     crossing = [bump for bump in bumps if bump.crossed]
     # A shard with regressions that it could not try on the crossed pairs vouches for no side.
     blaming = [bump for bump in bumps if bump.blame or bump.crossed]

@@ -27,7 +27,7 @@ from harness.results.wording import plural
 
 
 def join_runs(parts: list[ShardFile], found: dict[CellId, Result]) -> Record:
-    """Give a record with the pins and the planned cells of a run's shards, which `found` these."""
+    """Give a record with the pins of a run's shards, and a result for each planned cell."""
     first, shard = parts[0].record, parts[0].shard
     pins = [_MergedPin(name, parts, found) for name in shard.pins]
     results = list(_results(pins, shard, first.settings.select))
@@ -62,8 +62,8 @@ class _MergedPin:
         why = (error, "pin not set up") if error else (NO_RESULT,)
         return self._found.get(cell) or lost(cell, *why)
 
-    def lacking(self, case: str, flow: str) -> Result:
-        """What the probe answers when it is asked for a case that the pin did not list."""
+    def absent(self, case: str, flow: str) -> Result:
+        """Make the result that a single run would give for a case which this pin does not have."""
         cell = Result(pin=self.name, case=case, flow=flow, outcome=Outcome.PASSED)
         message = "the suite does not define this case on this pin"
         if flow == PYTEST.name:
@@ -88,7 +88,10 @@ class _MergedPin:
 
 
 def _results(pins: list[_MergedPin], shard: Shard, select: str | None) -> Iterator[Result]:
-    """Each pin was planned alone, so this settles what `plan` decides by looking across pins."""
+    """Yield a result for each cell that a single run of all the pins would have planned.
+
+    Each shard planned its pins alone, so this repeats what `plan` decides by looking across pins.
+    """
     baseline = pins[0]
     # A case's whole id selects only that case, though a pin without it took it for a part of ids.
     exact = any(select in pin.record.cases for pin in pins)
@@ -100,8 +103,8 @@ def _results(pins: list[_MergedPin], shard: Shard, select: str | None) -> Iterat
         ]
         return [(case, flow) for case, flow in dict.fromkeys(cells) if selected(case)]
 
-    def hidden(suite: str, pin: _MergedPin) -> list[tuple[str, str]]:
-        """The test files that did not list, and of which -k might have matched a test."""
+    def uncollected(suite: str, pin: _MergedPin) -> list[tuple[str, str]]:
+        """List the test files that pytest could not collect, and in which -k might match."""
         return [
             (case, flow)
             for case, flow in ([] if exact else pin.planned[suite])
@@ -115,11 +118,11 @@ def _results(pins: list[_MergedPin], shard: Shard, select: str | None) -> Iterat
             elif not any(case.endswith(WHOLE_SUITE) for case, _ in pin.planned[suite]):
                 own = set(pin.planned[suite])
                 cells = listed(suite, [pin] if suite in shard.generated else [pin, baseline])
-                for cell in dict.fromkeys(cells + hidden(suite, pin)):
+                for cell in dict.fromkeys(cells + uncollected(suite, pin)):
                     if cell in own:
                         yield pin.result(*cell)
                     elif cell[0] not in pin.cases[suite]:  # Or else it belongs in other flows.
-                        yield pin.lacking(*cell)
+                        yield pin.absent(*cell)
             elif any(other.cases[suite] for other in pins):
                 whole = pin.result(*pin.planned[suite][0])
                 yield from (replace(whole, case=c, flow=flow) for c, flow in listed(suite, pins))
@@ -128,7 +131,10 @@ def _results(pins: list[_MergedPin], shard: Shard, select: str | None) -> Iterat
 
 
 def unconfirmed_passes(results: list[Result], parts: list[ShardFile]) -> Iterator[str]:
-    """One run would have attempted these again, and might have found them flaky."""
+    """Yield a note on passes with one attempt that differ from a result in another shard.
+
+    One run would have attempted these again, and might have found them flaky.
+    """
     baseline = parts[0].record.baseline
     by_id = {result.id: result for result in results if result.outcome is not Outcome.ERROR}
     shards = {r.id: part.shard.number for part in parts for r in part.record.results}
@@ -140,6 +146,6 @@ def unconfirmed_passes(results: list[Result], parts: list[ShardFile]) -> Iterato
             once |= {side.id for side in sides if len(side.attempts) == 1}
     if once:
         yield (
-            f"{plural(len(once), 'pass', 'passes')} set against a failure or skip in another shard "
-            f"had one attempt, e.g. {min(once)}; a run of just those cases would confirm them"
+            f"{plural(len(once), 'cell')} passed after one attempt while the other pin failed or "
+            f"skipped in another shard, e.g. {min(once)}; run those cases again to rule out flakes"
         )

@@ -23,14 +23,14 @@ class ShardFile:
 
 
 def whole_set(records: Sequence[tuple[str, Record]]) -> list[ShardFile]:
-    """Give each shard of one run once, in order, or refuse."""
+    """Check that these records are all the shards of one run, once each, and sort them."""
     parts: list[ShardFile] = []
     for file, record in records:
         if (shard := record.shard) is None:
             raise MachineError(f"{file} is a whole run, not a shard; leave it out")
         described = shard.pins[:1] == [record.baseline] and set(shard.planned) <= set(record.pins)
         if not (described and 1 <= shard.number <= shard.count):
-            raise InputError(f"{file}: not a whole record of a shard; run that shard again")
+            raise InputError(f"{file}: the shard's record is incomplete; run that shard again")
         parts.append(ShardFile(file, record, shard))
 
     first, by_number = parts[0], dict[int, ShardFile]()
@@ -85,7 +85,10 @@ def all_results(parts: Sequence[ShardFile]) -> dict[CellId, Result]:
         for result in part.record.results:
             # In a bump, a shard that could not set a pin up may split the cases in another way.
             if result.id in found and part.record.command == "run":
-                raise MachineError(f"{part.file}: {result.id} is doubled; run the shards again")
+                raise MachineError(
+                    f"{part.file}: {result.id} is doubled, as another shard has it too; "
+                    "run all the shards again"
+                )
             prefix = f"shard {part.shard.number}/"
             attempts = [replace(a, worker=prefix + a.worker) for a in result.attempts]
             found[result.id] = replace(result, attempts=attempts)
