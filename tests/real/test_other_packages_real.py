@@ -1,8 +1,8 @@
-"""A bump of three packages, of which the third is at fault (executorch issue 13195)."""
+"""Bumps that move a package other than torch and executorch."""
 
 import pytest
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]  # It builds five pins of its own.
+pytestmark = pytest.mark.real
 
 PINS = """
 suites = ["suites"]
@@ -38,8 +38,34 @@ def phi():
     return Example(Phi().eval(), (torch.randint(64, (1, 6)), torch.ones(1, 6, dtype=torch.long)))
 """
 
+# tabulate is a small dependency of executorch, and has had this name since 0.9.
+TABULATE = """
+import tabulate
 
+@case
+def needs_the_newer():
+    return Example(torch.nn.ReLU(), (torch.ones(len(tabulate.SEPARATING_LINE)),))
+
+@case
+def indifferent():
+    return Example(torch.nn.ReLU(), (torch.ones(2),))
+"""
+
+
+def test_another_package_moves_alone_and_gets_the_blame(real_project):
+    real_project.pins('suites = ["suites"]\nflows = ["aten"]', old=("2.7.0", "0.6.0"))
+    real_project.suite(TABULATE)
+    done = real_project.harness("bump", "tabulate=0.8.10", "--retries=0", "-n1", code=1)
+    assert done.record["pins"]["candidate"]["package_changes"] == {"tabulate": ["0.9.0", "0.8.10"]}
+    assert done.cell("needs_the_newer", "candidate")["verdict"] == "regressed"
+    assert done.cell("indifferent", "candidate")["verdict"] == "same"
+    (cause,) = done.record["causes"]
+    assert (cause["exception"], cause["blame"]) == ("AttributeError", "tabulate")
+
+
+@pytest.mark.slow  # It builds five pins of its own.
 def test_transformers_gets_the_blame_for_phi(real_project):
+    """Three packages move, and the third is at fault (executorch issue 13195)."""
     real_project.write("pins.toml", PINS)
     real_project.write("suites/language.py", SUITE)
     moves = "torch=2.7.0", "executorch=0.6.0", "transformers=4.55.0"

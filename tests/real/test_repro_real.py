@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 SUITE = '''
 import torch
@@ -69,13 +69,15 @@ def unshared():
 def shrunk(project, pin, case, flow):
     project.write("suites/big.py", SUITE)
     project.pins('suites = ["suites"]', pin=pin)
-    done = project.harness("repro", case, "--flow", flow, "--shrink", "--script", "bug.py", code=1)
+    options = ["--flow", flow, "--shrink", "--budget=1200", "--script=bug.py"]
+    done = project.harness("repro", case, *options, code=1)
     assert "uv run --script bug.py" in done.out, done
     script = project.read("bug.py")
     assert "harness" not in script
     return done, script, re.findall(r"torch\.ops\.([\w.]+)", script.partition("class Model")[2])
 
 
+@pytest.mark.slow
 def test_an_unsupported_operator_among_60_is_left_alone(real_project):
     done, _, operators = shrunk(real_project, ("2.15.0", "1.6.0"), "buried", "portable")
     assert operators == ["aten.unfold.default"]
@@ -92,6 +94,7 @@ def test_a_wrong_alpha_in_a_network_shrinks_to_the_addition(real_project):
     assert "could not" not in done.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pin", "flow", "code"),
     [
