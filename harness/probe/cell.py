@@ -17,22 +17,24 @@ from harness.probe.authoring.cases import Example, Unsuited, find_case, skip
 from harness.probe.authoring.shipped import Shipped
 from harness.probe.channel import Channel
 from harness.probe.checks import answers, deprecations, metadata
-from harness.probe.checks.compare import compare
+from harness.probe.comparison import Comparison
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial, stage
 from harness.probe.keeping import keeping
 from harness.probe.packs import members
-from harness.probe.protocol import Answered, RunCase, Warned
+from harness.probe.protocol import Answered, OutputsCompared, RunCase, Warned
+
+# JSON has no infinity, so this stands for exact outputs, and its negative for NaN or infinite ones.
+_EXTREME_DB = 200.0
 
 
 def run_case(request: RunCase, channel: Channel) -> None:
     """Make one attempt at a cell, and look for the culprit if it fails."""
     deprecations.watch()
-    with reporting_warnings(channel), stage(channel, "build"):
-        flow, example = registry.find(request.flow), build(request)
-    trial = Trial(example, channel, request.seed)
+    with reporting_warnings(channel):
+        trial, flow = begin(request, channel)
     try:
         with reporting_warnings(channel):
             carry_out(trial, keeping(flow, request))
@@ -41,6 +43,12 @@ def run_case(request: RunCase, channel: Channel) -> None:
         channel.send(describe(error))
         culprit.report(error, trial, partial(carry_out, flow=flow), request.search)
         raise
+
+
+def begin(request: RunCase, channel: Channel) -> tuple[Trial, Flow]:
+    """Take the `build` stage of a cell, and give its trial and its flow."""
+    with stage(channel, "build"):
+        return Trial(build(request), channel, request.seed), registry.find(request.flow)
 
 
 def build(request: RunCase) -> Example:
@@ -104,7 +112,9 @@ def reporting_warnings(channel: Channel) -> Iterator[None]:
 def carry_out(trial: Trial, flow: Flow) -> None:
     """Run a case in eager and through a flow, and raise unless the two agree."""
     run_eager(trial, flow)
-    check(trial, flow, lower_and_run(trial, flow))
+    actual = lower_and_run(trial, flow)
+    with trial.stage("compare"):
+        compare(trial, flow, actual)
 
 
 def run_eager(trial: Trial, flow: Flow) -> None:
@@ -125,11 +135,23 @@ def lower_and_run(trial: Trial, flow: Flow) -> list[Call]:
             return trial.call(runner)
 
 
-def check(trial: Trial, flow: Flow, actual: list[Call]) -> None:
-    """Compare the program's calls with the expected ones, and raise a `Mismatch` if they differ."""
+def compare(trial: Trial, flow: Flow, actual: list[Call], measuring: bool = True) -> None:
+    """Compare a program's calls with the trial's reference, or else eager's, and send the errors.
+
+    Raise `Mismatch` if they differ, and `Skip` if they agree only because the case gives nothing
+    to compare. With `measuring`, record the signal-to-noise ratio, where the cell has one.
+    """
     example = trial.example
-    with trial.stage("compare"):
-        if example.outputs is not None:
-            metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
-        given = (example, trial.seed, flow.tolerances, trial.eager, trial.reference)
-        compare(*given, actual, trial.channel, measure=trial.measure)
+    if example.outputs is not None:
+        metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
+    comparison = Comparison(trial, flow.tolerances)
+    comparison.check(actual)
+    snr_db, mismatch = comparison.check_snr(actual)
+    if not mismatch:
+        answers.require_evidence(example, trial.eager, actual)
+    hashed = answers.digest_of_calls(actual) if example.check_values else None
+    trial.channel.send(OutputsCompared(comparison.error if example.check_values else None, hashed))
+    if measuring and snr_db is not None:
+        trial.measure("snr_db", round(min(max(snr_db, -_EXTREME_DB), _EXTREME_DB), 2))
+    if mismatch:
+        raise mismatch

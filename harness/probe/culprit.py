@@ -125,7 +125,7 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
     )
     whole = Trial(example, Channel(), trial.seed).export().module()
     operators = list(filter(_is_operator, whole.graph.nodes))
-    inputs = tuple(tree_leaves((example.args, dict(example.kwargs or {}))))
+    inputs = tuple(tree_leaves(example.inputs[0]))
 
     @functools.cache
     def fails(count: int) -> bool:

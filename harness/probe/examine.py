@@ -6,20 +6,19 @@ and then under another seed, which shows what the generator has a part in.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import multiprocessing
 import os
 import tempfile
-from multiprocessing.connection import Connection
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from harness.probe import cell
-from harness.probe.authoring.calls import Call, call_all, plain, runner_of
-from harness.probe.authoring.cases import Example, Skip
+from harness.probe.authoring.calls import call_all, plain, runner_of
+from harness.probe.authoring.cases import Example
+from harness.probe.authoring.suites import from_a_fork
 from harness.probe.channel import Channel
 from harness.probe.checks.answers import digest_of, inputs_of, summarise
 from harness.probe.checks.draws import Draws, generators_state
@@ -41,62 +40,34 @@ def examine(request: ExamineCase, channel: Channel) -> None:
     """Run a case in eager, and send its answers with what rounding and random draws do to them."""
     case = request.case
     with stage(channel, "build"):
-        twin = _build_twin(case)
+        twins = from_a_fork(_twin_of(case), 1)  # Empty, if it does not build under that seed.
         flow, example = registry.find(case.flow), cell.build(case)
         built = generators_state()
     trial = Trial(example, channel, case.seed)
     cell.run_eager(trial, flow)
     called = generators_state()
     with meta.device_of(flow), trial.stage("eager"):
-        answers = summarise(example, trial.eager, _other_runs(example, trial.eager, case.seed))
+        rounds = example.atol is None and any(call.has_tensors for call in trial.eager)
+        answers = summarise(example, trial.eager, trial.other_runs if rounds else [])
         channel.send(Answered(answers))
         own = summarise(example, trial.eager)
-        luck = _in_the_build(example, own, twin, built) if twin else {}
+        luck = _in_the_build(example, own, _Twin(*twins[0]), built) if twins else {}
         luck["calls"] = _in_the_calls(example, own, case.seed, called)
         channel.send(Answered(answers, luck))
 
 
-def _other_runs(example: Example, eager: list[Call], seed: int) -> list[list[Call]]:
-    inputs = [leaf for call in eager for leaf in (*call.inputs, *call.outputs)]
-    if example.atol is not None or not any(isinstance(leaf, torch.Tensor) for leaf in inputs):
-        return []
-    from harness.probe.checks import rounding
-
-    return rounding.other_runs(example, seed)
-
-
-def _build_twin(case: RunCase) -> _Twin | None:
-    """Build the case under another seed, and summarise it. Give None if it does not build.
-
-    This takes a process of its own, since a suite may keep or change what it has built.
-    """
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_send_twin, args=(case, theirs))
-    process.start()
-    theirs.close()
-    try:
-        twin: _Twin = ours.recv()
-    except EOFError:  # The case does not build under the other seed.
-        return None
-    finally:
-        process.kill()
-        process.join()
-    return twin
-
-
-def _send_twin(case: RunCase, connection: Connection) -> None:
+def _twin_of(case: RunCase) -> Iterator[_Twin]:
+    """Build the case under another seed, and yield its summary. Run this in a fork."""
     os.chdir(tempfile.mkdtemp())
     draws = Draws()
-    with contextlib.suppress(Exception, Skip):
-        with draws.watching():
-            # `watching` flips the lowest bit of torch's seed, and must not flip it back.
-            example = cell.build(dataclasses.replace(case, seed=case.seed ^ 2))
-        drawn, tensors = draws.given(), _tensors(example)
-        scales = {draws.scale_of(t) for name, t in tensors.items() if name.startswith("parameter")}
-        digests = {name: digest_of(tensor) for name, tensor in tensors.items()}
-        answers = summarise(example, call_all(runner_of(example.module), example, case.seed))
-        connection.send(_Twin(digests, answers, sorted(scales - {1.0}), drawn))
+    with draws.watching():
+        # `watching` flips the lowest bit of torch's seed, and must not flip it back.
+        example = cell.build(dataclasses.replace(case, seed=case.seed ^ 2))
+    drawn, tensors = draws.given(), _tensors(example)
+    scales = {draws.scale_of(t) for name, t in tensors.items() if name.startswith("parameter")}
+    digests = {name: digest_of(tensor) for name, tensor in tensors.items()}
+    answers = summarise(example, call_all(runner_of(example.module), example, case.seed))
+    yield _Twin(digests, answers, sorted(scales - {1.0}), drawn)
 
 
 def _in_the_build(

@@ -15,54 +15,42 @@ from typing import IO, Any
 
 import torch
 
-from harness.probe.authoring.calls import Call, Place, Reference, buffers_of
+from harness.probe.authoring.calls import buffers_of
 from harness.probe.authoring.cases import Example
+from harness.probe.channel import Channel
 from harness.probe.flows.flow import Flow, Stored
 from harness.probe.flows.fresh_process import in_plain_containers
 from harness.probe.flows.trial import Trial
 from harness.probe.protocol import FileKept, RunCase
 
-Members = Mapping[str, tuple[Trial, Place | None]]
-"""The cases in a program, by name. Those of a pack have a place in it."""
-
 _CONTENTS = "contents"
 _CHUNK = 2**20
 
 
-@dataclass(frozen=True)
-class Expected:
-    """What one case did where it was lowered. `other_runs` show how far rounding moves it."""
-
-    example: Example
-    eager: list[Call]
-    reference: Reference | None
-    other_runs: list[list[Call]]
-    place: Place | None
-
-
-def keeping(flow: Flow, request: RunCase, members: Members | None = None) -> Flow:
+def keeping(flow: Flow, request: RunCase, members: Mapping[str, Trial] | None = None) -> Flow:
     """Give the flow that also keeps its file, if the request asks for that.
 
     The file is kept before it is loaded, so that it outlasts a crash of the runtime.
+    `members` are the cases of a pack, by name.
     """
 
     def lower(whole: Trial) -> Any:
-        stored, trials = flow.lower(whole), members or {request.case: (whole, None)}
+        stored, trials = flow.lower(whole), members or {request.case: whole}
         with whole.stage("keep"):
             try:
-                cases = {name: _expected(whole, *member) for name, member in trials.items()}
+                cases = {name: _kept(whole, trial) for name, trial in trials.items()}
                 example = _without_module(whole.example)
                 reply = FileKept(_write(stored, example, cases, Path(str(request.keep))))
             except Exception as error:  # The cell has not failed, and its replay will say why.
                 reply = FileKept(None, f"{type(error).__name__}: {error}")
-        for trial, _ in trials.values():
+        for trial in trials.values():
             trial.channel.send(reply)
         return stored
 
     return replace(flow, lower=lower) if request.keep else flow
 
 
-def read(path: Path) -> tuple[Stored, Example, dict[str, Expected]]:
+def read(path: Path) -> tuple[Stored, Example, dict[str, Trial]]:
     """Unpack a kept program into the working directory, and give it with its inputs and cases."""
     with zipfile.ZipFile(path) as archive:
         contents = io.BytesIO(archive.read(_CONTENTS))
@@ -71,7 +59,7 @@ def read(path: Path) -> tuple[Stored, Example, dict[str, Expected]]:
     return Stored(program, data, details), example, cases
 
 
-def _write(stored: Stored, example: Example, cases: dict[str, Expected], folder: Path) -> str:
+def _write(stored: Stored, example: Example, cases: dict[str, Trial], folder: Path) -> str:
     """Write a kept program into `folder`, and give its name, which is the hash of its content."""
     contents, paths = io.BytesIO(), (stored.path, stored.data)
     # Names are kept as text, since a pickled `Path` does not load in every Python.
@@ -98,21 +86,14 @@ def _add(archive: zipfile.ZipFile, name: str, source: IO[bytes]) -> None:
         shutil.copyfileobj(source, target, _CHUNK)
 
 
-def _expected(whole: Trial, trial: Trial, place: Place | None) -> Expected:
-    reference = whole.reference.part(place) if whole.reference and place else whole.reference
-    example = _without_module(trial.example)
-    return Expected(example, trial.eager, reference, _other_runs(trial), place)
-
-
-def _other_runs(trial: Trial) -> list[list[Call]]:
-    """Make the runs that show how far rounding moves a case, since a replay has no module."""
-    example, leaves = trial.example, [x for call in trial.eager for x in call.outputs + call.inputs]
-    has_tensors = any(isinstance(leaf, torch.Tensor) for leaf in leaves)
-    if not (has_tensors and example.check_values):
-        return []
-    from harness.probe.checks import rounding
-
-    return rounding.other_runs(example, trial.seed)
+def _kept(whole: Trial, trial: Trial) -> Trial:
+    """Copy what a replay needs of a case's trial. It has no module, and so can run nothing."""
+    kept, place = Trial(_without_module(trial.example), Channel()), trial.place
+    kept.eager, kept.place = trial.eager, place
+    kept.reference = whole.reference.part(place) if whole.reference and place else whole.reference
+    rounds = trial.example.check_values and any(call.has_tensors for call in trial.eager)
+    kept.other_runs = trial.other_runs if rounds else []
+    return kept
 
 
 @dataclass(frozen=True)
@@ -127,7 +108,7 @@ class _Buffers:
 
 def _without_module(example: Example) -> Example:
     """Reduce an example to what calls a program and judges it. The rest belongs to this pin."""
-    bare = Example(
+    return Example(
         _Buffers(buffers_of(example.module)),
         in_plain_containers(example.args),
         kwargs=in_plain_containers(example.kwargs),
@@ -137,7 +118,5 @@ def _without_module(example: Example) -> Example:
         min_snr_db=example.min_snr_db,
         check_values=example.check_values,
         outputs=example.outputs,
+        calls=in_plain_containers(list(example.calls)),
     )
-    # The constructor would look for these methods on the module.
-    object.__setattr__(bare, "calls", in_plain_containers(list(example.calls)))
-    return bare

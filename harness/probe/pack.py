@@ -36,9 +36,7 @@ def run_pack(request: RunPack, channel: Channel) -> None:
     if not (trials := list(ready.values())):
         return
     whole = _PackTrial(trials, channel)
-    flow = keeping(
-        flow, first, dict(zip(ready, zip(trials, whole.places, strict=True), strict=True))
-    )
+    flow = keeping(flow, first, ready)
     try:
         with cell.reporting_warnings(channel):
             cell.run_eager(whole, flow)
@@ -48,15 +46,15 @@ def run_pack(request: RunPack, channel: Channel) -> None:
             trials[number].channel.send(Suspected())
         raise
     with whole.stage("compare"):
-        if any(len(call.outputs) != whole.places[-1].outputs.stop for call in actual):
-            raise Mismatch("output count", "the pack's output count is not the sum of its members'")
+        members.require_all_outputs(trials, actual)
         for trial, place in zip(trials, whole.places, strict=True):
             if trial in whole.without_operators:
                 trial.channel.send(NotPackable())
                 continue
             trial.reference = whole.reference and whole.reference.part(place)
             try:
-                cell.check(trial, flow, [call.part(place) for call in actual[: place.calls]])
+                with trial.stage("compare"):
+                    cell.compare(trial, flow, place.share(actual))
             except Skip:
                 trial.channel.send(NotPackable())
             except Mismatch:
@@ -115,13 +113,13 @@ class _PackTrial(Trial):
         self._trials = trials
         # Alone, each of these is an empty program, and a stack may refuse that.
         self.without_operators: set[Trial] = set()
-        self.places: list[Place] = []
         outputs = inputs = range(0)
         for number, trial in enumerate(trials):
             call = trial.eager[0]
             outputs = range(outputs.stop, outputs.stop + len(call.outputs))
             inputs = range(inputs.stop, inputs.stop + len(call.inputs))
-            self.places.append(Place(outputs, inputs, len(trial.eager), f"members.{number}."))
+            trial.place = Place(outputs, inputs, len(trial.eager), f"members.{number}.")
+        self.places = [trial.place for trial in trials if trial.place]
 
     def observe(self, name: str, program: Any, *further: Any) -> None:
         self.programs.append(program)

@@ -15,9 +15,9 @@ from harness.probe.authoring.calls import Runner
 from harness.probe.authoring.cases import Example
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.channel import Channel
-from harness.probe.flows import meta, registry
-from harness.probe.flows.trial import Trial, stage
-from harness.probe.protocol import Measured, TimeCase
+from harness.probe.flows import meta
+from harness.probe.flows.trial import Trial
+from harness.probe.protocol import TimeCase
 from harness.probe.replay import shipped
 
 # Calls are timed in batches. A batch is long enough to measure, and short enough that many of
@@ -31,15 +31,14 @@ _SLOW_CALL_SECONDS = 0.05
 
 def time_case(request: TimeCase, channel: Channel) -> None:
     if request.case.flow == SHIPPED:  # It was lowered elsewhere.
-        _, runner, example = shipped.load(request.case, channel)
-        with stage(channel, "run"):
-            channel.send(Measured("latency", _latency(runner, example)))
+        trial, _, runner = shipped.load(request.case, channel)
+        with trial.stage("run"):
+            trial.measure("latency", _latency(runner, trial.example))
         return
-    with stage(channel, "build"):
-        flow, example = registry.find(request.case.flow), cell.build(request.case)
+    built, flow = cell.begin(request.case, channel)
     # Messages to another process would take longer than the program.
     flow = dataclasses.replace(flow, fresh_process=False)
-    trial = _TimedTrial(example, channel, request.case.seed)
+    trial = _TimedTrial(built.example, channel, built.seed)
     cell.run_eager(trial, flow)
     with meta.device_of(flow):
         trial.begin("lower")
@@ -48,7 +47,7 @@ def time_case(request: TimeCase, channel: Channel) -> None:
         trial.measure("lowering_time", clock() - start - trial.left_out)
         if request.latency:
             with trial.stage("run"):
-                trial.measure("latency", _latency(runner, example))
+                trial.measure("latency", _latency(runner, trial.example))
 
 
 def clock() -> float:
@@ -97,7 +96,7 @@ def _latency(runner: Runner, example: Example) -> float:
     import torch
 
     def batch(calls: int) -> float:
-        args, kwargs = copy.deepcopy((example.args, dict(example.kwargs or {})))
+        args, kwargs = copy.deepcopy(example.inputs[0])
         start = clock()
         for _ in range(calls):
             runner(args, kwargs)

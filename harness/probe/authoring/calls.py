@@ -43,6 +43,16 @@ class Place:
     calls: int
     prefix: str
 
+    def share(self, calls: list[Call]) -> list[Call]:
+        """Give what this member did in a pack's calls, as if it had been called alone."""
+        prefix, own = self.prefix, []
+        for call in calls[: self.calls]:
+            buffers = {n[len(prefix) :]: v for n, v in call.buffers.items() if n.startswith(prefix)}
+            outputs = call.outputs[self.outputs.start : self.outputs.stop]
+            inputs = call.inputs[self.inputs.start : self.inputs.stop]
+            own.append(Call(outputs, inputs, _within(call.strides, self.outputs), buffers))
+        return own
+
 
 @dataclass(frozen=True)
 class Call:
@@ -65,16 +75,12 @@ class Call:
         """The names of the buffers that no longer have their first value."""
         return [name for name, value in self.buffers.items() if value is not None]
 
-    def part(self, place: Place) -> Call:
-        """Give what one member of a pack did, as if it had been called alone."""
-        prefix = place.prefix.removesuffix(".") + "."
-        own = {n.removeprefix(prefix): v for n, v in self.buffers.items() if n.startswith(prefix)}
-        return Call(
-            self.outputs[place.outputs.start : place.outputs.stop],
-            self.inputs[place.inputs.start : place.inputs.stop],
-            _within(self.strides, place.outputs),
-            own,
-        )
+    @property
+    def has_tensors(self) -> bool:
+        """Whether the call takes or gives a tensor. Only then can its rounding be measured."""
+        import torch
+
+        return any(isinstance(leaf, torch.Tensor) for leaf in self.inputs + self.outputs)
 
 
 @dataclass(frozen=True)
@@ -98,15 +104,12 @@ class Reference:
     def part(self, place: Place) -> Reference | None:
         """Give the reference of one member of a pack, or None if that is plain eager."""
 
-        def own(run: list[Call]) -> list[Call]:
-            return [call.part(place) for call in run[: place.calls]]
-
-        calls, stepped = own(self.calls), [own(run) for run in self.stepped]
+        calls, stepped = place.share(self.calls), [place.share(run) for run in self.stepped]
         # A member that no step moves is a float module, packed beside a quantised one.
         if self.unrounded and all(_same_outputs(stepped[0], run) for run in stepped[1:]):
             return None
-        slack = _within(self.slack, place.outputs)
-        return Reference(self.name, calls, slack, stepped, self.unrounded and own(self.unrounded))
+        unrounded = self.unrounded and place.share(self.unrounded)
+        return Reference(self.name, calls, _within(self.slack, place.outputs), stepped, unrounded)
 
 
 def _same_outputs(one: list[Call], other: list[Call]) -> bool:

@@ -102,6 +102,11 @@ class Example:
         return {name: value for name, value in given.items() if value is not None}
 
     @property
+    def inputs(self) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+        """The `args` and `kwargs` of the first call of `forward`, and of each of `more_args`."""
+        return [(args, dict(self.kwargs or {})) for args in (self.args, *self.more_args)]
+
+    @property
     def methods(self) -> dict[str, tuple[Any, ...]]:
         """The methods besides `forward`, each with the arguments of its first call."""
         first = dict(reversed(self.calls))

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-import json
-import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn, TextIO
 
 from harness.probe.authoring.calls import seed_everything
 from harness.probe.authoring.cases import Case, Skip
 from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.suites import from_a_fork
 
 # Building may be slow, so it is done only for a case whose code can reach one of these words.
 _WORDS = {"flows", "Shipped"}
@@ -36,7 +34,7 @@ def own_flows(
     waiting = [case for case in cases if _builder(case) in reaching]
     found = {case.name: [SHIPPED] for case in waiting if _builder(case) in shipped}
     while waiting:
-        answers = _flows_in_a_fork(waiting, seed)
+        answers = from_a_fork(_flows_of(waiting, seed), len(waiting))
         found |= {c.name: a for c, a in zip(waiting, answers, strict=False) if a is not None}
         waiting = waiting[len(answers) + 1 :]  # The next one ended the child.
     return {name: flows for name, flows in found.items() if flows}
@@ -81,35 +79,18 @@ def _words(statement: ast.stmt) -> Iterator[str]:
         yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
 
 
-def _flows_in_a_fork(cases: Sequence[Case], seed: int) -> list[list[str] | None]:
-    """Give the flows of the cases up to one that crashes or hangs, building them in a fork."""
-    reading, writing = os.pipe()
-    if not (child := os.fork()):
-        _print_flows(cases, seed, os.fdopen(writing, "w"))
-    os.close(writing)
-    with os.fdopen(reading) as stream:
-        # No more lines than cases: a process that a case started may keep the pipe open.
-        answers = [json.loads(line) for _, line in zip(cases, stream, strict=False)]
-    os.waitpid(child, 0)
-    return answers
+def _flows_of(cases: Sequence[Case], seed: int) -> Iterator[Sequence[str] | None]:
+    """Build each case and yield the flows that it names, or None if building it raises.
 
-
-def _print_flows(cases: Sequence[Case], seed: int, stream: TextIO) -> NoReturn:
-    try:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        for case in cases:
-            signal.alarm(_SECONDS_EACH)
-            seed_everything(seed)
-            print(json.dumps(_flows_of(case)), file=stream, flush=True)
-    finally:
-        os._exit(0)
-
-
-def _flows_of(case: Case) -> Sequence[str] | None:
-    """Build a case and give the flows that it names, or None if building it raises."""
-    try:
-        return case.build().flows or ()
-    except Skip as skipping:
-        return skipping.flows
-    except Exception:
-        return None
+    A case that hangs ends the process.
+    """
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    for case in cases:
+        signal.alarm(_SECONDS_EACH)
+        seed_everything(seed)
+        try:
+            yield case.build().flows or ()
+        except Skip as skipping:
+            yield skipping.flows
+        except Exception:
+            yield None

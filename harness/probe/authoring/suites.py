@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
+import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
 from harness.probe.authoring import cases
 
@@ -54,3 +58,23 @@ def load(path: str, root: str) -> None:
     """Import a suite, which registers its cases."""
     cases.registered.clear()
     import_file(path, root)
+
+
+def from_a_fork(values: Iterator[Any], most: int) -> list[Any]:
+    """Run a generator in a fork, and give the JSON values that it yields until it ends or fails.
+
+    Building a case may crash, and a suite may keep or change what it has built. No more than
+    `most` values are awaited, since a process that a case started may keep the pipe open.
+    """
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            with os.fdopen(writing, "w", buffering=1) as stream:
+                stream.writelines(json.dumps(value) + "\n" for value in values)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading) as stream:
+        found = [json.loads(line) for line in itertools.islice(stream, most)]
+    os.waitpid(child, 0)
+    return found

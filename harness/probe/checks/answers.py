@@ -1,4 +1,4 @@
-"""Summarise what eager gave, so that the controller can compare it between pins."""
+"""Summarise what a case's calls gave, so that the controller can compare it between pins."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from harness.probe import sketch
 from harness.probe.authoring.calls import Call, identical, plain
-from harness.probe.authoring.cases import Example
+from harness.probe.authoring.cases import Example, skip
 from harness.probe.checks import tolerances
 from harness.probe.checks.tolerances import Limits, wide
 from harness.probe.failure import of_call
@@ -50,9 +50,34 @@ def summarise(
 
 def inputs_of(example: Example) -> list[list[Any]]:
     """Give the flat inputs of each call, as they are before it."""
-    kwargs = dict(example.kwargs or {})
-    forward = [(args, kwargs) for args in (example.args, *example.more_args) if args is not None]
-    return [tree_leaves(given) for given in (*forward, *(args for _, args in example.calls))]
+    return [tree_leaves(given) for given in (*example.inputs, *(args for _, args in example.calls))]
+
+
+def require_evidence(example: Example, eager: list[Call], actual: list[Call]) -> None:
+    """Skip a cell that has nothing to compare: no output, and no write that the flow shows."""
+    if any(leaf is not None for call in eager for leaf in call.outputs):
+        return
+    for given, expected, call in zip(example.inputs, eager, actual, strict=False):
+        shows_a_write = any(name in call.buffers for name in expected.written)
+        if shows_a_write or any(map(_was_written, tree_leaves(given), expected.inputs)):
+            return
+    if any(call.written for call in eager):
+        skip("nothing to compare: the case only changes buffers, which this flow cannot read")
+    skip("nothing to compare: the case returns nothing, and changes no input or buffer")
+
+
+def digest_of_calls(calls: list[Call]) -> str:
+    """Hash the exact bits of everything that these calls gave."""
+    sha = hashlib.sha256()
+    for leaf in (leaf for call in calls for leaf in call.outputs + call.inputs):
+        if isinstance(leaf, torch.Tensor) and not leaf.is_meta:
+            flat = plain(leaf).reshape(-1)
+            packed = torch.empty(flat.shape, dtype=flat.dtype).copy_(flat)
+            sha.update(f"{leaf.dtype}{tuple(leaf.shape)}".encode())
+            sha.update(packed.view(torch.uint8).numpy().tobytes() if packed.numel() else b"")
+        elif isinstance(leaf, (int, float, str)):
+            sha.update(repr(leaf).encode())
+    return sha.hexdigest()[:16]
 
 
 def digest_of(value: Any) -> str:

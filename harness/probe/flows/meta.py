@@ -52,8 +52,7 @@ def suited(example: Example, flow: Flow) -> Example:
 def _tensors(example: Example) -> list[Any]:
     """List inputs, parameters, buffers, and the plain attributes that `Module.to` would miss."""
     modules = example.module.modules() if isinstance(example.module, torch.nn.Module) else []
-    inputs = (example.args, dict(example.kwargs or {}), list(example.more_args))
-    leaves = tree_leaves((inputs, [vars(module) for module in modules]))
+    leaves = tree_leaves((example.inputs, [vars(module) for module in modules]))
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 

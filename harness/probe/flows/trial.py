@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import hashlib
 import linecache
 import math
@@ -12,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.probe.authoring.calls import Call, Reference, Runner, call_all, runner_of
+from harness.probe.authoring.calls import Call, Place, Reference, Runner, call_all, runner_of
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
 from harness.probe.protocol import Began, FileMade, GraphMade, Measured, Timed
@@ -47,6 +48,14 @@ class Trial:
         self.programs: list[Any] = []
         self.copies: list[Any] = []
         self.channel = channel
+        self.place: Place | None = None  # Only a member of a pack has one.
+
+    @functools.cached_property
+    def other_runs(self) -> list[list[Call]]:
+        """The case's calls in eager with other roundings, which show how far those move it."""
+        from harness.probe.checks import rounding
+
+        return rounding.other_runs(self.example, self.seed)
 
     def stage(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Give a `with` block that is timed, and to which a failure is attributed."""
@@ -60,8 +69,7 @@ class Trial:
 
     def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """Copy the case's module, args and kwargs, since a program shares its module's buffers."""
-        example = self.example
-        fresh = copy.deepcopy((example.module, example.args, dict(example.kwargs or {})))
+        fresh = copy.deepcopy((self.example.module, *self.example.inputs[0]))
         self.copies.append(fresh[0])
         return fresh
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
+from harness.probe.authoring.calls import Call
 from harness.probe.authoring.cases import Example, all_cases
 from harness.probe.failure import Mismatch
+from harness.probe.flows.trial import Trial
 from harness.probe.packs import names
 
 
@@ -127,3 +129,10 @@ def _shapes(example: Example, number: int) -> tuple[Any, ...] | None:
         for dim in dims
     }
     return tuple(sizes and {n: renamed[d.__name__] for n, d in sizes.items()} for sizes in shapes)
+
+
+def require_all_outputs(trials: Iterable[Trial], actual: list[Call]) -> None:
+    """Raise `Mismatch` unless each call of a pack gave as many outputs as all its members have."""
+    count = sum(len(trial.eager[0].outputs) for trial in trials)
+    if any(len(call.outputs) != count for call in actual):
+        raise Mismatch("output count", "the pack's output count is not the sum of its members'")

@@ -19,12 +19,11 @@ from harness.probe.authoring.calls import Call, call_all
 from harness.probe.authoring.cases import Example, Skip
 from harness.probe.channel import Channel
 from harness.probe.checks import tolerances
-from harness.probe.checks.comparison import Comparison
+from harness.probe.comparison import Comparison
 from harness.probe.culprit import quietly
 from harness.probe.failure import chain_of, describe
-from harness.probe.flows import registry
 from harness.probe.flows.flow import Flow
-from harness.probe.flows.trial import Trial, stage
+from harness.probe.flows.trial import Trial
 from harness.probe.passes import evaluate, frames
 from harness.probe.passes.guilt import GraphChange, Pass, State, find_guilt
 from harness.probe.passes.hook import PassEvent, PassWatcher
@@ -41,10 +40,7 @@ def find_pass(request: FindPass, channel: Channel) -> None:
 
     The attempt ends as the cell's did, so the controller can tell that the fault came again.
     """
-    with stage(channel, "build"):
-        flow, example = registry.find(request.case.flow), cell.build(request.case)
-    trial = Trial(example, channel, request.case.seed)
-    error, watched = _watch(trial, flow, cell.carry_out)
+    error, watched = _watch(*cell.begin(request.case, channel), cell.carry_out)
     if error:
         channel.send(watched)
         raise error
@@ -164,9 +160,7 @@ class _GraphChecker:
             graph.first = graph.first or calls
             return "right" if self._agree(graph.first[0], calls[0]) else "wrong"
         calls, self._values = trial.call(runner), runner.values
-        limits = self._flow.tolerances
-        comparison = Comparison(trial.example, trial.seed, limits, trial.eager, trial.reference)
-        return "wrong" if comparison.check(calls) else "right"
+        return "wrong" if Comparison(trial, self._flow.tolerances).check(calls) else "right"
 
     def _agree(self, first: Call, now: Call) -> bool:
         old, new = first.outputs + first.inputs, now.outputs + now.inputs

@@ -6,17 +6,15 @@ import contextlib
 from pathlib import Path
 
 from harness.probe import cell
-from harness.probe.authoring.calls import Call, call_all
+from harness.probe.authoring.calls import call_all
 from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
-from harness.probe.checks import metadata
-from harness.probe.checks.compare import compare
 from harness.probe.failure import Mismatch, Relayed, describe
 from harness.probe.flows import registry
-from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import stage
-from harness.probe.keeping import Expected, read
-from harness.probe.protocol import Began, Failed, Passed, ReplayFile
+from harness.probe.keeping import read
+from harness.probe.packs import members
+from harness.probe.protocol import Failed, Passed, ReplayFile
 
 
 def replay(request: ReplayFile, channel: Channel) -> None:
@@ -39,37 +37,19 @@ def replay(request: ReplayFile, channel: Channel) -> None:
     with stage(channel, "run"):
         actual = call_all(runner, example, first.seed)
     with stage(channel, "compare"):
-        if request.packed:
-            _check_members(request, flow, cases, actual, channel)
-        else:
-            _check(flow, cases[first.case], actual, first.seed, channel)
-
-
-def _check_members(
-    request: ReplayFile,
-    flow: Flow,
-    cases: dict[str, Expected],
-    actual: list[Call],
-    channel: Channel,
-) -> None:
-    count = max(each.place.outputs.stop for each in cases.values() if each.place)
-    if any(len(call.outputs) != count for call in actual):
-        raise Mismatch("output count", "the pack's output count is not the sum of its members'")
-    for member in request.cases:
-        expected, own = cases[member.case], channel.about(member.case)
-        assert expected.place is not None
-        calls = [call.part(expected.place) for call in actual[: expected.place.calls]]
-        own.send(Began("compare"))
-        try:
-            _check(flow, expected, calls, member.seed, own)
-        except (Mismatch, Skip) as error:
-            own.send(describe(error))
-        else:
-            own.send(Passed())
-
-
-def _check(flow: Flow, expected: Expected, actual: list[Call], seed: int, channel: Channel) -> None:
-    example, eager, reference = expected.example, expected.eager, expected.reference
-    if example.outputs is not None:
-        metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
-    compare(example, seed, flow.tolerances, eager, reference, actual, channel, expected.other_runs)
+        if not request.packed:
+            cases[first.case].channel = channel
+            cell.compare(cases[first.case], flow, actual, measuring=False)
+            return
+        members.require_all_outputs(cases.values(), actual)
+        for member in request.cases:
+            trial = cases[member.case]
+            assert trial.place is not None
+            trial.channel = channel.about(member.case)
+            trial.begin("compare")
+            try:
+                cell.compare(trial, flow, trial.place.share(actual), measuring=False)
+            except (Mismatch, Skip) as error:
+                trial.channel.send(describe(error))
+            else:
+                trial.channel.send(Passed())

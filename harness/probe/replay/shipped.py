@@ -5,31 +5,27 @@ from __future__ import annotations
 from pathlib import Path
 
 from harness.probe import cell, reads
-from harness.probe.authoring.calls import Call, Reference, Runner, call_all, snapshot
+from harness.probe.authoring.calls import Call, Reference, Runner, snapshot
 from harness.probe.authoring.cases import Example
 from harness.probe.authoring.shipped import Shipped
 from harness.probe.channel import Channel
-from harness.probe.checks.compare import compare
 from harness.probe.flows import registry
-from harness.probe.flows.flow import Stored
-from harness.probe.flows.trial import stage
+from harness.probe.flows.flow import Flow, Stored
+from harness.probe.flows.trial import Trial, stage
 from harness.probe.protocol import RunCase, RunShipped
 from harness.probe.replay import formats
 
 
 def run_shipped(request: RunShipped, channel: Channel) -> None:
-    case = request.case
-    shipped, runner, example = load(case, channel)
-    with stage(channel, "run"):
-        actual = call_all(runner, example, case.seed)
-    with stage(channel, "compare"):
-        expected = [Call(snapshot(shipped.expected), [])]
-        reference = Reference("`expected`", expected)
-        compare(example, case.seed, {}, expected, reference, actual, channel, other_runs=[])
+    trial, flow, runner = load(request.case, channel)
+    with trial.stage("run"):
+        actual = trial.call(runner)
+    with trial.stage("compare"):
+        cell.compare(trial, flow, actual)
 
 
-def load(case: RunCase, channel: Channel) -> tuple[Shipped, Runner, Example]:
-    """Build a `Shipped` case and load its file. Give the case, its runner and its inputs."""
+def load(case: RunCase, channel: Channel) -> tuple[Trial, Flow, Runner]:
+    """Build a `Shipped` case and load its file. Give its trial, flow and runner."""
     with stage(channel, "build"):
         cell.import_suite(case)
         shipped, folder = cell.call_builder(case.case, case.seed), Path(case.suite).parent
@@ -42,4 +38,7 @@ def load(case: RunCase, channel: Channel) -> tuple[Shipped, Runner, Example]:
         flow = registry.find(formats.flow_for(path, data))
         assert flow.load is not None
         runner = flow.load(Stored(path, data))
-    return shipped, runner, Example(None, shipped.args, atol=shipped.atol, rtol=shipped.rtol)
+    example = Example(None, shipped.args, atol=shipped.atol, rtol=shipped.rtol)
+    trial, expected = Trial(example, channel, case.seed), [Call(snapshot(shipped.expected), [])]
+    trial.eager, trial.reference, trial.other_runs = expected, Reference("`expected`", expected), []
+    return trial, flow, runner

@@ -17,7 +17,6 @@ from torch.utils._pytree import tree_leaves
 from harness.probe import cell
 from harness.probe.channel import Channel
 from harness.probe.checks import graphs
-from harness.probe.flows.trial import Trial, stage
 from harness.probe.protocol import GraphTraced, SpellValues, TraceCase, ValuesSpelt
 
 _MOST_SPELT = 50_000
@@ -25,17 +24,15 @@ _MOST_SPELT = 50_000
 
 def trace(request: TraceCase, channel: Channel) -> None:
     """Send a case's graph, and save its tensors to the file `values`, by `name@call`."""
-    with stage(channel, "build"):
-        example = cell.build(request.case)
-    program = Trial(example, channel).export()
+    trial, _ = cell.begin(request.case, channel)
+    program = trial.export()
     module = program.module()
     nodes = [node for node in module.graph.nodes if node.op != "call_module"]  # Input guards.
     calls = []
-    for args in (example.args, *example.more_args):
+    for given in trial.example.inputs:
         recorder = _Recorder(module)
         with torch.no_grad():
-            leaves = tree_leaves(copy.deepcopy((args, dict(example.kwargs or {}))))
-            recorder.run(*leaves, enable_io_processing=False)
+            recorder.run(*tree_leaves(copy.deepcopy(given)), enable_io_processing=False)
         calls.append(recorder.values)
     tensors = {
         f"{node.name}@{number}": value
@@ -86,8 +83,6 @@ def _describe(node: Any, values: list[Any], program: Any) -> dict[str, Any]:
         found["dims"] = _dims(node, program)
     elif isinstance(value, (bool, int, float, str)) or node.op == "placeholder":
         found["values"] = [_code(each, str) for each in values]
-    elif isinstance(value, (tuple, list)):
-        found["several"] = True
     if node.op == "placeholder":
         return found | {"kind": "input"}
     if node.op == "get_attr":

@@ -118,18 +118,16 @@ class _WatchedTrial(Trial):
     ) -> None:
         super().__init__(example, channel, seed)
         self._keep, self._traits = keep, Traits(on_meta=flow.tensors == "meta")
-        kwargs = dict(example.kwargs or {})
-        self._inputs = [(args, kwargs) for args in (example.args, *example.more_args)]
         with _reporting_errors("look at the case"):
             given = [name for name in ("kwargs", "more_args", "checks") if getattr(example, name)]
             self.note(
                 given=given + ["dynamic_shapes"] * (example.dynamic_shapes is not None),
                 options=list(example.options),
-                flat_inputs=not kwargs and all(map(_is_leaf, example.args)),
+                flat_inputs=not example.kwargs and all(map(_is_leaf, example.args)),
                 **{name: getattr(example, name) for name in _SETTINGS}
                 | {"min_snr_db": example.min_snr_db and float(example.min_snr_db)},
             )
-            self._save("inputs", self._inputs)
+            self._save("inputs", example.inputs)
 
     def note(self, **traits: Any) -> None:
         self._traits = dataclasses.replace(self._traits, **traits)
@@ -146,7 +144,7 @@ class _WatchedTrial(Trial):
             self._save("expected", expected)
             self.note(
                 nan=any(tensor.isnan().any() for tensor in _tensors(expected)),
-                mutates_inputs=_differ(self._inputs, [call.inputs for call in self.eager]),
+                mutates_inputs=_differ(self.example.inputs, [call.inputs for call in self.eager]),
                 mutates_state=_differ(_state(self.example.module), _state(self.copies[0])),
             )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -11,12 +10,13 @@ from typing import Any, Literal
 import torch
 
 from harness.probe.authoring.calls import Call, Reference, buffers_of, plain
-from harness.probe.authoring.cases import QUANTIZED_SNR_DB, Example
+from harness.probe.authoring.cases import QUANTIZED_SNR_DB
 from harness.probe.checks import quantized, snr, tolerances
 from harness.probe.checks.extent import Extent
 from harness.probe.checks.metadata import FLAT
 from harness.probe.checks.tolerances import EXACT, FEW, Limits, has_values, largest, wide
 from harness.probe.failure import Mismatch, of_call
+from harness.probe.flows.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,10 @@ class _Slot:
 class Comparison:
     """Compares a program's calls with their reference, and keeps the largest error that it saw."""
 
-    def __init__(
-        self,
-        example: Example,
-        seed: int,
-        flow_tolerances: Mapping[str, float],
-        eager: list[Call],
-        reference: Reference | None,
-        other_runs: list[list[Call]] | None = None,
-    ) -> None:
-        if other_runs is not None:
-            self._other_runs = other_runs
-        self._example, self._seed, self._flow_tolerances = example, seed, flow_tolerances
-        self._eager, self._reference = eager, reference or Reference("eager", eager)
+    def __init__(self, trial: Trial, flow_tolerances: Mapping[str, float]) -> None:
+        example, eager = trial.example, trial.eager
+        self._trial, self._example, self._flow_tolerances = trial, example, flow_tolerances
+        self._eager, self._reference = eager, trial.reference or Reference("eager", eager)
         self._name, self._first_buffers = self._reference.name, buffers_of(example.module)
         self._floats = self._reference.unrounded or eager
         self._floor = QUANTIZED_SNR_DB if example.min_snr_db is None else float(example.min_snr_db)
@@ -149,17 +140,12 @@ class Comparison:
         # A Python float usually comes from `.item()` on float32.
         distance = abs(actual - expected)
         limits = self._chosen("float32", tolerances.scaled("float32", abs(expected)))
-        if self._has_tensors(slot):
+        if self._eager[slot.call].has_tensors:
             limits = self._float_limits(slot, "float32", wide(expected), wide(actual))
         else:
             limits = tolerances.narrowed(limits, "float32", self._peak(slot))
         self._note(distance, distance / abs(expected) if expected else 0.0, limits, within(limits))
         return within(limits)
-
-    def _has_tensors(self, slot: _Slot) -> bool:
-        """Say whether a slot's call works on tensors. Only then can its rounding be measured."""
-        call = self._eager[slot.call]
-        return any(isinstance(leaf, torch.Tensor) for leaf in call.inputs + call.outputs)
 
     def _tensor(self, slot: _Slot, expected: Any, actual: Any) -> Mismatch | None:
         want, got = wide(expected), wide(actual)
@@ -220,10 +206,11 @@ class Comparison:
 
         The other runs allow for careless kernels. With `surely`, even the nearest has to show it.
         """
-        if not (has_values(value := self._at(slot, self._eager)) and self._has_tensors(slot)):
+        value = self._at(slot, self._eager)
+        if not (has_values(value) and self._eager[slot.call].has_tensors):
             return False
-        eager = wide(value)
-        moves = [largest(other - eager) for other in self._alike(slot, self._other_runs, eager)]
+        eager, runs = wide(value), self._trial.other_runs
+        moves = [largest(other - eager) for other in self._alike(slot, runs, eager)]
         move = (min if surely else max)(filter(None, moves), default=0.0)
         return move >= tolerances.NARROWED * largest(eager)
 
@@ -237,16 +224,10 @@ class Comparison:
         if dtype in self._flow_tolerances or self._example.atol is not None:
             return None
         eager = self._alike(slot, [self._eager], want)
-        others = self._alike(slot, self._other_runs, want)
+        others = self._alike(slot, self._trial.other_runs, want)
         if not (eager and others):
             return None
         return self._chosen(dtype, tolerances.widened(dtype, eager[0], others))
-
-    @functools.cached_property
-    def _other_runs(self) -> list[list[Call]]:
-        from harness.probe.checks import rounding
-
-        return rounding.other_runs(self._example, self._seed)
 
     def _quantized_runs(self, slot: _Slot, want: Any) -> list[Any]:
         """Give a slot's value in float and then in each run of `Reference.stepped`, if any."""
