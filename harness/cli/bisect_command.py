@@ -6,7 +6,7 @@ import msgspec
 from rich.console import Console
 
 from harness import files
-from harness.cli.shared import open_session, pins_option, run_options
+from harness.cli.shared import open_session, output_file, pins_option, run_options, verbose_option
 from harness.diagnose.bisect.investigation import bisect
 from harness.engine.execute import resumable
 from harness.pins.budgets import misnamed
@@ -31,14 +31,8 @@ from harness.report.bisect import summary
     is_flag=True,
     help="Skip no commit for failing a trivial case: for a change that breaks every case.",
 )
-@click.option(
-    "--json",
-    "json_file",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    metavar="FILE",
-    help="Write what was found, and every step.",
-)
-@click.option("-v", "--verbose", is_flag=True, help="Leave nothing out of the summary.")
+@output_file("json", "what was found, and every step")
+@verbose_option
 def command(
     package: str,
     old: str,
@@ -47,7 +41,7 @@ def command(
     measure: str | None,
     build: bool,
     trust_overlays: bool,
-    json_file: Path | None,
+    json: Path | None,
     verbose: bool,
     **arguments: Any,
 ) -> int:
@@ -67,6 +61,6 @@ def command(
         with resumable(session, "bisect", search, unasked=True):
             found = bisect(session, *search)
     Console().print(summary(found, verbose), soft_wrap=True)
-    if json_file:
-        files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
+    if json:
+        files.write(json, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
     return found.exit_code

@@ -8,7 +8,16 @@ import click
 import msgspec
 
 from harness import files
-from harness.cli.shared import open_session, pins_option, seconds, size
+from harness.cli.shared import (
+    flow_option,
+    open_session,
+    output_file,
+    pins_option,
+    seconds,
+    seed_option,
+    size,
+    workers_option,
+)
 from harness.diagnose.hunt.findings import Hunt
 from harness.diagnose.hunt.main import hunt
 from harness.report.commands import options_of
@@ -27,16 +36,11 @@ def minutes(text: str) -> float:
 @pins_option
 @click.option("--pin", required=True, metavar="PIN", help="The pin to search.")
 @click.option("--against", metavar="PIN", help="Find only programs that pass on this pin.")
-@click.option("--flow", "flows", multiple=True, metavar="FLOW", help="Only this flow.")
+@flow_option
 @click.option(
     "--minutes", type=minutes, default="10", show_default=True, metavar="M", help="How long."
 )
-@click.option(
-    "--seed",
-    type=click.IntRange(0, 2**32 - 1),
-    metavar="N",
-    help="Decides the programs.  [default: a new one each time]",
-)
+@seed_option("Decides the programs.  [default: a new one each time]")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
@@ -45,20 +49,8 @@ def minutes(text: str) -> float:
     metavar="DIR",
     help="The folder for the findings' suite files.",
 )
-@click.option(
-    "--json",
-    "json_file",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    metavar="FILE",
-    help="Write the findings.",
-)
-@click.option(
-    "-n",
-    "--workers",
-    type=click.IntRange(1, 1024),
-    metavar="N",
-    help="Cells at once.  [default: by cores and memory]",
-)
+@output_file("json", "the findings")
+@workers_option
 @click.option(
     "--timeout",
     type=seconds,
@@ -74,7 +66,7 @@ def command(
     minutes: float,
     seed: int | None,
     out: Path,
-    json_file: Path | None,
+    json: Path | None,
     **arguments: Any,
 ) -> int:
     """Search generated programs for faults, and write each as a small suite file.
@@ -93,8 +85,8 @@ def command(
         ended = True
     finally:
         if ended or found.programs or found.findings:
-            if json_file:
-                files.write(json_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
+            if json:
+                files.write(json, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
             limits = {name: arguments[name] for name in ("timeout", "memory")}
             settings = Settings(pins_file=str(arguments["pins_file"]), **limits)
             click.echo(printable(_summary(found, pin, settings)))

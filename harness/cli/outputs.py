@@ -2,7 +2,6 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 from rich.console import Console, RenderableType
 
 from harness import files
-from harness.cli.shared import F, stacked
+from harness.cli.shared import output_file, stacked, verbose_option
 from harness.history.store import Store
 from harness.report.terminal import summary
 from harness.results.record import Record
@@ -26,14 +25,9 @@ FORMATS = {
 _PIPE_WIDTH = 200
 
 
-def output_file(name: str, what: str) -> Callable[[F], F]:
-    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
-    return click.option(f"--{name}", type=kind, metavar="FILE", help=f"Write {what}.")
-
-
 output_options = stacked(
     *(output_file(name, what) for name, (what, _) in FORMATS.items()),
-    click.option("-v", "--verbose", is_flag=True, help="Leave nothing out of the summary."),
+    verbose_option,
 )
 
 

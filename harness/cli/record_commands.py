@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from harness import files
-from harness.cli.outputs import Outputs, output_file, output_options, show
-from harness.cli.shared import pins_option
+from harness.cli.outputs import Outputs, output_options, show
+from harness.cli.shared import output_file, pins_option
 from harness.diagnose.merge import merge
 from harness.history.store import Store, encode, load
 from harness.history.trends import WINDOW, read_history

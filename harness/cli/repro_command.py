@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from harness.cli.live import make_progress
-from harness.cli.shared import pins_option, seconds, size
+from harness.cli.shared import pins_option, seconds, seed_option, size, suite_option
 from harness.diagnose.repro.main import DEFAULT_BUDGET, ReproOptions, check_options, repro
 from harness.diagnose.repro.target import find_cells, find_target
 from harness.engine.session import start_session
@@ -18,13 +18,7 @@ from harness.report.text import printable
 @pins_option
 @click.option("--pin", "name", metavar="PIN", help="The pin, where there are several.")
 @click.option("--flow", metavar="FLOW", help="The flow.  [default: each, until one fails]")
-@click.option(
-    "--suite",
-    "suites",
-    multiple=True,
-    metavar="SUITE",
-    help="A file, a folder or builtin:NAME, instead of the pins file's suites.",
-)
+@suite_option
 @click.option(
     "--from",
     "record",
@@ -44,7 +38,7 @@ from harness.report.text import printable
     metavar="S",
     help=f"Seconds for --shrink.  [default: {DEFAULT_BUDGET:g}]",
 )
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Seeds the case.")
+@seed_option("Seeds the case.")
 @click.option("--timeout", type=seconds, metavar="S", help="Seconds for the cell.")
 @click.option("--memory", type=size, metavar="SIZE", help="Memory for the cell, e.g. 4G.")
 def command(

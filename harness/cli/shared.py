@@ -61,26 +61,43 @@ pins_option = click.option(
     help="The pins file.",
 )
 pin_option = click.option("--pin", "names", multiple=True, metavar="PIN", help="Only this pin.")
+suite_option = click.option(
+    "--suite",
+    "suites",
+    multiple=True,
+    metavar="SUITE",
+    help="A file, a folder or builtin:NAME, instead of the pins file's suites.",
+)
+flow_option = click.option("--flow", "flows", multiple=True, metavar="FLOW", help="Only this flow.")
+workers_option = click.option(
+    "-n",
+    "--workers",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Cells at once.  [default: by cores and memory]",
+)
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Leave nothing out of the summary."
+)
+
+
+def seed_option(meaning: str) -> Callable[[F], F]:
+    return click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help=meaning)
+
+
+def output_file(name: str, what: str) -> Callable[[F], F]:
+    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
+    return click.option(f"--{name}", type=kind, metavar="FILE", help=f"Write {what}.")
+
+
 case_options = stacked(
-    click.option(
-        "--suite",
-        "suites",
-        multiple=True,
-        metavar="SUITE",
-        help="A file, a folder or builtin:NAME, instead of the pins file's suites.",
-    ),
+    suite_option,
     click.option("-k", "select", metavar="EXPR", help="Only cases whose id matches, as in pytest."),
 )
 run_options = stacked(
     case_options,
-    click.option("--flow", "flows", multiple=True, metavar="FLOW", help="Only this flow."),
-    click.option(
-        "-n",
-        "--workers",
-        type=click.IntRange(1, 1024),
-        metavar="N",
-        help="Cells at once.  [default: by cores and memory]",
-    ),
+    flow_option,
+    workers_option,
     click.option(
         "--repeat",
         type=click.IntRange(1, 1000),
@@ -100,12 +117,7 @@ run_options = stacked(
         help="Seconds for one attempt.  [default: 300, more for slow flows]",
     ),
     click.option("--memory", type=size, metavar="SIZE", help="Memory for one attempt, e.g. 4G."),
-    click.option(
-        "--seed",
-        type=click.IntRange(0, 2**32 - 1),
-        metavar="N",
-        help=f"Seeds every case.  [default: {Options.seed}]",
-    ),
+    seed_option(f"Seeds every case.  [default: {Options.seed}]"),
     click.option("--no-pack", is_flag=True, help="Run every cell alone."),
     click.option("--no-cache", is_flag=True, help="Neither read nor store results."),
     click.option(
