@@ -16,7 +16,7 @@ import msgspec
 
 import harness
 from harness.credentials import redact
-from harness.engine.hosts.upload import Upload, below, pin_below
+from harness.engine.hosts.upload import below, pin_below
 from harness.engine.jobs import Job, Task, make_job
 from harness.engine.prepare import prepare
 from harness.engine.result_cache import code_key
@@ -25,8 +25,9 @@ from harness.engine.session import start_session
 from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
-from harness.pins.model import Pin
+from harness.pins.model import Pin, Project
 from harness.plan.cells import Cell, ListedPin
+from harness.plan.options import Options
 from harness.plan.suites import BUILTIN
 from harness.probe.protocol import ExamineCase
 from harness.progress import Progress
@@ -80,8 +81,7 @@ class _Agent:
             stream.write(content)
         path.chmod(0o700 if executable else 0o600)
 
-    def open(self, upload: Upload, workers: int) -> None:
-        project, options = upload.unpacked(self._mirror)
+    def open(self, project: Project, options: Options, workers: int) -> None:
         project.folder.mkdir(parents=True, exist_ok=True)
         session = start_session(project, replace(options, workers=workers), Progress())
         self._session = self._stack.enter_context(session)

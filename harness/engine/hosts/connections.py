@@ -5,6 +5,7 @@ import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import execnet
@@ -90,7 +91,7 @@ class Link:
                 self.send("append", path, stream.read(_CHUNK), os.access(path, os.X_OK))
                 while chunk := stream.read(_CHUNK):
                     self.send("append", path, chunk, os.access(path, os.X_OK))
-        self.send("open", upload, self.workers)
+        self.send("open", *upload.unpacked(Path(self.about.mirror)), self.workers)
 
     def as_here(self, text: str) -> str:
         """Turn the paths of files that were sent back into this machine's."""

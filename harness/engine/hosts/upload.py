@@ -2,13 +2,15 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from harness.envs.cache import Cache
 from harness.errors import InputError
-from harness.pins.model import Commit, Pin, PinnedBy, Project, Source, Wheel, WorkTree
+from harness.pins.model import Commit, Pin, PinnedBy, Project, Wheel, WorkTree
 from harness.plan.flows import available_flows
 from harness.plan.options import Options
 from harness.plan.selection import Selection
@@ -24,16 +26,19 @@ def below(mirror: Path, path: Path) -> Path:
 
 def pin_below(mirror: Path, pin: Pin) -> Pin:
     """Give a pin whose wheels and patches are the copies in `mirror`."""
+    return _with_files(pin, partial(below, mirror))
 
-    def source(old: Source) -> Source:
+
+def _with_files(pin: Pin, change: Callable[[Path], Any]) -> Pin:
+    """Give a pin in which `change` is applied to the path of each wheel and patch."""
+
+    def source(old: Any) -> Any:
         if isinstance(old, Wheel) and isinstance(old.location, Path):
-            return replace(old, location=below(mirror, old.location))
+            return replace(old, location=change(old.location))
         if isinstance(old, Commit):
-            old = replace(old, patches=tuple(below(mirror, patch) for patch in old.patches))
-        if isinstance(old, Commit | PinnedBy) and isinstance(old.binaries, Wheel):
-            wheel = source(old.binaries)
-            assert isinstance(wheel, Wheel)
-            return replace(old, binaries=wheel)
+            old = replace(old, patches=tuple(map(change, old.patches)))
+        if isinstance(old, Commit | PinnedBy):
+            return replace(old, binaries=source(old.binaries))
         return old
 
     return pin.moved(pin.name, {package: source(old) for package, old in pin.sources.items()})
@@ -45,33 +50,27 @@ class Upload:
 
     project: Project
     options: Options
-    folder: Path  # Where the command was typed.
     paths: tuple[Path, ...]
 
     def unpacked(self, mirror: Path) -> tuple[Project, Options]:
-        """Give the project and the options as the host sees them."""
+        """Give the project and the options as a host sees them whose files are in `mirror`."""
+        project, options = self.project, self.options
 
-        def entries(given: Sequence[str], folder: Path) -> tuple[str, ...]:
-            return tuple(
-                e if e.startswith(("builtin:", TESTS)) else str(below(mirror, folder / e))
-                for e in given
-            )
+        def there(entry: str, folder: Path = project.folder) -> str:
+            named = entry.startswith(("builtin:", TESTS))
+            return entry if named else str(below(mirror, folder / os.path.expanduser(entry)))
 
-        project = self.project
         pins = {name: pin_below(mirror, pin) for name, pin in project.pins.items()}
-        file, suites = below(mirror, project.file), entries(project.suites, project.folder)
-        options = replace(self.options, suites=entries(self.options.suites, self.folder))
-        flows = tuple(
-            str(below(mirror, project.folder / flow)) if flow.endswith(".py") else flow
-            for flow in project.flows
-        )
+        file, suites = below(mirror, project.file), tuple(map(there, project.suites))
+        flows = tuple(there(flow) if flow.endswith(".py") else flow for flow in project.flows)
+        given = tuple(there(entry, Path.cwd()) for entry in options.suites)
+        options = replace(options, hosts=(), part=None, suites=given)
         return replace(project, file=file, pins=pins, suites=suites, flows=flows), options
 
 
 def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
     """Choose what to send: the suites' folders and data, flow files, wheels and patches."""
-    project, options = selection.project, selection.options
-    flows = available_flows(project).values()
+    flows = available_flows(selection.project).values()
     tops = [path for flow in flows if flow.file for path in (flow.file.parent, *flow.data)]
     tops += [path for suite in selection.suites for path in suite.inputs]
     ours = [Cache().root.resolve()]
@@ -82,34 +81,17 @@ def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
                 f"--host: {top} is too large to send; give suites and flows a folder of their own"
             )
     for pin in pins:
-        tops += [path for source in pin.sources.values() for path in _files_of(pin, source)]
+        if any(isinstance(source, WorkTree) for source in pin.sources.values()):
+            raise InputError(
+                f"--host: pin {pin.name} is a work tree, which only this machine has; "
+                "commit it and name the commit, or give its edits as patches"
+            )
+        _with_files(pin, tops.append)
     paths = [
-        path
+        Path(os.path.abspath(path))
         for top in dict.fromkeys(tops)
         for path in files_below(top, ours)
         # A suite may lie beside an .env file.
         if not any(part.startswith(".") for part in path.relative_to(top).parts)
     ]
-    return Upload(
-        replace(project, suites=_expanded(project.suites), flows=_expanded(project.flows)),
-        replace(options, hosts=(), part=None, suites=_expanded(options.suites)),
-        Path.cwd(),
-        tuple(dict.fromkeys(Path(os.path.abspath(path)) for path in paths)),
-    )
-
-
-def _expanded(entries: Sequence[str]) -> tuple[str, ...]:
-    """Expand `~` in each entry here, since the host has another home folder."""
-    return tuple(os.path.expanduser(entry) for entry in entries)
-
-
-def _files_of(pin: Pin, source: Source) -> list[Path]:
-    if isinstance(source, WorkTree):
-        raise InputError(
-            f"--host: pin {pin.name} is a work tree, which only this machine has; "
-            "commit it and name the commit, or give its edits as patches"
-        )
-    wheel = source.binaries if isinstance(source, Commit | PinnedBy) else source
-    local = [wheel.location] if isinstance(wheel, Wheel) else []
-    patches = source.patches if isinstance(source, Commit) else ()
-    return [path for path in (*local, *patches) if isinstance(path, Path)]
+    return Upload(selection.project, selection.options, tuple(dict.fromkeys(paths)))
