@@ -34,7 +34,7 @@ class Pair(Struct, frozen=True, order=True):
 
 
 class CellFigures(Struct, frozen=True, array_like=True):
-    """One cell's attempts and measurements in one run. `seconds` is its lowering time.
+    """One cell's attempts and measurements in one run.
 
     The measurements are only of passes, and 0 where nothing was measured.
     """
@@ -44,8 +44,8 @@ class CellFigures(Struct, frozen=True, array_like=True):
     cached: bool
     attempts: int
     flakes: int  # The attempts that failed, if another passed.
-    seconds: float
-    size: int
+    lowering_time: float
+    program_size: int
     planned_memory: float = 0.0
     latency: float = 0.0
 
@@ -80,13 +80,18 @@ class PinSummary(Struct, frozen=True, kw_only=True):
     cells: list[CellFigures]
 
 
-class RunSummary(Struct, frozen=True, kw_only=True):
-    """A run's record, reduced to what the history needs."""
+class Run(Struct, frozen=True):
+    """One stored run, as the history lists it."""
 
     id: str
     started: str  # In UTC, so that it sorts.
     command: str
     headline: str
+
+
+class RunSummary(Run, frozen=True, kw_only=True):
+    """A run's record, reduced to what the history needs."""
+
     cpu: str
     project_flows: list[str]
     pins: list[PinSummary]
@@ -166,8 +171,8 @@ def _figures(result: Result) -> CellFigures:
         cached=result.cached,
         attempts=len(result.attempts),
         flakes=len(result.attempts) - result.passes if result.outcome is Outcome.FLAKY else 0,
-        seconds=lowering if passed and not result.cached else 0.0,
-        size=(result.program_size or 0) if passed else 0,
+        lowering_time=lowering if passed and not result.cached else 0.0,
+        program_size=(result.program_size or 0) if passed else 0,
         planned_memory=result.metrics.get("planned_memory", 0.0) if passed else 0.0,
         latency=result.metrics.get("latency", 0.0) if passed else 0.0,
     )

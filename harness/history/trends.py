@@ -10,7 +10,15 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from harness.history.index import Evidence, Pair, RunSummary, read_index, summarise
+from harness.history.index import (
+    CellFigures,
+    Evidence,
+    Pair,
+    Run,
+    RunSummary,
+    read_index,
+    summarise,
+)
 from harness.history.store import Store
 from harness.results.record import CellId, Record
 
@@ -25,16 +33,7 @@ _NOTABLE: dict[Figure, tuple[float, float]] = {
 }
 
 
-class Run(Struct, frozen=True):
-    """One stored run, as the history lists it."""
-
-    id: str
-    started: str
-    command: str
-    headline: str
-
-
-class Point(Struct, frozen=True, kw_only=True):
+class Point(Struct, frozen=True):
     """One pin's figures in one run. Those from `lowering_time` on are indexes that start at 1."""
 
     run: str
@@ -193,22 +192,14 @@ def _trends(runs: Sequence[RunSummary]) -> tuple[dict[str, list[Point]], list[Mo
     growths: dict[tuple[str, Figure], Growth] = defaultdict(Growth)
     for run in runs:
         for pin in (pin for pin in run.pins if pin.permanent):
-            # A time is compared only with one from the same kind of processor.
-            times = {(cell.case, cell.flow, run.cpu): cell.seconds for cell in pin.cells}
-            sizes = {(cell.case, cell.flow, ""): cell.size for cell in pin.cells}
-            memory = {(cell.case, cell.flow, ""): cell.planned_memory for cell in pin.cells}
-            latencies = {(cell.case, cell.flow, run.cpu): cell.latency for cell in pin.cells}
-            point = Point(
-                run=run.id,
-                started=run.started,
-                pair=pin.pair,
-                cells=pin.total,
-                stability=pin.stability,
-                lowering_time=growths[pin.name, "lowering time"].add(times),
-                program_size=growths[pin.name, "program size"].add(sizes),
-                planned_memory=growths[pin.name, "planned memory"].add(memory),
-                latency=growths[pin.name, "latency"].add(latencies),
-            )
+            levels = {}
+            for figure in _NOTABLE:
+                # A time is compared only with one from the same kind of processor.
+                cpu = run.cpu if figure in ("lowering time", "latency") else ""
+                name = figure.replace(" ", "_")  # Its field in a cell's figures and in a point.
+                found = {(cell.case, cell.flow, cpu): getattr(cell, name) for cell in pin.cells}
+                levels[name] = growths[pin.name, figure].add(found)
+            point = Point(run.id, run.started, pin.pair, pin.total, pin.stability, **levels)
             points[pin.name].append(point)
     moves = []
     for (name, figure), growth in growths.items():
@@ -236,24 +227,20 @@ def _causes(runs: Sequence[RunSummary]) -> list[CauseHistory]:
 
 def _flakes(runs: Sequence[RunSummary]) -> list[Flake]:
     """Give the cells that were flaky in these runs, the most often flaky first."""
-    pins = [pin for run in runs for pin in run.pins if pin.permanent]
-    tried: dict[tuple[str, str, str], list[tuple[int, int]]] = {
-        (pin.name, cell.case, cell.flow): [] for pin in pins for cell in pin.cells if cell.flakes
-    }
-    for pin in pins:
-        for cell in pin.cells:
-            if not cell.cached and (key := (pin.name, cell.case, cell.flow)) in tried:
-                tried[key].append((cell.flakes, cell.attempts))
+    tried: dict[tuple[str, str, str], list[CellFigures]] = defaultdict(list)
+    for pin in (pin for run in runs for pin in run.pins if pin.permanent):
+        for cell in (cell for cell in pin.cells if not cell.cached):
+            tried[pin.name, cell.case, cell.flow].append(cell)
     flakes = [
         Flake(
             cell=CellId(*key),
-            flaky_runs=sum(failed > 0 for failed, _ in counts),
-            runs=len(counts),
-            failed_attempts=sum(failed for failed, _ in counts),
-            attempts=sum(attempts for _, attempts in counts),
+            flaky_runs=sum(cell.flakes > 0 for cell in cells),
+            runs=len(cells),
+            failed_attempts=sum(cell.flakes for cell in cells),
+            attempts=sum(cell.attempts for cell in cells),
         )
-        for key, counts in tried.items()
-        if counts
+        for key, cells in tried.items()
+        if any(cell.flakes for cell in cells)
     ]
     return sorted(flakes, key=lambda f: (-f.flaky_runs, -f.failed_attempts / f.attempts, f.cell))
 
