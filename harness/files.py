@@ -150,11 +150,8 @@ def replace_together(*changes: Replacement) -> None:
         for target, draft in drafts.items():
             os.replace(draft, target)
     for folder in {target.parent for target in drafts}:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
+        with litter.opened(folder) as descriptor:
             os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _encoded_like(path: Path, text: str) -> bytes:

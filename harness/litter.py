@@ -92,7 +92,7 @@ def _held(folder: Path) -> Iterator[None]:
     """Share-lock a folder. Where that is refused, `_is_abandoned` cannot lock it either."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            descriptor = stack.enter_context(_opened(folder))
+            descriptor = stack.enter_context(opened(folder))
             # `_is_abandoned` holds it for a moment, but `flock . harness run` would never let go.
             for _ in range(50):
                 if _try_lock(descriptor, fcntl.LOCK_SH):
@@ -102,7 +102,7 @@ def _held(folder: Path) -> Iterator[None]:
 
 
 def _is_abandoned(folder: Path) -> bool:
-    with _opened(folder) as descriptor:
+    with opened(folder) as descriptor:
         return _try_lock(descriptor, fcntl.LOCK_EX)
 
 
@@ -115,7 +115,8 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(folder: Path) -> Iterator[int]:
+def opened(folder: Path) -> Iterator[int]:
+    """Hold a folder open, and give its descriptor."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield descriptor

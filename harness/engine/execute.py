@@ -59,6 +59,14 @@ def run_job(session: Session, job: Job, foreground: Foreground | None = None) ->
     return supervise(job, session.leases.get(server), session.cancelled.is_set, foreground)
 
 
+def attempt_job(session: Session, job: Job) -> Attempted:
+    """Run a job from this thread. A fault of the machine gives an `error` result."""
+    try:
+        return to_attempted(job, run_job(session, job))
+    except (MachineError, OSError) as error:
+        return Attempted(lost(job.cell, str(error)))
+
+
 def attempt(session: Session, cell: Cell, repeat: int, earlier: list[Attempted]) -> Result:
     """Make one attempt at a cell now, for a search, and append it to the cell's `earlier` ones.
 
@@ -77,13 +85,9 @@ def attempt(session: Session, cell: Cell, repeat: int, earlier: list[Attempted])
             earlier.append(replace(cached, result=replace(cached.result, attempts=[unused])))
             return earlier[-1].result
     job = job_for(session, cell, repeat)
-    try:
-        earlier.append(to_attempted(job, run_job(session, job)))
-    except (MachineError, OSError) as error:
-        earlier.append(Attempted(lost(cell.id, str(error))))
-    finally:
-        if repeat and session.options.repeat > 1:  # Each server holds half a gigabyte.
-            session.leases.release(job.server)
+    earlier.append(attempt_job(session, job))
+    if repeat and session.options.repeat > 1:  # Each server holds half a gigabyte.
+        session.leases.release(job.server)
     session.log.append({key: earlier[-1]})
     cell_cache.remember(session, cell, result_of(earlier), earlier)
     return earlier[-1].result

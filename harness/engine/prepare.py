@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import TypeVar
+from functools import partial
+from typing import TypeVar, cast
 
 import msgspec
 from packaging.version import Version
@@ -16,7 +16,7 @@ from harness.engine.execute import run_job
 from harness.engine.jobs import Job, folders_of
 from harness.engine.servers import KEPT_SERVERS
 from harness.engine.session import Session
-from harness.envs.checkout import Loaded, check_out
+from harness.envs.checkout import check_out
 from harness.errors import InputError, MachineError, unknown
 from harness.parallel import parallel_map
 from harness.pins.file import pin_to_toml
@@ -26,7 +26,7 @@ from harness.pins.packages import wheel_advice
 from harness.pins.sources import without_credentials
 from harness.plan.cells import Cell, ListedPin
 from harness.plan.flows import available_flows
-from harness.plan.repo_tests import Collection, collect
+from harness.plan.repo_tests import Ask, Collection, collect
 from harness.plan.suites import RepoSuite, Suite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.flow import TORCH_STEPS
@@ -124,8 +124,8 @@ class _Asker:
 
     def describe(self) -> PinDescribed:
         assert self.pin.environment is not None
-        key, request = files.key(self.pin.environment.python), DescribePin()
-        about, failure = self._ask("", key, "importing torch", request, TORCH_STEPS, PinDescribed)
+        python, doing = str(self.pin.environment.python), "importing torch"
+        about, failure = self._ask(None, python, doing, DescribePin(), TORCH_STEPS, PinDescribed)
         if failure or about is None:
             raise MachineError(
                 f"torch or executorch does not import: {failure and failure.message}"
@@ -135,16 +135,15 @@ class _Asker:
     def load_failure(self) -> str | None:
         """Say why a tiny program does not load. A failure to lower it is left to the cells."""
         steps, doing = built_in_flows()["portable"].steps, "loading the runtime"
-        _, failure = self._ask("", files.key(doing), doing, LoadRuntime(), steps, RuntimeLoaded)
+        _, failure = self._ask(None, doing, doing, LoadRuntime(), steps, RuntimeLoaded)
         if failure and failure.stage == "load":
             return f"{failure.signature}: {failure.message}"
         return None
 
     def list_cases(self, suite: Suite) -> list[str] | Result:
         request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)
-        steps, key = (*TORCH_STEPS, *suite.steps), files.key(request)
-        doing = f"listing {suite.name}"
-        listed, failure = self._ask(suite.name, key, doing, request, steps, CasesListed)
+        steps, doing = (*TORCH_STEPS, *suite.steps), f"listing {suite.name}"
+        listed, failure = self._ask(suite, doing, doing, request, steps, CasesListed)
         if listed and listed.flows:
             known = available_flows(self.session.project)
             for case, flows in listed.flows.items():
@@ -160,38 +159,35 @@ class _Asker:
         whole = CellId(pin.name, f"{suite.name}::{WHOLE_SUITE}", "")
         if repo not in about.loaded:
             return lost(whole, f"[tests.{suite.name}]: this pin has no {repo}", "no checkout")
-        loaded = Loaded(about.loaded[repo], Path(about.paths[repo]), about.wheel_commits.get(repo))
         try:
             with session.progress.task(f"{pin.name}: checking out {repo}"):
-                checkout = check_out(repo, pin, environment, loaded, session.builder, session.cache)
+                checkout = check_out(repo, pin, environment, about, session.builder)
         except MachineError as error:  # The pin's other suites can still run.
             return lost(whole, f"[tests.{suite.name}]: {error}", "no checkout")
 
-        def ask(
-            doing: str, request: Request, steps: tuple[str, ...], kind: type[R]
-        ) -> tuple[R | None, Result | None]:
-            # The steps are left out: they follow measured times, and so differ from run to run.
-            key = checkout.key and files.key(checkout.key, request)
-            return self._ask(suite.name, key, doing, request, steps, kind)
-
-        return collect(suite, checkout, session.options.seed, ask)
+        ask = partial(self._ask, suite, checkout.key)
+        return collect(suite, checkout, session.options.seed, cast(Ask, ask))
 
     def _ask(
         self,
-        suite: str,
-        key: str | None,
+        suite: Suite | None,
+        scope: str | None,
         doing: str,
         request: Request,
         steps: tuple[str, ...],
         kind: type[R],
     ) -> tuple[R | None, Result | None]:
-        session = self.session
+        """Give a child's reply of this kind, and its failure.
+
+        The reply is cached for this request within `scope`, unless that is None. The steps are no
+        part of the key: they may follow measured times, and so differ from run to run.
+        """
+        session, key = self.session, scope and files.key(scope, request)
         if session.options.cache and (known := session.results.get(self.pin, key, kind)):
             return known[0], None
-        cell = CellId(self.pin.name, suite and f"{suite}::{WHOLE_SUITE}", "")
+        cell = CellId(self.pin.name, f"{suite.name}::{WHOLE_SUITE}" if suite else "", "")
         timeout = max(session.options.timeout or 0, _LEAST_SECONDS)
-        named = [each for each in session.suites if each.name == suite]
-        project, watched = folders_of(session, named[0]) if named else (None, ())
+        project, watched = folders_of(session, suite) if suite else (None, ())
         server = session.server(self.pin)
         job = Job(cell, server, steps, request, timeout, project=project, watched=watched)
         with session.progress.task(f"{self.pin.name}: {doing}"):
@@ -203,7 +199,7 @@ class _Asker:
             raise MachineError(str(attempted.result.message))
         if attempted.result.outcome is not Outcome.PASSED:
             return reply, attempted.result
-        declared = session.reads.declared(named[0].data) if named else []
+        declared = session.reads.declared(suite.data) if suite else []
         session.results.put(self.pin, key, reply, [*attempted.reads, *declared])
         return reply, None
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -50,7 +50,12 @@ class XdistRun:
             # `popen//python=` replaces a worker's `sys.path` with the controller's.
             *("--dist=load", "--maxschedchunk=1", f"--max-worker-restart={restarts}"),
         ]
-        with _sealed():
+        # The user's pytest settings and working directory must not reach the workers.
+        with pytest.MonkeyPatch.context() as environment:
+            for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DEBUG"):
+                environment.delenv(name, raising=False)
+            # They start with -c, and a random.py here would win.
+            environment.setenv("PYTHONSAFEPATH", "1")
             status = pytest.main(arguments, plugins=[self])
         if self._raised:
             raise self._raised
@@ -158,17 +163,3 @@ class ServerPool:
 def lose(task: Task, why: str, kind: str = "no result") -> list[Attempted]:
     """Give each job of a task an `error` result."""
     return [Attempted(lost(job.cell, why, kind)) for job in task]
-
-
-@contextlib.contextmanager
-def _sealed() -> Iterator[None]:
-    """Keep the user's pytest settings and working directory from reaching the workers."""
-    saved = dict(os.environ)
-    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DEBUG"):
-        os.environ.pop(name, None)
-    os.environ["PYTHONSAFEPATH"] = "1"  # They start with -c, and a random.py here would win.
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(saved)

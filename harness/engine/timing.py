@@ -10,10 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from harness.engine.ending import to_result
-from harness.engine.execute import job_for, run_job
+from harness.engine.execute import attempt_job, job_for
 from harness.engine.session import Session
-from harness.errors import MachineError
 from harness.plan.cells import Cell
 from harness.probe.measures import TIMED
 from harness.probe.protocol import RunCase, RunShipped, TimeCase
@@ -33,10 +31,7 @@ def timed_attempt(session: Session, cell: Cell, measures: Collection[str]) -> Re
     if not isinstance(case, RunCase):
         return lost(cell.id, "a repository's own test has no lowering or program to time")
     job = dataclasses.replace(job, request=TimeCase(case, "latency" in measures))
-    try:
-        return to_result(job, run_job(session, job))
-    except (MachineError, OSError) as error:
-        return lost(cell.id, str(error))
+    return attempt_job(session, job).result
 
 
 def with_timings(

@@ -12,7 +12,7 @@ import pytest
 from harness.engine.ending import Ending
 from harness.engine.jobs import Attempted, Job, Task
 from harness.engine.packs.splitting import Splitter
-from harness.engine.servers import Lease
+from harness.engine.servers import Leases
 from harness.engine.supervise import supervise
 from harness.errors import MachineError
 from harness.results.attempts import lost
@@ -27,7 +27,7 @@ class Worker:
         os.environ.update(given.get("variables", {}))
         self._stop_file = Path(given["stop_file"])
         self._parent = os.getppid()
-        self._lease: Lease | None = None
+        self._leases = Leases()
 
     def attempt(self, task: Task) -> list[Attempted]:
         try:
@@ -38,10 +38,8 @@ class Worker:
     def _run(self, job: Job) -> Ending:
         if self._cancelled():
             raise KeyboardInterrupt
-        if self._lease is None or self._lease.server != job.server:
-            self._release()
-            self._lease = Lease(job.server)
-        return supervise(job, self._lease, self._cancelled)
+        self._leases.keep_only([job.server])
+        return supervise(job, self._leases.get(job.server), self._cancelled)
 
     @pytest.hookimpl
     def pytest_collection(self, session: pytest.Session) -> bool:
@@ -55,17 +53,12 @@ class Worker:
 
     @pytest.hookimpl
     def pytest_sessionfinish(self) -> None:
-        self._release()
+        self._leases.keep_only([])
 
     def _cancelled(self) -> bool:
         # On a host the stop file's folder goes when the controller does.
         stop = self._stop_file
         return os.getppid() != self._parent or stop.exists() or not stop.parent.exists()
-
-    def _release(self) -> None:
-        if self._lease:
-            self._lease.close()
-            self._lease = None
 
 
 class TaskItem(pytest.Item):

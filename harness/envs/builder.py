@@ -63,7 +63,10 @@ class Environment:
 
 @dataclass(frozen=True)
 class Settled:
-    """A pin with every commit and package version chosen, before anything is installed."""
+    """A pin with every commit and package version chosen, before anything is installed.
+
+    Each commit among its `sources` is named by its full hash.
+    """
 
     sources: dict[str, Source]
     wanted: Wanted
@@ -90,22 +93,20 @@ class Builder:
     """Turns pins into environments, on several threads if need be. Faults are `MachineError`s."""
 
     def __init__(self, repos: dict[str, str | Path], cache: Cache, progress: Progress) -> None:
-        self._repos, self._cache, self._progress = repos, cache, progress
-        self._clones: dict[str, Clone] = {}
+        self._repos, self.cache, self._progress = repos, cache, progress
+        self._clones: dict[str | Path, Clone] = {}
         self._cloning = threading.Lock()
 
     def clone(self, package: str) -> Clone:
         """Give the clone of a tracked package's repository, making it on first use."""
         with self._cloning:
-            if package not in self._clones:
-                self._clones[package] = Clone(self._repos[package], self._cache, self._progress)
-            return self._clones[package]
+            if (location := self._repos[package]) not in self._clones:
+                self._clones[location] = Clone(location, self.cache, self._progress)
+            return self._clones[location]
 
     def use_repository(self, package: str, location: Path) -> None:
         """Take a package's commits from `location`, in place of the pins file's repository."""
-        with self._cloning:
-            self._repos = {**self._repos, package: location}
-            self._clones.pop(package, None)
+        self._repos = {**self._repos, package: location}
 
     def build(
         self, pin: Pin, packages: Sequence[str] = (), frozen: Frozen | None = None
@@ -121,22 +122,21 @@ class Builder:
 
         settled = self.settle(pin, packages, frozen)
         folder = install.install(
-            settled.wanted, settled.resolution, self._cache, self._progress, pin.name
+            settled.wanted, settled.resolution, self.cache, self._progress, pin.name
         )
         records, hashes, overlays, notes = {}, {}, [], list(settled.notes)
         for package, source in settled.sources.items():
-            commit, version = settled.commits.get(package), settled.resolution.packages[package]
-            binaries = binaries_of(source)
+            binaries, version = binaries_of(source), settled.resolution.packages[package]
             if isinstance(binaries, Wheel):
                 hashes[package] = venv.wheel_hash(package, binaries, folder)
             if isinstance(source, Commit | WorkTree) and not isinstance(binaries, Build):
-                overlays.append(self._plan(package, source, commit, folder, notes))
+                overlays.append(self._plan(package, source, folder, notes))
             if isinstance(source, Commit):
-                records[package] = _commit_record(version, source, commit)
+                records[package] = _commit_record(version, source)
             elif isinstance(source, WorkTree):
                 records[package] = _work_tree_record(version, source, overlays[-1])
         if overlays:
-            folder = lay_over(folder, overlays, self._cache)
+            folder = lay_over(folder, overlays, self.cache)
         python = venv.python_of(folder)
         return Environment(python, folder.name, settled.frozen, records, tuple(notes), hashes)
 
@@ -193,7 +193,7 @@ class Builder:
         # A build's wheel does not exist yet.
         stated = read("version.txt") if isinstance(leader, Build) else leader.version
         version, python = Version(as_version(stated or "") or "0"), wanted.stated_python
-        return paired_release(package, version, python, self._cache, self._progress, refresh)
+        return paired_release(package, version, python, self.cache, self._progress, refresh)
 
     def _commit_of(self, package: str, wheel: Wanted) -> str:
         """Find a wheel's commit: a release's tag, or else the commit that the wheel records."""
@@ -201,7 +201,7 @@ class Builder:
         if not version.is_prerelease:
             with contextlib.suppress(NoSuchCommitError):
                 return clone.release(version.public)
-        commit = wheel_facts(wheel, self._cache, self._progress).commit
+        commit = wheel_facts(wheel, self.cache, self._progress).commit
         if commit is None:
             raise NoSuchCommitError(
                 f"{clone.name} has no tag v{version.public}, and the wheel records no commit, "
@@ -229,7 +229,11 @@ class Builder:
 
         A commit that asks for a full build is compiled here.
         """
-        sources, frozen = pin.sources, wanted.frozen
+        frozen = wanted.frozen
+        sources: dict[str, Source] = {
+            package: replace(s, revision=commits[package]) if isinstance(s, Commit) else s
+            for package, s in pin.sources.items()
+        }
         for package in PACKAGES:  # torch first: executorch is compiled against it.
             source = sources[package]
             binaries = binaries_of(source)
@@ -242,18 +246,18 @@ class Builder:
                 wanted = replace(wanted, python=python_for(wanted.stated_python))
                 against = Wanted(wanted.binaries, python=wanted.python, frozen=frozen)
                 recipe = Recipe(package, commits[package], source.patches, against, binaries)
-                binaries = build_wheel(recipe, self.clone(package), self._cache, self._progress)
+                binaries = build_wheel(recipe, self.clone(package), self.cache, self._progress)
             wanted = replace(wanted, binaries={**wanted.binaries, package: binaries})
 
         def settle(wanted: Wanted, *more: str) -> Settled:
-            resolution = resolve(wanted, self._cache, self._progress, pin.name, refresh)
+            resolution = resolve(wanted, self.cache, self._progress, pin.name, refresh)
             return Settled(sources, wanted, resolution, commits, (*notes, *more, *resolution.notes))
 
         def adding(requirement: str, index: str | None = None) -> Wanted:
             lines = (*wanted.requirements, requirement)
             return replace(wanted, requirements=lines, last_index=index)
 
-        torchao = self._undeclared_torchao(sources["executorch"], commits, wanted)
+        torchao = self._undeclared_torchao(sources["executorch"], wanted)
         if torchao is None:
             return settle(wanted)
         release, asked = torchao, "builds torchao from a submodule"
@@ -267,24 +271,22 @@ class Builder:
         note = f"executorch's installer {asked}, but the pin has the nearest release of torchao"
         return settle(adding(release), note)
 
-    def _undeclared_torchao(
-        self, source: Source, commits: dict[str, str], wanted: Wanted
-    ) -> str | None:
+    def _undeclared_torchao(self, source: Source, wanted: Wanted) -> str | None:
         """Give the torchao that a built executorch needs, unless its wheel or the pin names one.
 
         Only release branches declare torchao. On main, the repository's installer adds it.
         """
-        if not isinstance(binaries_of(source), Build):
+        if not (isinstance(source, Commit) and isinstance(source.binaries, Build)):
             return None
 
         wheel = Wanted({"executorch": wanted.binaries["executorch"]}, python=wanted.python)
-        facts = wheel_facts(wheel, self._cache, self._progress)
+        facts = wheel_facts(wheel, self.cache, self._progress)
         lines = map(Requirement, [*facts.requires, *wanted.requirements])
         if any(
             line.name.lower() == "torchao" and "extra" not in str(line.marker) for line in lines
         ):
             return None
-        tree = self.tree("executorch", source, commits["executorch"])
+        tree = self.tree("executorch", source, source.revision)
         return upstream.installed_torchao(partial(read_text, tree))
 
     def tree(self, package: str, source: Source, commit: str | None) -> Tree:
@@ -300,20 +302,16 @@ class Builder:
         return GitTree(clone, clone.patched(commit, patches))
 
     def _plan(
-        self,
-        package: str,
-        source: Commit | WorkTree,
-        commit: str | None,
-        base: Path,
-        notes: list[str],
+        self, package: str, source: Commit | WorkTree, base: Path, notes: list[str]
     ) -> Overlay:
         """Plan a source's overlay on the environment `base`, and note patches that it ignores."""
+        commit = source.revision if isinstance(source, Commit) else None
         tree = self.tree(package, source, commit)
         if isinstance(source, Commit):
             clone = self.clone(package)
         else:
             try:  # A clean work tree must get the same overlay as its commit.
-                clone = Clone(source.path, self._cache, self._progress)
+                clone = Clone(source.path, self.cache, self._progress)
             except MachineError:  # It is a plain folder.
                 return plan_overlay(package, tree, base)
         built_from = venv.recorded_commit(package, venv.site_packages(base))
@@ -327,11 +325,11 @@ class Builder:
         return overlay
 
 
-def _commit_record(wheel: str, source: Commit, commit: str | None) -> OverlayRecord:
+def _commit_record(wheel: str, source: Commit) -> OverlayRecord:
     """Describe a commit and its patches for the run's record. `wheel` is the installed version."""
     names, built = [patch.name for patch in source.patches], isinstance(source.binaries, Build)
     content = files.key(*map(files.read_text, source.patches)) if names else None
-    return OverlayRecord(wheel, commit, names, built=built, content=content)
+    return OverlayRecord(wheel, source.revision, names, built=built, content=content)
 
 
 def _work_tree_record(wheel: str, source: WorkTree, overlay: Overlay) -> OverlayRecord:

@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, TypeVar, cast
 
 import msgspec
 import platformdirs
@@ -20,7 +20,15 @@ COMPLETE = ".complete"
 T = TypeVar("T")
 
 
-class Cache:
+def read_json(path: Path, shape: type[T]) -> T | None:
+    """Read one of the cache's JSON files, or give None if it is absent or damaged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+class Cache(contextlib.ExitStack):
     """The folders in the cache. Each is built in place under a lock, and then marked complete.
 
     An entry cannot be built aside and renamed, because an environment's scripts hold absolute
@@ -29,20 +37,10 @@ class Cache:
     """
 
     def __init__(self, root: Path | None = None) -> None:
+        super().__init__()
         chosen = root or os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("harness")
         self.root = Path(chosen).expanduser().absolute()
-        self._held: dict[Path, IO[bytes]] = {}
-
-    def __enter__(self) -> "Cache":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Release the entries that were handed out, so that they may be pruned."""
-        while self._held:
-            self._held.popitem()[1].close()
+        self._held: set[Path] = set()
 
     def entry(
         self,
@@ -69,22 +67,22 @@ class Cache:
 
         If a refresh fails, the old value stays in the cache.
         """
-        file, found = f"{kind.removesuffix('s')}.json", list[T]()
+        path = self.root / kind / key / f"{kind.removesuffix('s')}.json"
+        found: T | None = None
 
-        def read(folder: Path) -> bool:
-            with contextlib.suppress(OSError, ValueError):
-                found.append(msgspec.json.decode((folder / file).read_bytes(), type=shape))
-            return bool(found)
+        def read(_: Path) -> bool:
+            nonlocal found
+            return (found := read_json(path, shape)) is not None
 
-        def build(folder: Path) -> None:
-            found.append(make())
-            files.write(folder / file, msgspec.json.encode(found[-1]))
+        def build(_: Path) -> None:
+            nonlocal found
+            files.write(path, msgspec.json.encode(found := make()))
 
-        existed = (self.root / kind / key / COMPLETE).exists()
+        existed = path.with_name(COMPLETE).exists()
         folder = self.entry(kind, key, build, read)
         if refresh and existed:
             build(folder)
-        return found[-1]
+        return cast(T, found)
 
     def remove(self, folder: Path) -> bool:
         """Delete an entry and give True, or give False if some process is using it."""
@@ -122,10 +120,9 @@ class Cache:
     def _hold(self, folder: Path) -> None:
         """Share-lock an entry until `close`, to mark it as in use."""
         if folder not in self._held:
-            handle = _use_file(folder)
-            fcntl.flock(handle, fcntl.LOCK_SH)
-            if self._held.setdefault(folder, handle) is not handle:
-                handle.close()
+            fcntl.flock(self.enter_context(_use_file(folder)), fcntl.LOCK_SH)
+            self._held.add(folder)
+            self.callback(self._held.discard, folder)
 
 
 def _use_file(folder: Path) -> IO[bytes]:

@@ -11,10 +11,11 @@ from packaging.version import Version
 
 from harness import files
 from harness.envs.builder import Builder, Environment
-from harness.envs.cache import Cache
+from harness.envs.cache import read_json
 from harness.envs.clones import EXECUTABLE, LINK, SUBMODULE, Clone
 from harness.errors import MachineError
 from harness.pins.model import Pin
+from harness.probe.protocol import PinDescribed
 
 _STAMPS = "stamps.json"
 _BLOBS_AT_ONCE = 4000
@@ -34,28 +35,19 @@ class Checkout:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """The version, folder and recorded commit of a package that a pin imports."""
-
-    version: str
-    path: Path
-    commit: str | None
-
-
 def check_out(
-    package: str, pin: Pin, environment: Environment, loaded: Loaded, builder: Builder, cache: Cache
+    package: str, pin: Pin, environment: Environment, about: PinDescribed, builder: Builder
 ) -> Checkout:
     """Give a checkout of the source that the pin's `package` came from."""
     laid = environment.overlays.get(package)
     if laid and laid.path:
         return Checkout(Path(laid.path).resolve())
-    if pin.interpreter and (work_tree := _editable_tree(loaded.path)):
+    if pin.interpreter and (work_tree := _editable_tree(Path(about.paths[package]))):
         return Checkout(work_tree)
 
     clone, notes = builder.clone(package), list[str]()
     commit = environment.frozen.commits.get(package) if environment.frozen else None
-    commit = commit or _wheel_commit(package, loaded, clone, notes)
+    commit = commit or _wheel_commit(package, about, clone, notes)
     tree = clone.patched(commit, getattr(pin.sources.get(package), "patches", ()))
     tree = clone.git("rev-parse", f"{tree}^{{tree}}").decode().strip()
     entries = {p: e for p, e in clone.entries(tree).items() if e[0] != SUBMODULE}
@@ -69,7 +61,9 @@ def check_out(
         notes.append(f"{said}, such as {lacking[0]}; its tests run without them")
     wanted = {path: entry for path, entry in entries.items() if path not in lacking}
     key = files.key(tree, lacking)
-    folder = cache.entry("checkouts", key, lambda f: _write(f, clone, tree, wanted), _intact)
+    folder = builder.cache.entry(
+        "checkouts", key, lambda f: _write(f, clone, tree, wanted), _intact
+    )
     return Checkout((folder / "checkout").resolve(), key, tuple(notes))
 
 
@@ -79,20 +73,20 @@ def _editable_tree(package: Path) -> Path | None:
     return next((tree.resolve() for tree in (above, package) if (tree / ".git").exists()), None)
 
 
-def _wheel_commit(package: str, loaded: Loaded, clone: Clone, notes: list[str]) -> str:
+def _wheel_commit(package: str, about: PinDescribed, clone: Clone, notes: list[str]) -> str:
     """Find a wheel's commit: the one that it records, or else its release's tag, with a note."""
+    version, recorded = about.loaded[package], about.wheel_commits.get(package)
     with contextlib.suppress(MachineError):
-        if loaded.commit and loaded.commit.isalnum():
-            return clone.commit(loaded.commit)
-    tag = f"v{Version(loaded.version).public}"
-    why = "its wheel records no commit"
-    if loaded.commit:
-        why = f"its wheel's commit {loaded.commit[:10]} is not in the repository"
+        if recorded and recorded.isalnum():
+            return clone.commit(recorded)
+    tag, why = f"v{Version(version).public}", "its wheel records no commit"
+    if recorded:
+        why = f"its wheel's commit {recorded[:10]} is not in the repository"
     try:
-        commit = clone.release(Version(loaded.version).public)
+        commit = clone.release(Version(version).public)
     except MachineError as error:
         raise MachineError(
-            f"the tests of {package} {loaded.version} need the tag {tag}, since {why}: {error}"
+            f"the tests of {package} {version} need the tag {tag}, since {why}: {error}"
         ) from None
     notes.append(f"the tests of {package} are those of the tag {tag}, since {why}")
     return commit
@@ -125,8 +119,8 @@ def _write(folder: Path, clone: Clone, tree: str, entries: dict[str, tuple[str, 
 
 def _intact(folder: Path) -> bool:
     """Say whether a cached checkout is as it was written. A test may have edited its files."""
+    stamps = read_json(folder / _STAMPS, dict[str, str]) or {}
     try:
-        stamps = msgspec.json.decode((folder / _STAMPS).read_bytes(), type=dict[str, str])
         root = os.fsencode(folder / "checkout") + b"/"
         unchanged = (_stamp(root + bytes.fromhex(path)) == was for path, was in stamps.items())
         return bool(stamps) and all(unchanged)

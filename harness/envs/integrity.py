@@ -13,14 +13,14 @@ import subprocess
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from harness import files
+from harness.envs.cache import read_json
 from harness.envs.venv import python_of, site_packages
 
-T = TypeVar("T")
 _MANIFEST, _STAMPS, _BYTECODE = "manifest.json", "stamps.json", "bytecode.json"
 _LARGE = 2**20  # Files above this size hold nearly all of an environment's bytes.
 # Only the Python that wrote bytecode can read it. A 16-byte header comes before the code.
@@ -64,7 +64,7 @@ def stamp_files(folder: Path, known: Mapping[str, Stamp]) -> Stamps:
 
 def read_stamps(folder: Path) -> Stamps:
     """Give the stamps that were recorded for an environment's files."""
-    return _read(folder / _STAMPS, Stamps) or {}
+    return read_json(folder / _STAMPS, Stamps) or {}
 
 
 def shared_stamps(folder: Path) -> Stamps:
@@ -88,7 +88,7 @@ def write_manifest(folder: Path, stamps: Stamps) -> None:
 
 def intact(folder: Path) -> bool:
     """Say whether an environment's files are as installed. Damaged bytecode is just deleted."""
-    sizes = _read(folder / _MANIFEST, dict[str, int])
+    sizes = read_json(folder / _MANIFEST, dict[str, int])
     if not sizes or not python_of(folder).exists():
         return False
     before = read_stamps(folder)
@@ -182,7 +182,7 @@ def _repair_bytecode(folder: Path, source_folders: set[str]) -> bool:
                 if entry.name.endswith(".pyc"):
                     status = entry.stat()
                     stamps[f"{name}/__pycache__/{entry.name}"] = status.st_mtime_ns + status.st_size
-    checked = _read(folder / _BYTECODE, dict[str, int]) or {}
+    checked = read_json(folder / _BYTECODE, dict[str, int]) or {}
     if new := [f"{folder}/{name}" for name, stamp in stamps.items() if checked.get(name) != stamp]:
         command = [str(python_of(folder)), "-I", "-S", "-c", _DELETE_UNREADABLE]
         listed = os.fsencode("\0".join(new))
@@ -191,10 +191,3 @@ def _repair_bytecode(folder: Path, source_folders: set[str]) -> bool:
         with contextlib.suppress(OSError):  # On a full disk they are checked again next time.
             files.write(folder / _BYTECODE, msgspec.json.encode(stamps))
     return True
-
-
-def _read(path: Path, shape: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=shape)
-    except (OSError, ValueError):
-        return None

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 from harness.envs.clones import LINK, SUBMODULE, Clone
 from harness.envs.git import list_files, staged_entries
@@ -21,25 +20,7 @@ class File:
     id: str
 
 
-class Tree(Protocol):
-    """The files of a repository at one commit, or of a folder."""
-
-    def file(self, path: str) -> File | None: ...
-
-    def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
-        """Map each `wanted` path below `folder` to its file.
-
-        A submodule, and a file that git ignores, map to None: the wheel's copy of those stays.
-        """
-
-    def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
-        """Read these files, and give their contents by git id."""
-
-    def ids(self) -> dict[str, str]:
-        """Give the id of every file, link and submodule, by its own path."""
-
-
-def read_text(tree: Tree, path: str) -> str | None:
+def read_text(tree: "Tree", path: str) -> str | None:
     """Give the text of a tree's file, or None if it has no such file."""
     file = tree.file(path)
     return tree.read([file])[file.id].decode(errors="replace") if file else None
@@ -63,13 +44,16 @@ class GitTree:
         return File(path, self._entries[path][1]) if path in self._entries else None
 
     def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
+        """Map each `wanted` path below `folder` to its file, and each submodule to None."""
         found = self._expand(folder, ())
         return {path[1:]: f for path, f in found.items() if path and (not f or wanted(path[1:]))}
 
     def read(self, chosen: Iterable[File]) -> dict[str, bytes]:
+        """Read these files, and give their contents by git id."""
         return self._clone.blobs((file.id for file in chosen), self.id)
 
     def ids(self) -> dict[str, str]:
+        """Give the id of every file, link and submodule, by its own path."""
         return {path: object_id for path, (_, object_id) in self._entries.items()}
 
     def _expand(self, top: str, followed: tuple[str, ...]) -> dict[str, File | None]:
@@ -105,6 +89,10 @@ class FolderTree:
         return File(real.relative_to(self._root).as_posix(), blob_id(real.read_bytes()))
 
     def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
+        """Map each `wanted` path below `folder` to its file.
+
+        A submodule, and a file that git ignores, map to None: the wheel's copy of those stays.
+        """
         found: dict[str, File | None] = {}
 
         def visit(prefix: str, above: tuple[Path, ...]) -> None:
@@ -167,3 +155,7 @@ class FolderTree:
         if not (self._root / ".git").exists():
             return None
         return set(list_files(self._root, "--cached", "--others", "--exclude-standard"))
+
+
+Tree = GitTree | FolderTree
+"""The files of a repository at one commit, or of a folder. Both have the same methods."""

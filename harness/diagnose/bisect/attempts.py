@@ -15,7 +15,7 @@ from harness.engine.timing import timed_attempt
 from harness.errors import InputError, MachineError
 from harness.parallel import parallel_map
 from harness.pins.lock import read_lock
-from harness.pins.model import PACKAGES, Build, Commit, Pin, Release, Source, binaries_of
+from harness.pins.model import PACKAGES, Build, Commit, Pin, Release, binaries_of
 from harness.plan.cells import Cell, ListedPin, cells_for, plan
 from harness.plan.flows import choose_flows
 from harness.plan.suites import BUILTIN, Suite
@@ -81,12 +81,8 @@ class Attempts:
             )
         self.session, self.package, self.measure = session, package, measure
         self._frozen = read_lock(session.project, [pin]).get(pin.name)
-        settled = self.settled = session.builder.settle(pin, session.packages, self._frozen)
-        exact: dict[str, Source] = {
-            name: replace(s, revision=settled.commits[name]) if isinstance(s, Commit) else s
-            for name, s in settled.sources.items()
-        }
-        self.pin = pin.moved(pin.name, exact)
+        self.settled = session.builder.settle(pin, session.packages, self._frozen)
+        self.pin = pin.moved(pin.name, self.settled.sources)
         self._listed: dict[Point, ListedPin] = {}
         self._suites: dict[str, Suite] = {}
         self.made: dict[Point, dict[Wanted, list[Attempted]]] = {}

@@ -122,37 +122,28 @@ class Ends:
         if measure not in TIMED:
             self._bring_to(1, target)
             return self.medians(target)
-        self.attempts.run([partial(self._next_timing, target, measure)])
-        times = [figures(end, measure) for end in self._results(target)]
-        if all(times):
-            fast, slow = sorted(times, key=statistics.median)
-            if chance.slower(fast, slow) and _is_slower(min(fast), min(slow)):
-                return [min(each) for each in times]
-        return None, None
-
-    def _next_timing(self, target: Target, measure: str) -> Wanted | None:
-        """Give the end to time next, until the times settle. Each end goes first in turn."""
-        old, new = self._results(target)
-        rounds, second = divmod(len(old) + len(new), 2)
-        if rounds and not second:
-            times = [figures(old, measure), figures(new, measure)]
-            if rounds >= chance.MOST_ROUNDS or not all(times):
-                return None
+        for rounds in range(1, chance.MOST_ROUNDS + 1):
+            for end in self.points if rounds % 2 else reversed(self.points):  # First in turn.
+                self._bring_to(rounds, target, only=end)
+            times = [figures(end, measure) for end in self._results(target)]
+            if not all(times):
+                return None, None
             fast, slow = sorted(times, key=statistics.median)
             if chance.timed_enough(fast, slow, _is_slower):
-                return None
-        return Wanted(self.points[(rounds + second) % 2], target)
+                break
+        differ = chance.slower(fast, slow) and _is_slower(min(fast), min(slow))
+        return [min(each) if differ else None for each in times]
 
     def _bring_to(
-        self, count: int, target: Target, repeats: Sequence[int] = (0,)
+        self, count: int, target: Target, repeats: Sequence[int] = (0,), only: Point | None = None
     ) -> list[list[Result]]:
-        """Make attempts until each end has had `count`, and give each end's results."""
+        """Make attempts until each end (or `only` one) has `count`, and give both ends' results."""
 
         def next_attempt(end: Point) -> Wanted | None:
             made = len(self.attempts.at(end, target, repeats))
             return Wanted(end, target, repeats[made % len(repeats)]) if made < count else None
 
-        self.attempts.run(partial(next_attempt, end) for end in self.points)
+        self.attempts.run(partial(next_attempt, end) for end in ([only] if only else self.points))
         return self._results(target, repeats)
 
     def _results(self, target: Target, repeats: Sequence[int] = (0,)) -> list[list[Result]]:

@@ -20,7 +20,7 @@ from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
-from harness.pins.model import PACKAGES, Commit, Pin, Release, Source
+from harness.pins.model import PACKAGES, Pin, Release, Source
 from harness.pins.packages import is_part_of_torch
 from harness.plan.cells import cells_for
 from harness.probe.measures import TIMED
@@ -135,13 +135,7 @@ class _CrossedRuns:
     def _exact(self, pin: Pin) -> dict[str, Source]:
         """Give the sources that a pin ran, so that no branch or pin file is followed again."""
         ran = self._record.pins[pin.name]
-        settled = self._session.builder.settle(pin, self._session.packages, _frozen_of(ran))
-        return {
-            package: dataclasses.replace(source, revision=settled.commits[package])
-            if isinstance(source, Commit)
-            else source
-            for package, source in settled.sources.items()
-        }
+        return self._session.builder.settle(pin, self._session.packages, _frozen_of(ran)).sources
 
     def _run(self, pins: list[Pin], regressed: list[Result]) -> None:
         """Set up crossed pins, run the regressed cells on them, and keep the results."""

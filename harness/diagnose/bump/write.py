@@ -37,7 +37,6 @@ def pin_to_write(session: Session, candidate: Candidate) -> Pin:
             named = dataclasses.replace(
                 named, revision=session.builder.clone(package).commit(named.revision)
             )
-            reached = dataclasses.replace(reached, revision=followed.commits[package])
         if named != reached:
             raise InputError(
                 f"{session.project.file.name}: pins.{old.name}.{package} is pinned_by "
