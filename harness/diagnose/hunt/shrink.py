@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 from harness.probe.programs.draft import ranges_of
 from harness.probe.programs.model import (
@@ -9,6 +11,7 @@ from harness.probe.programs.model import (
     Dynamic,
     Leaf,
     Program,
+    Shape,
     Step,
     Value,
     can_be_input,
@@ -96,14 +99,14 @@ def _bypassed(program: Program) -> Iterator[Program | None]:
         for operand in (values[name] for name in step.uses if name in values):
             alike = (operand.shape, operand.dtype) == (result.shape, result.dtype)
             if alike and operand.exact >= result.exact and operand.positive >= result.positive:
-                joined = _renamed(program, {result.name: operand.name}, leaving_out=step)
+                joined = _renamed(_skipping(program, step), {result.name: operand.name})
                 yield _closed(program, joined.steps, joined.outputs)
                 break
 
 
 def _plainer(program: Program) -> Iterator[Program | None]:
     """Yield the program without one unusual feature at a time, such as a dynamic shape."""
-    static = _with_values(program, _static)
+    static = _rewritten(program, shape=_static)
     yield replace(static, calls=1)
     yield static
     if len(program.outputs) > 2:
@@ -111,58 +114,37 @@ def _plainer(program: Program) -> Iterator[Program | None]:
             others = program.outputs[:number] + program.outputs[number + 1 :]
             yield _closed(program, program.steps, others)
     yield pruned(program)
-    yield replace(
-        program,
-        leaves=tuple(replace(leaf, layout="contiguous") for leaf in program.leaves),
-        layers=tuple(replace(layer, channels_last=False) for layer in program.layers),
-    )
+    yield _rewritten(program, layout=lambda _: "contiguous", channels_last=lambda _: False)
     if not any(f"torch.{dtype}" in step.code for step in walk(program.steps) for dtype in FLOATS):
-        single = _with_values(program, lambda v: replace(v, dtype="float32") if v.floating else v)
-        layers = tuple(replace(layer, dtype="float32") for layer in program.layers)
-        yield replace(single, layers=layers)
+        yield _rewritten(program, dtype=lambda dtype: "float32" if dtype in FLOATS else dtype)
 
 
-def _static(value: Value) -> Value:
-    sizes = (s.sizes[0] if isinstance(s, Dynamic) and s.sizes else s for s in value.shape)
-    return replace(value, shape=tuple(sizes))
+def _static(shape: Shape) -> Shape:
+    return tuple(s.sizes[0] if isinstance(s, Dynamic) and s.sizes else s for s in shape)
 
 
-def _with_values(program: Program, change: Callable[[Value], Value]) -> Program:
-    """Apply `change` to every value of a program, inside bodies too."""
+def _rewritten(program: Program, **changes: Callable[[Any], Any]) -> Program:
+    """Copy a program, passing each field of these names through its function.
 
-    def changed(step: Step) -> Step:
-        bodies = [
-            replace(
-                body,
-                parameters=tuple(map(change, body.parameters)),
-                steps=tuple(map(changed, body.steps)),
-            )
-            for body in step.bodies
-        ]
-        return replace(step, results=tuple(map(change, step.results)), bodies=tuple(bodies))
+    That reaches every depth: the values of leaves, and the steps in bodies.
+    """
 
-    leaves = tuple(replace(leaf, value=change(leaf.value)) for leaf in program.leaves)
-    return replace(program, leaves=leaves, steps=tuple(map(changed, program.steps)))
+    def rewrite(each: Any) -> Any:
+        if isinstance(each, tuple):
+            return tuple(map(rewrite, each))
+        if not hasattr(each, "__dataclass_fields__"):
+            return each
+        fields = {name: rewrite(value) for name, value in vars(each).items()}
+        return type(each)(**{n: changes[n](v) if n in changes else v for n, v in fields.items()})
+
+    return cast(Program, rewrite(program))
 
 
-def _renamed(
-    program: Program, names: Mapping[str, str], leaving_out: Step | None = None
-) -> Program:
-    """Rename the uses of values in a program, and drop the step `leaving_out`."""
+def _renamed(program: Program, names: Mapping[str, str]) -> Program:
+    """Rename the uses of values in a program."""
+    rename = partial(renamed, names=names)
+    return _rewritten(program, code=rename, returns=rename, outputs=lambda o: tuple(map(rename, o)))
 
-    def changed(steps: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(
-            replace(
-                step,
-                code=renamed(step.code, names),
-                bodies=tuple(
-                    replace(body, steps=changed(body.steps), returns=renamed(body.returns, names))
-                    for body in step.bodies
-                ),
-            )
-            for step in steps
-            if step != leaving_out
-        )
 
-    outputs = tuple(renamed(output, names) for output in program.outputs)
-    return replace(program, steps=changed(program.steps), outputs=outputs)
+def _skipping(program: Program, step: Step) -> Program:
+    return _rewritten(program, steps=lambda steps: tuple(each for each in steps if each != step))

@@ -4,10 +4,14 @@ import keyword
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
+from harness.probe.programs.source import holding, module_source, tuple_source
+
+_tuple = partial(tuple_source, width=89)
 _TAKEN = ("self", "torch", "math", "operator", "float", "training", "forward", "type", "to")
 
 
@@ -112,14 +116,8 @@ def render(graph: Graph, cut: Cut, spell: Spell) -> tuple[list[str], str]:
     else:
         forward.append(f"return {', '.join(names[node.name] for node in outputs) or '()'}")
 
-    lines = ["class Model(torch.nn.Module):"]
-    if state:
-        lines += ["    def __init__(self):", "        super().__init__()"]
-        for node in state:
-            lines.append(f"        {_holding(names[node.name], node.kind, spell(node, 0))}")
-        lines.append("")
-    lines.append(f"    def forward({', '.join(['self', *(names[n.name] for n in inputs)])}):")
-    lines += [f"        {line}" for line in forward]
+    held = [holding("torch.nn", names[node.name], node.kind, spell(node, 0)) for node in state]
+    lines = module_source("torch.nn", held, [names[node.name] for node in inputs], forward)
 
     calls = [
         _tuple([spell(node, call) if node.tensor else node.values[call] for node in inputs])
@@ -162,15 +160,3 @@ class _Names:
 def _dynamic_sizes(node: Node) -> str:
     sizes = ", ".join(f"{axis}: {dim}" for axis, dim in node.dims.items())
     return f"{{{sizes}}}" if node.tensor else "None"
-
-
-def _holding(attribute: str, kind: str, value: str) -> str:
-    """Write the line of `__init__` that stores a parameter or a buffer."""
-    if kind == "parameter":
-        return f"{attribute} = torch.nn.Parameter({value})"
-    return f'self.register_buffer("{attribute.removeprefix("self.")}", {value})'
-
-
-def _tuple(items: list[str]) -> str:
-    line = f"({', '.join(items)}{',' * (len(items) == 1)})"
-    return line if len(line) < 90 else "(\n" + "".join(f"    {item},\n" for item in items) + ")"

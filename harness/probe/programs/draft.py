@@ -19,6 +19,7 @@ from harness.probe.programs.model import (
     can_be_input,
     elements,
 )
+from harness.probe.programs.themes import Theme
 
 MOST_ELEMENTS, MOST_MAGNITUDE, MOST_RANK = 4096, 40.0, 5
 _TRIES = 40
@@ -65,19 +66,16 @@ def fixed(size: Size) -> int:
 class Draft:
     """A program that is being generated, with the random choices and steps that extend it.
 
-    `groups` weighs the groups of operators. `wide` allows rare dtypes, ranks and arguments.
+    `wide` allows rare dtypes, ranks and arguments.
     """
 
-    def __init__(
-        self, rng: random.Random, groups: Mapping[str, float], wide: bool, novelty: Novelty
-    ) -> None:
-        self.rng, self.groups, self.wide, self.novelty = rng, groups, wide, novelty
+    def __init__(self, rng: random.Random, theme: Theme, wide: bool, novelty: Novelty) -> None:
+        self.rng, self.theme, self.wide, self.novelty = rng, theme, wide, novelty
         self.values: list[Value] = []  # Those in scope that an operator may take.
         self.steps: list[Step] = []
         self.leaves: list[Leaf] = []
         self.layers: list[Layer] = []
-        self.kinds: tuple[str, ...] = ("input", "input", "parameter", "buffer")  # Of new operands.
-        self.channels_last = 0.0  # The share of 4-d leaves and layers that have this layout.
+        self.channels_last = theme.channels_last  # The share of 4-d leaves and layers with it.
         self.focus = 15  # How much likelier the newest value is to be taken than one in use.
         self.depth = 0  # Of bodies.
         self.operator = ""  # The name of the one that is being applied.
@@ -88,7 +86,7 @@ class Draft:
         before = self.steps[-1].operator if self.steps else ""
         table = [
             (name, function, weight / len(GROUPS[group]) * self.novelty(before, name))
-            for group, weight in (groups or self.groups).items()
+            for group, weight in (groups or self.theme.groups).items()
             for name, function in GROUPS[group].items()
         ]
         for name, function, _ in self.rng.choices(table, [row[2] for row in table], k=_TRIES):
@@ -139,6 +137,12 @@ class Draft:
     def take_float(self, *ranks: int) -> Value:
         return self.take(lambda v: v.floating and (not ranks or v.rank in ranks))
 
+    def take_along(self, fits: Callable[[Value], object]) -> tuple[Value, int, int]:
+        """Pick an operand that `fits`, and give it with one of its static axes and that size."""
+        x = self.take(fits)
+        axis = self.axis(x)
+        return x, axis, fixed(x.shape[axis])
+
     def partner(
         self, shape: Shape, dtype: str, fits: Callable[[Value], object] = bool, **facts: Any
     ) -> Value:
@@ -160,7 +164,7 @@ class Draft:
         require(can_be_input(shape))
         if kind is None:
             static = all(isinstance(size, int) for size in shape)
-            kind = self.rng.choice(self.kinds) if static else "input"
+            kind = self.rng.choice(self.theme.kinds) if static else "input"
         if kind == "parameter" and dtype not in FLOATS:
             kind = "buffer"
         layout: Any = "contiguous"

@@ -25,11 +25,10 @@ def generate(
     rng = random.Random(seed)
     while True:
         with contextlib.suppress(Unfit):
-            return replace(_draw(Draft(rng, theme.groups, wide, novelty), theme), seed=seed)
+            return replace(_draw(Draft(rng, theme, wide, novelty), theme), seed=seed)
 
 
 def _draw(d: Draft, theme: Theme) -> Program:
-    d.kinds, d.channels_last = theme.kinds, theme.channels_last
     if d.wide and d.chance(0.1):
         d.channels_last = 0.5
     d.values.append(_first_value(d, theme))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import linecache
 import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from harness.probe.authoring.cases import Example, skip
+from harness.probe.flows.trial import run_source
 from harness.probe.programs.model import Dynamic, Layer, Leaf, Program, Step
 
 CASE = "example"
@@ -65,10 +65,8 @@ def load(source: str) -> Example:
     """
     name = f"program_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     module = sys.modules[name] = ModuleType(name)
-    file = f"{name}.py"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     try:
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        run_source(source, f"{name}.py", vars(module))
     except ModuleNotFoundError as error:
         if error.name == _SCAN:
             skip("this torch has no scan")
@@ -77,17 +75,35 @@ def load(source: str) -> Example:
     return example
 
 
-def _module(program: Program) -> Iterator[str]:
-    yield "class Model(nn.Module):"
+def module_source(nn: str, held: list[str], inputs: list[str], forward: list[str]) -> list[str]:
+    """Write the class `Model`, from the lines of its `__init__` and of its `forward`.
+
+    `nn` is how the source spells `torch.nn`.
+    """
+    init = ["def __init__(self):", *_indented(["super().__init__()", *held]), ""] if held else []
+    methods = [*init, f"def forward({', '.join(['self', *inputs])}):", *_indented(forward)]
+    return [f"class Model({nn}.Module):", *_indented(methods)]
+
+
+def holding(nn: str, attribute: str, kind: str, value: str) -> str:
+    """Write the line of `__init__` that stores a parameter, a buffer or a plain attribute."""
+    if kind == "buffer":
+        return f'self.register_buffer("{attribute.removeprefix("self.")}", {value})'
+    return f"{attribute} = {f'{nn}.Parameter({value})' if kind == 'parameter' else value}"
+
+
+def tuple_source(items: Sequence[str], width: int) -> str:
+    """Write a tuple of expressions, on one line if that fits in `width`."""
+    line = f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return line if len(line) <= width else "(\n" + "".join(f"    {i},\n" for i in items) + ")"
+
+
+def _module(program: Program) -> list[str]:
     held = [line for layer in program.layers for line in _layer(layer)]
-    held += [_held(leaf) for leaf in program.leaves if not leaf.is_input]
-    if held:
-        yield "    def __init__(self):"
-        yield from _indented(["super().__init__()", *held], 2)
-        yield ""
+    state = [leaf for leaf in program.leaves if not leaf.is_input]
+    held += [holding("nn", leaf.value.name, leaf.kind, _tensor(leaf, 0)) for leaf in state]
     inputs = [leaf.value.name for leaf in program.leaves if leaf.is_input]
-    yield f"    def forward({', '.join(['self', *inputs])}):"
-    yield from _indented(_statements(program.steps, ", ".join(program.outputs)), 2)
+    return module_source("nn", held, inputs, _statements(program.steps, ", ".join(program.outputs)))
 
 
 def _statements(steps: Sequence[Step], returns: str) -> list[str]:
@@ -100,8 +116,8 @@ def _statements(steps: Sequence[Step], returns: str) -> list[str]:
     return [*lines, f"return {returns}"]
 
 
-def _indented(lines: Sequence[str], levels: int = 1) -> list[str]:
-    return ["    " * levels + line if line else "" for line in lines]
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
 
 
 def _layer(layer: Layer) -> Iterator[str]:
@@ -110,13 +126,6 @@ def _layer(layer: Layer) -> Iterator[str]:
     yield f"{layer.name} = {code}{'.to(memory_format=torch.channels_last)' * layer.channels_last}"
     if layer.tied_to:
         yield f"{layer.name}.weight = {layer.tied_to}.weight"
-
-
-def _held(leaf: Leaf) -> str:
-    name, tensor = leaf.value.name, _tensor(leaf, 0)
-    if leaf.kind == "buffer":
-        return f'self.register_buffer("{name.removeprefix("self.")}", {tensor})'
-    return f"{name} = nn.Parameter({tensor})" if leaf.kind == "parameter" else f"{name} = {tensor}"
 
 
 def _tensor(leaf: Leaf, call: int) -> str:
@@ -161,6 +170,4 @@ def _case(program: Program) -> Iterator[str]:
 
 
 def _assigned(name: str, items: Sequence[str]) -> list[str]:
-    """Write the lines that assign a tuple of `items` to `name`, using one line where it fits."""
-    line = f"{name} = ({', '.join(items)}{',' * (len(items) == 1)})"
-    return [line] if len(line) <= 96 else [f"{name} = (", *(f"    {item}," for item in items), ")"]
+    return f"{name} = {tuple_source(items, 93 - len(name))}".splitlines()

@@ -37,7 +37,7 @@ def _body(
     closure = [v for v in visible.values() if d.wide or all(isinstance(n, int) for n in v.shape)]
     d.values, d.steps = [*closure[-2:], *parameters], []
     d.depth += 1
-    nested = {name: 1.0 for name in _LOOPS_AND_BRANCHES if name in d.groups and d.depth == 1}
+    nested = {name: 1.0 for name in _LOOPS_AND_BRANCHES if name in d.theme.groups and d.depth == 1}
     if nested:
         d.extend(nested)
     for _ in range(len(wanted) + (not nested and d.chance(0.5))):

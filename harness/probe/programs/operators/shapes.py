@@ -53,9 +53,7 @@ def transpose(d: Draft) -> None:
 
 @operator("view")
 def reshape(d: Draft) -> None:
-    x = d.take(lambda v: v.rank)
-    axis = d.axis(x)
-    size = fixed(x.shape[axis])
+    x, axis, size = d.take_along(lambda v: v.rank)
     if axis + 1 < x.rank and d.chance(0.6):
         shape = (*x.shape[:axis], size * fixed(x.shape[axis + 1]), *x.shape[axis + 2 :])
     else:
@@ -98,9 +96,7 @@ def select(d: Draft) -> None:
 
 @operator("view")
 def slice_(d: Draft) -> None:
-    x = d.take(lambda v: v.rank)
-    axis = d.axis(x)
-    size = fixed(x.shape[axis])
+    x, axis, size = d.take_along(lambda v: v.rank)
     start, stop = d.one_of(None, 1, 2, -2), d.one_of(None, -1, size - 1, size + 3)
     step = d.one_of(1, 1, 1, 2)
     length = len(range(size)[start:stop:step])
@@ -119,9 +115,8 @@ def expand(d: Draft) -> None:
 
 @operator("view")
 def split(d: Draft) -> None:
-    x = d.take(lambda v: v.rank)
-    axis = d.axis(x)
-    size, dim = fixed(x.shape[axis]), d.spell(axis, x.rank)
+    x, axis, size = d.take_along(lambda v: v.rank)
+    dim = d.spell(axis, x.rank)
     require(size > 1)
     first = d.rng.randint(1, size - 1)
     forms: list[tuple[str, list[Shape]]] = [
@@ -167,10 +162,9 @@ def flip(d: Draft) -> None:
 
 @operator("copy")
 def repeat(d: Draft) -> None:
-    x = d.take(lambda v: v.rank)
-    axis = d.axis(x)
+    x, axis, size = d.take_along(lambda v: v.rank)
     counts = ", ".join("2" if n == axis else "1" for n in range(x.rank))
-    d.move(f"{x}.repeat({counts})", x, resized(x.shape, axis, fixed(x.shape[axis]) * 2))
+    d.move(f"{x}.repeat({counts})", x, resized(x.shape, axis, size * 2))
 
 
 @operator("copy")

@@ -45,9 +45,7 @@ def size_as_bound(d: Draft) -> None:
 
 @operator("data")
 def narrow_to_item(d: Draft) -> None:
-    x = d.take(lambda v: v.floating and v.rank)
-    axis = d.axis(x)
-    size = fixed(x.shape[axis])
+    x, axis, size = d.take_along(lambda v: v.floating and v.rank)
     require(size > 2)
     count = d.leaf((), "int64", "input", ((2, 2), (size, size), (1, size)))
     length = d.name("length")

@@ -10,8 +10,8 @@ from harness.probe.programs.operators.pointwise import broadcastable
 from harness.probe.programs.operators.shapes import resized, subscript
 
 
-def _target(d: Draft) -> Value:
-    return d.take(lambda v: v.writable and v.floating)
+def _is_target(x: Value) -> bool:
+    return x.writable and x.floating
 
 
 def _operand(d: Draft, target: Value, shape: Shape) -> Value:
@@ -32,14 +32,14 @@ def _positions(d: Draft, size: int) -> Value:
 
 @operator("write")
 def write_unary(d: Draft) -> None:
-    x = _target(d)
+    x = d.take(_is_target)
     call = d.one_of("relu_()", "add_(1)", "mul_(-0.5)", "clamp_(-1, 1)", "tanh_()", "neg_()")
     _write(d, f"{x}.{call}", x, x.magnitude + 1)
 
 
 @operator("write")
 def write_binary(d: Draft) -> None:
-    x, name = _target(d), d.one_of("add_", "sub_", "mul_", "copy_")
+    x, name = d.take(_is_target), d.one_of("add_", "sub_", "mul_", "copy_")
     y = _operand(d, x, broadcastable(d, x.shape))
     magnitude = x.magnitude * y.magnitude if name == "mul_" else x.magnitude + y.magnitude
     _write(d, f"{x}.{name}({y})", x, max(magnitude, x.magnitude))
@@ -47,9 +47,7 @@ def write_binary(d: Draft) -> None:
 
 @operator("write")
 def write_part(d: Draft) -> None:
-    x = _target(d)
-    axis = d.axis(x)
-    size = fixed(x.shape[axis])
+    x, axis, size = d.take_along(_is_target)
     require(size > 1)
     parts: list[tuple[object, Shape]] = [
         (d.rng.randrange(-size, size), ()),
@@ -64,9 +62,8 @@ def write_part(d: Draft) -> None:
 
 @operator("write")
 def write_indexed(d: Draft) -> None:
-    x = _target(d)
-    axis = d.axis(x)
-    positions, y = _positions(d, fixed(x.shape[axis])), _operand(d, x, resized(x.shape, axis, 1))
+    x, axis, size = d.take_along(_is_target)
+    positions, y = _positions(d, size), _operand(d, x, resized(x.shape, axis, 1))
     code = d.one_of(
         f"{x}{subscript(axis, positions)} = {y}",
         f"{x}.{d.one_of('index_copy_', 'index_add_')}({axis}, {positions}, {y})",
