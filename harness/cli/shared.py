@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -47,6 +48,7 @@ def seconds(text: str) -> float:
 
 def _in_a_tidy_project(context: click.Context, option: click.Parameter, pins_file: Path) -> Path:
     """Remove a killed command's temporary files. As the callback of --pins, it always runs."""
+    pins_file = Path(os.path.expanduser(pins_file))  # A report's command quotes its `~`.
     remove_litter(pins_file.parent)
     return pins_file
 
