@@ -84,4 +84,6 @@ def folders_of(
     project = selection.project.folder
     own = [suite.root] if suite.is_users else []
     own += [flow_file.parent] if flow_file else []
-    return str(project), tuple(map(str, dict.fromkeys([*own, project] if own else [])))
+    # The pins file may lie in a folder of its own, beside the models of its repository.
+    repository = [top for top in (project, *project.parents) if (top / ".git").exists()][:1]
+    return str(project), tuple(map(str, dict.fromkeys([*own, project, *repository] if own else [])))

@@ -11,6 +11,7 @@ import functools
 import os
 import struct
 import sys
+import threading
 from collections.abc import Iterator
 
 from harness.probe import reads
@@ -18,7 +19,9 @@ from harness.probe import reads
 _IN_CLOSE_NOWRITE, _IN_OVERFLOW, _IN_FOLDER = 0x10, 0x4000, 0x40000000
 _EVENT = struct.Struct("iIII")
 # The kernel limits each user's watches, and a project may be a whole checkout of pytorch.
-_MOST_FOLDERS = 2000
+_MOST_WATCHES = 2000
+_NO_INPUTS = (".git", ".harness", "__pycache__")
+_MARKS_OF_TOOLS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 @contextlib.contextmanager
@@ -27,10 +30,9 @@ def watching(folders: tuple[str, ...], scratch: str, sets: list[str]) -> Iterato
     if not folders or sys.platform != "linux":
         yield
         return
-    watcher = _watcher(folders)
-    watcher.opened()
-    yield
-    if (paths := watcher.opened()) is None:
+    with _watcher(folders).listening() as paths:
+        yield
+    if reads.UNKNOWN in paths:
         sets.append(reads.UNKNOWN)
     elif paths:
         stamps = {(reads.FILE, path): reads.stamp(reads.FILE, path) for path in paths}
@@ -38,42 +40,67 @@ def watching(folders: tuple[str, ...], scratch: str, sets: list[str]) -> Iterato
 
 
 class _Watcher:
-    """An inotify instance on some folders and those below them, the nearest first."""
+    """An inotify instance on some folders in turn, each with those below it, the nearest first."""
 
     def __init__(self, tops: tuple[str, ...]) -> None:
-        libc, waiting = ctypes.CDLL(None), list(tops)
+        libc = ctypes.CDLL(None)
         self._fd: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._folders: dict[int, str] = {}
-        for folder in waiting:
-            number = libc.inotify_add_watch(self._fd, os.fsencode(folder), _IN_CLOSE_NOWRITE)
-            if number >= 0 and number not in self._folders:
-                self._folders[number] = folder
-                waiting += _subfolders(folder)[: max(_MOST_FOLDERS - len(waiting), 0)]
+        self._paths: dict[int, str] = {}
+        self._listeners: dict[int, set[str]] = {}
+        self._reading = threading.Lock()
+        for waiting in ([top] for top in tops):
+            for path in waiting:
+                number = libc.inotify_add_watch(self._fd, os.fsencode(path), _IN_CLOSE_NOWRITE)
+                if number >= 0 and number not in self._paths:
+                    self._paths[number] = path
+                    waiting += _to_watch_in(path)
+                if len(self._paths) >= _MOST_WATCHES:
+                    break
 
-    def opened(self) -> set[str] | None:
-        """List the files opened since the last call, or give None if the kernel lost count."""
-        paths, whole = set(), bool(self._folders)
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[set[str]]:
+        """Gather the files that are opened meanwhile. Several threads may listen at once."""
+        paths: set[str] = set()
+        with self._reading:
+            self._hand_out()
+            self._listeners[id(paths)] = paths
+        try:
+            yield paths
+        finally:
+            with self._reading:
+                self._hand_out()
+                del self._listeners[id(paths)]
+
+    def _hand_out(self) -> None:
+        """Give each listener the files opened since the last call, or `UNKNOWN` for lost ones."""
+        paths, whole = set(), bool(self._paths)
         with contextlib.suppress(OSError):
             while events := os.read(self._fd, 2**16):
                 while events:
                     number, mask, _, size = _EVENT.unpack_from(events)
                     name, events = events[_EVENT.size :][:size], events[_EVENT.size + size :]
                     whole = whole and not mask & _IN_OVERFLOW
-                    if size and not mask & _IN_FOLDER:
-                        paths.add(f"{self._folders[number]}/{os.fsdecode(name.rstrip(bytes(1)))}")
-        return paths if whole else None
+                    if mask & _IN_CLOSE_NOWRITE and not mask & _IN_FOLDER:
+                        below = f"/{os.fsdecode(name.rstrip(bytes(1)))}" if size else ""
+                        paths.add(self._paths[number] + below)
+        for listener in self._listeners.values():
+            listener |= paths if whole else {reads.UNKNOWN}
 
 
 _watcher = functools.cache(_Watcher)
 
 
-def _subfolders(folder: str) -> list[str]:
-    """List the folders in one that may hold a suite's inputs: not hidden ones, nor environments."""
+def _to_watch_in(folder: str) -> list[str]:
+    """List the folders in one that may hold a suite's inputs, and its links to files.
+
+    A linked file needs a watch of its own, since its events go to the folder that it lies in.
+    """
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         return [
             entry.path
             for entry in entries
-            if entry.is_dir() and not entry.name.startswith((".", "__pycache__"))
-            if not os.path.exists(f"{entry.path}/pyvenv.cfg")
+            if entry.is_dir() or (entry.is_symlink() and entry.is_file())
+            if entry.name not in _NO_INPUTS
+            if not any(os.path.exists(f"{entry.path}/{mark}") for mark in _MARKS_OF_TOOLS)
         ]
     return []

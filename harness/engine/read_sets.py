@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -19,6 +20,9 @@ _IGNORED_VARIABLES = {"COLUMNS", "LD_LIBRARY_PATH", "LINES", "PATH", "PWD", "TER
 _VARIABLES = dict(os.environ)  # As the user set them: pytest adds its own while cells run.
 # A larger file is known by its size and time, since hashing it would take too long.
 _LARGEST_HASHED = 2**28
+
+CHANGED = "changed"
+"""Stands among the names of sets for one whose files changed before it was kept."""
 
 
 class _ReadSet(msgspec.Struct):
@@ -41,13 +45,15 @@ class ReadSets:
 
     def __init__(self, cache: Cache, scratch: Path) -> None:
         self._cache, self._scratch = cache, scratch
-        self._root = (f"{cache.root}{os.sep}", f"{cache.root.resolve()}{os.sep}")
+        # Only its entries: the cache's folder may be one that holds the user's files too.
+        roots = "|".join(re.escape(str(root)) for root in (cache.root, cache.root.resolve()))
+        self._in_cache = re.compile(rf"({roots})/[\w-]+/[0-9a-f]{{20}}").match
         self._kept: dict[str, str] = {}
         self._current: dict[str, bool] = {}
         self._declared: dict[tuple[Path, ...], list[str]] = {(): []}
 
     def keep(self, sets: Collection[str]) -> list[str]:
-        """Give the sets' names in the cache. One whose files have changed becomes `UNKNOWN`."""
+        """Give the sets' names in the cache. Some become `CHANGED`, and lost ones `UNKNOWN`."""
         for name in sets:
             if name not in self._kept:
                 self._kept[name] = name if self._current.get(name) else self._store(name)
@@ -87,11 +93,11 @@ class ReadSets:
         found = _ReadSet([], [])
         with contextlib.suppress(OSError, ValueError):
             for kind, what, stamp in json.loads((self._scratch / name).read_bytes()):
-                if what.startswith(self._root):
+                if self._in_cache(what):
                     _, installed, inside = what.partition("/site-packages/")
                     found.pin += [(kind, inside)] if installed else []
                 elif kind != reads.VARIABLE and reads.stamp(kind, what) != stamp:
-                    return reads.UNKNOWN
+                    return CHANGED
                 elif what not in _IGNORED_VARIABLES:
                     found.outside.append((kind, what, _digest(kind, what)))
             files.write(self._folder / f"{found.name}.json", msgspec.json.encode(found))

@@ -13,7 +13,7 @@ import msgspec
 
 import harness
 from harness import files
-from harness.engine.read_sets import ReadSets, file_hash
+from harness.engine.read_sets import CHANGED, ReadSets, file_hash
 from harness.envs.cache import Cache
 from harness.machine import cpu_key
 from harness.plan.cells import ListedPin
@@ -80,7 +80,7 @@ class ResultCache:
         if key and (folder := self.folder(pin)):
             encoded, names = msgspec.json.encode(value), self._read_sets.keep(sets)
             entry = _Entry(msgspec.Raw(encoded), _checksum(key, encoded, names), names)
-            if reads.UNKNOWN not in names:
+            if {CHANGED, reads.UNKNOWN}.isdisjoint(names):
                 with contextlib.suppress(OSError):
                     files.write(folder / f"{key}.json", msgspec.json.encode(entry))
 

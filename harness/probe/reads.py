@@ -9,9 +9,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import importlib.machinery
 import importlib.util
 import json
 import os
+import pathlib
 import stat
 import sys
 import sysconfig
@@ -19,13 +21,13 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
-FILE, FOLDER, MODULES, VARIABLE = "file", "folder", "modules", "variable"
-"""The kinds of read. `MODULES` is a folder that the import system has searched."""
+FILE, FOLDER, LINK, MODULES, VARIABLE = "file", "folder", "link", "modules", "variable"
+"""The kinds of read. `LINK` is where a link leads, and `MODULES` a folder searched by `import`."""
 EVERY_VARIABLE = "*"
 UNKNOWN = "unknown"
 """Stands among the names of sets for reads that cannot be checked later."""
 
-_stat, _listdir = os.stat, os.listdir
+_stat, _listdir, _readlink = os.stat, os.listdir, os.readlink
 _NOT_READING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 _HARNESS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -43,9 +45,13 @@ def watch(scratch: str) -> None:
     _folder = tempfile.tempdir = os.environ["TMPDIR"] = scratch
     _ignored = (scratch + os.sep, "/dev/", "/proc/", "/sys/", _HARNESS + "probe", _STANDARD_LIBRARY)
     sys.addaudithook(_audit)
-    # Python has no audit event for a look at a file that may be absent, or at a variable.
-    for name in ("stat", "access"):
-        setattr(os, name, _noting_path(getattr(os, name)))
+    # Python has no audit event for a look at a file that may be absent, a link or a variable.
+    for name, kind in {"stat": FILE, "access": FILE, "readlink": LINK}.items():
+        setattr(os, name, _noting_path(kind, getattr(os, name)))
+    os.path.lexists = _noting_path(FILE, os.path.lexists)  # `glob` asks this of a plain name.
+    if sys.version_info < (3, 11):  # There pathlib has taken its own reference.
+        vars(pathlib)["_normal_accessor"].stat = os.stat
+    _watch_safetensors()
     _watch_variables(os.environ)
 
 
@@ -78,6 +84,8 @@ def stamp(kind: str, path: str) -> str:
             found = _stat(path)
             regular = stat.S_ISREG(found.st_mode)
             return f"{found.st_size} {found.st_mtime_ns} {found.st_ino}" if regular else "present"
+        if kind == LINK:
+            return _readlink(path)
         names = [name for name in _listdir(path) if name not in ("__pycache__", ".harness")]
     except (OSError, ValueError):
         return "absent"
@@ -105,11 +113,13 @@ def _listed(path: Any) -> None:
         _note_path(MODULES if "importlib" in caller and "bootstrap" in caller else FOLDER, path)
 
 
-def _started(program: Any, arguments: Any, *_: Any) -> None:
+def _started(program: Any, arguments: Any, folder: Any, *_: Any) -> None:
     """Record a subprocess's program, and the files that it is given."""
     for word in [program, *(arguments if isinstance(arguments, (list, tuple)) else ())]:
-        if isinstance(word, (str, os.PathLike)) and os.path.isabs(word):
-            note_file(word)
+        if isinstance(word, (str, bytes, os.PathLike)):
+            path = os.path.join(os.fsdecode(folder or ""), os.fsdecode(word))
+            if os.path.isabs(word) or stamp(FILE, path) != "absent":
+                note_file(path)
 
 
 _EVENTS: dict[str, Callable[..., None]] = {
@@ -136,16 +146,33 @@ def _note_path(kind: str, given: Any) -> None:
             _unwritten[kind, path] = stamp(kind, path)
 
 
-def _noting_path(function: Callable[..., Any]) -> Callable[..., Any]:
+def _noting_path(kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def noting(path: Any, *arguments: Any, **keywords: Any) -> Any:
-        note_file(path)
+        _note_path(kind, path)
         return function(path, *arguments, **keywords)
 
     for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
         if function in able:
             able.add(noting)
     return noting
+
+
+def _watch_safetensors() -> None:
+    """Record the weights that safetensors opens in native code, wherever they lie."""
+    loader: Any = importlib.machinery.ExtensionFileLoader
+    execute = loader.exec_module
+
+    def opening(self: Any, filename: Any, *arguments: Any, **keywords: Any) -> None:
+        note_file(filename)
+
+    def exec_module(self: Any, module: Any) -> None:
+        execute(self, module)
+        if self.name == "safetensors._safetensors_rust":
+            with contextlib.suppress(AttributeError, TypeError):  # The import must not fail.
+                module.safe_open.__init__ = opening  # Its `__new__` does all the work.
+
+    loader.exec_module = exec_module
 
 
 def _watch_variables(environ: Any) -> None:

@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, Repository
 
 import harness
 from harness import files
-from harness.engine import result_cache
+from harness.engine import opened_files, result_cache
 from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache, code_key
 from harness.envs.builder import Environment
@@ -165,6 +165,71 @@ def natively(path):
         project.write(name, "N = 2")
     project.variables["MY_SCALE"] = "2"
     assert run(1) == dict.fromkeys(READERS, ("failed", False)) | {"nothing": ("passed", True)}
+
+
+INDIRECT_READERS = {
+    "resolved": "int((TOP / 'current').resolve().joinpath('n').read_text())",
+    "linked": "natively(TOP / 'link')",
+    "hidden": "natively(TOP / '.models/n')",
+    "repository": "natively(TOP / '../model/n')",
+    "argument": "int(subprocess.check_output(['cat', 'argument'], cwd=TOP / '../..'))",
+    "globbed": "1 + len(glob.glob(f'{TOP}/override'))",
+    "beside_the_cache": "int((TOP / '../../beside').read_text())",
+}
+
+
+def test_a_file_that_is_reached_indirectly_counts_as_read(project, tmp_path):
+    project.variables["HARNESS_CACHE"] = str(tmp_path)
+    repository = Repository(tmp_path / "repository").folder
+    project.folder = project.folder.rename(repository / "checks")
+    cases = "".join(
+        f"\n@case\ndef {name}():\n    assert ({code}) == 1\n    return Example(Ops(), (1.0,))\n"
+        for name, code in INDIRECT_READERS.items()
+    )
+    project.suite(
+        """
+import ctypes, glob, pathlib, subprocess
+TOP = pathlib.Path(__file__).parents[1]
+
+def natively(path):
+    libc = ctypes.CDLL(None)
+    text = os.read(fd := libc.open(bytes(path), 0), 9)
+    libc.close(fd)
+    return int(text)
+"""
+        + cases
+    )
+    edited = ["../../linked", ".models/n", "../model/n", "../../argument", "../../beside"]
+
+    def run(code):
+        results = project.harness("run", "-n1", "--retries=0", code=code).record["results"]
+        assert len(results) == len(INDIRECT_READERS)
+        return {(result["outcome"], result["cached"]) for result in results}
+
+    for name in [*edited, "one/n"]:
+        project.write(name, "1")
+    (project.folder / "link").symlink_to(tmp_path / "linked")
+    (project.folder / "current").symlink_to("one")
+    run(0)
+    assert run(0) == {("passed", True)}
+
+    for name in [*edited, "two/n", "override"]:
+        project.write(name, "2")
+    (project.folder / "current").unlink()
+    (project.folder / "current").symlink_to("two")
+    assert run(1) == {("failed", False)}
+
+
+def test_attempts_that_overlap_in_one_process_each_keep_their_files(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (weights := folder / "weights").touch()
+    earlier, later = [], []
+    with opened_files.watching((str(folder),), str(tmp_path), earlier):
+        weights.read_bytes()
+        with opened_files.watching((str(folder),), str(tmp_path), later):
+            pass
+    assert later == []
+    assert [str(weights) in (tmp_path / name).read_text() for name in earlier] == [True]
 
 
 def test_a_copy_of_a_project_does_not_take_results_that_rest_on_the_originals_files(project):

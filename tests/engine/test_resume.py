@@ -73,3 +73,31 @@ def test_it_refuses_after_a_change_and_keeps_the_log(project, changed):
     done = project.harness(*BUMP, "--resume", code=1)
     assert "resuming after 20 attempts" in done.err
     assert not any(result["cached"] for result in done.record["results"])
+
+
+def test_an_attempt_whose_file_was_edited_while_it_ran_is_made_again(project):
+    project.suite("""
+        TOP = os.environ["TEST_PROJECT"]
+
+        @case
+        def first():
+            assert open(f"{TOP}/weights").read() == "right"
+            with open(f"{TOP}/weights", "w") as file:  # As a user's editor might at this moment.
+                file.write("wrong!")
+            return Example(Ops("add"), (1.0,))
+
+        @case
+        def second():
+            time.sleep(600 * os.path.exists(f"{TOP}/gate"))
+            return Example(Ops("add"), (1.0,))
+    """)
+    project.write("weights", "right")
+    gate = project.write("gate", "")
+    process = project.start("run", "-n1")
+    logs = project.folder / ".harness" / "attempts"
+    wait_until(lambda: any("cases::first" in log.read_text() for log in logs.glob("*")), 300)
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not project.processes())
+    gate.unlink()
+    assert project.harness("run", "-n1", "--resume", code=1).cell("first")["outcome"] == "failed"
