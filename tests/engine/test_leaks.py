@@ -1,6 +1,12 @@
 """No secret and no private path reaches a report, the record or known-failures.toml."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
+from standin_index import package_files, write_wheel
 
 from harness import credentials
 
@@ -106,3 +112,16 @@ def test_a_crash_quotes_its_own_reason_and_no_earlier_warning(project):
     assert messages["silent"].startswith("the process was ended by SIGABRT in silent (./suites/")
     assert messages["segfault"].startswith("the process was ended by SIGSEGV in segfault (")
     assert messages["explained"] == "the process was ended by SIGABRT: assert failed (size > 0)"
+
+
+def test_a_script_names_a_wheel_without_the_home_folder_and_uv_still_finds_it(project, tmp_path):
+    project.variables["HOME"] = str(tmp_path)
+    contents = package_files("executorch", "20.9.0", EMITS_MUL=False)
+    wheel = write_wheel(tmp_path / "wheels", "executorch", "20.9.0", contents)
+    project.pins(old=("10.0.0", f'{{wheel = "{wheel}"}}'))
+    project.harness("repro", "cases::mul", "--script", "script.py", code=1)
+    assert str(tmp_path) not in project.read("script.py")
+    command = [Path(sys.executable).with_name("uv"), "run", "--script", "script.py"]
+    variables = os.environ | project.variables
+    done = subprocess.run(command, cwd=project.folder, env=variables, capture_output=True)
+    assert b"Missing out variants" in done.stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from harness import files
+from harness.credentials import shareable
 from harness.diagnose.hunt.faults import Failure
 from harness.probe.programs.source import CASE, render
 from harness.results.culprits import family, without_place
@@ -55,7 +56,7 @@ def keep(failure: Failure, folder: Path) -> Finding:
         culprit=culprit,
         flow=result.flow,
         case=f"{path.stem}::{CASE}",
-        file=str(path),
+        file=shareable(str(path)),
         operators=len(operators),
         confirmed=failure.confirmed,
     )

@@ -54,6 +54,10 @@ class Metadata:
             lines.append("explicit = true")
         return "\n".join(f"# {line}" for line in ["/// script", *lines, "///"])
 
+    def public_text(self) -> str:
+        """Give the block without credentials, and with a wheel's home folder as uv's `${HOME}`."""
+        return redact(self.text()).replace(f"@ {Path.home().as_uri()}/", "@ file://${HOME}/")
+
 
 def for_interpreter(pin: PinRecord, extras: Sequence[str]) -> Metadata:
     names = [*pin.loaded, *_names(extras)]

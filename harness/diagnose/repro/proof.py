@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import files
-from harness.credentials import redact
 from harness.diagnose.repro import metadata
 from harness.diagnose.repro.script import (
     ModelCode,
@@ -54,7 +53,7 @@ class ScriptWriter:
         versions = " and ".join(f"{p} {metadata.public_name(pin, p)}" for p in loaded)
         for model in self._models(budget):
             header = metadata.with_overlays(self._metadata(model), pin)
-            text, stages = write_script(redact(header.text()), versions, model)
+            text, stages = write_script(header.public_text(), versions, model)
             say("running the script")
             proof = self._prove(text, stages)
             if proof.signature != wanted.signature:
