@@ -4,6 +4,7 @@ Any attempt can show that two pins' answers differ. That is a regression only on
 examined (`diagnose/drift.py`), since rounding or the random generator may explain it.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -20,6 +21,9 @@ _UNSTEADY = "eager's answers differ, but they also vary between attempts on one 
 # than a few limits, and by many times as much as most others, has a wrong element.
 _FEW_ERRORS, _TIMES_THE_OTHERS = 4, 10
 _ROUNDING_OF_DRAWS = 1e-4
+# A value with a few possible answers may be steady on the baseline by luck. One that is another
+# in so many attempts on the candidate alone has been broken, as by weights that are not loaded.
+_SCATTERED = 3
 _GROSS = 0.5  # As a share of the values.
 
 
@@ -57,15 +61,21 @@ def merged(attempts: Sequence[Answers | None]) -> Answers | None:
     first = next((answers for answers in seen if answers.luck), seen[0])
     unsteady = {name for answers in seen for name in answers.unsteady}
     unsteady |= {drift.name for other in seen for drift in _differences(first.values, other.values)}
-    return replace(first, unsteady=sorted(unsteady))
+    scattered = {name for answers in seen for name in answers.scattered}
+    if unsteady and len(seen) >= _SCATTERED:
+        pairs = itertools.combinations(seen[:_SCATTERED], 2)
+        apart = ({drift.name for drift in _differences(a.values, b.values)} for a, b in pairs)
+        scattered |= unsteady.intersection(*apart)
+    return replace(first, unsteady=sorted(unsteady), scattered=sorted(scattered))
 
 
 def _examined(baseline: Result, candidate: Result) -> Iterator[tuple[Drift, str | None]]:
     """Yield each difference between examined answers, with its excuse if it has one."""
     old, new = baseline.answers, candidate.answers
     if old and new and (old.examined or new.examined):
+        unsteady = {*old.unsteady, *(set(new.unsteady) - set(new.scattered))}
         for drift in _differences(old.values, new.values):
-            if drift.name in old.unsteady + new.unsteady and drift.kind in ("values", "shape"):
+            if drift.name in unsteady and drift.kind in ("values", "shape"):
                 yield drift, _UNSTEADY
             else:
                 by_luck = old.luck and new.luck and _is_luck(old.luck, new.luck, drift.kind)

@@ -134,6 +134,7 @@ class Answers(Struct, frozen=True, omit_defaults=True):
     luck: Luck | None = None
     examined: bool = False
     unsteady: list[str] = []  # The values that differ from one attempt to the next.
+    scattered: list[str] = []  # Those of them that were another in each of three attempts.
 
 
 class Drift(Struct, frozen=True):

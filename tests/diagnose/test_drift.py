@@ -116,6 +116,10 @@ def varying():
     return Example(Gives(random.SystemRandom().random()), (1.0,))
 
 @case
+def newly_varying():
+    return Example(Gives(random.SystemRandom().getrandbits(50) if NEW else 1), (1.0,))
+
+@case
 def same_numbers():
     return Example(Gives(random.random() + NEW), (1.0,))
 
@@ -126,7 +130,7 @@ def unused_numbers():
 """
     )
     done = project.harness(*BUMP, code=1)
-    assert regressed(done).keys() == {"same_numbers", "unused_numbers"}
+    assert regressed(done).keys() == {"newly_varying", "same_numbers", "unused_numbers"}
     changes = {c["example"]["case"]: c for c in done.record["changes"] if c["kind"] == "drift"}
     assert changes.keys() == {"cases::other_numbers", "cases::varying"}
     assert "other random numbers" in changes["cases::other_numbers"]["description"]
