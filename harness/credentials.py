@@ -28,7 +28,7 @@ _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 def redact(text: str) -> str:
     """Hide the user, password and query of URLs, and the values of secret variables."""
-    for secret in _secrets():
+    for secret in _secrets(tuple(os.environ.items())):
         text = text.replace(secret, "***")
     return redact_urls(text)
 
@@ -82,10 +82,10 @@ def _short_names(project: str | None) -> list[tuple[str, str]]:
 
 
 @functools.cache
-def _secrets() -> list[str]:
+def _secrets(variables: tuple[tuple[str, str], ...]) -> list[str]:
     """List every spelling of every secret in the environment, the longest first."""
-    values = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    for value in os.environ.values():
+    values = {value for name, value in variables if _SECRET_NAME.search(name)}
+    for _, value in variables:
         passwords = [info.split(":", 1)[-1] for info in _USER_INFO.findall(value)]
         values.update(passwords, map(unquote, passwords))
     # A traceback indents the lines of a key, and a log may put a prefix before each.

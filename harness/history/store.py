@@ -157,8 +157,8 @@ class Store:
         paths = self.paths()
         if name is None:
             return load(paths[-1]) if paths and not self._own() else self.last()
-        if os.path.exists(name):
-            return load(Path(name))
+        if os.path.exists(file := os.path.expanduser(name)):  # A report's command quotes its `~`.
+            return load(Path(file))
         found = [p for p in paths if name == p.stem] or [p for p in paths if name in p.stem]
         if len(found) != 1:
             problem = f"{len(found)} stored runs match" if found else "no such file or stored run"

@@ -1,6 +1,7 @@
 """No secret and no private path reaches a report, the record or known-failures.toml."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_a_secret_is_hidden_in_every_spelling_and_where_it_straddles_a_cut(proje
 @pytest.mark.parametrize("name", ["PWD", "OLDPWD", "TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK"])
 def test_an_ordinary_variable_stays_readable(monkeypatch, name):
     monkeypatch.setenv(name, "/some/folder-1")
-    assert "/some/folder-1" not in credentials._secrets.__wrapped__()
+    assert credentials.redact("/some/folder-1") == "/some/folder-1"
 
 
 def test_no_report_holds_the_home_folder(project, tmp_path):
@@ -125,3 +126,21 @@ def test_a_script_names_a_wheel_without_the_home_folder_and_uv_still_finds_it(pr
     variables = os.environ | project.variables
     done = subprocess.run(command, cwd=project.folder, env=variables, capture_output=True)
     assert b"Missing out variants" in done.stderr
+
+
+def test_a_secret_that_the_suite_puts_into_the_environment_is_hidden(monkeypatch):
+    """As `load_dotenv` does, after a warning at import has been redacted."""
+    credentials.redact("a warning")
+    monkeypatch.setenv("LATE_API_KEY", "sk-zq7zq7zq7")
+    assert credentials.redact("bad key sk-zq7zq7zq7") == "bad key ***"
+
+
+def test_a_printed_command_that_starts_its_paths_with_a_tilde_runs(project, tmp_path):
+    project.variables["HOME"] = str(tmp_path)
+    pins = project.folder / "pins.toml"
+    project.folder = tmp_path / "some" / "other" / "folder"
+    project.folder.mkdir(parents=True)
+    done = project.harness("bump", "executorch=20.2.0", "-k", "mul", "--pins", pins, code=1)
+    (line,) = [line for line in done.out.splitlines() if "$ harness repro" in line]
+    assert "--pins '~/" in line
+    assert "as in the record" in project.harness(*shlex.split(line)[2:], code=1).out
