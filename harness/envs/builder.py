@@ -71,7 +71,6 @@ class Settled:
     sources: dict[str, Source]
     wanted: Wanted
     resolution: Resolution
-    commits: dict[str, str]
     notes: tuple[str, ...]
 
     @property
@@ -79,7 +78,8 @@ class Settled:
         """The pin's exact packages and commits, as pins.lock holds them."""
         # Without local labels, a lock made on CUDA builds also holds for CPU builds.
         packages = {name: Version(v).public for name, v in self.resolution.packages.items()}
-        return Frozen(self.resolution.python, packages, self.commits, self.resolution.as_of)
+        commits = {name: s.revision for name, s in self.sources.items() if isinstance(s, Commit)}
+        return Frozen(self.resolution.python, packages, commits, self.resolution.as_of)
 
     @property
     def kept(self) -> Kept:
@@ -151,21 +151,19 @@ class Builder:
 
         `frozen` is the pin's entry in the lock. With `refresh`, cached resolutions are made anew.
         """
-        commits = dict(frozen.commits) if frozen else {}
-        commits |= self._commits(pin.sources, commits)
         requirements, kept = tuple(sorted({*pin.requirements, *packages})), pin.kept
         wanted = Wanted({}, requirements, pin.python, pin.as_of, frozen, None if frozen else kept)
         package = next((p for p, s in pin.sources.items() if isinstance(s, PinnedBy)), None)
         if package is None:
-            return self._settle(pin, commits, wanted, refresh)
-
-        def settle_on(source: Source, *notes: str) -> Settled:
-            exact = commits | self._commits({package: source}, commits)
-            moved = pin.moved(pin.name, {package: source})
-            return self._settle(moved, exact, wanted, refresh, notes)
-
+            return self._settle(pin, wanted, refresh)
         leader = other(package)
-        source, commit = pin.sources[leader], commits.get(leader)
+        source = self._exact(leader, pin.sources[leader], frozen)
+
+        def settle_on(follower: Source, *notes: str) -> Settled:
+            moved = pin.moved(pin.name, {leader: source, package: follower})
+            return self._settle(moved, wanted, refresh, *notes)
+
+        commit = source.revision if isinstance(source, Commit) else None
         if isinstance(source, Release | Wheel):
             commit = self._commit_of(leader, replace(wanted, binaries={leader: source}))
         read = partial(read_text, self.tree(leader, source, commit))
@@ -209,31 +207,20 @@ class Builder:
             )
         return clone.commit(commit)
 
-    def _commits(self, sources: dict[str, Source], locked: dict[str, str]) -> dict[str, str]:
-        """Give the full hash of each source that is a commit. A locked hash wins over a name."""
-        return {
-            package: self.clone(package).commit(locked.get(package, source.revision))
-            for package, source in sources.items()
-            if isinstance(source, Commit)
-        }
+    def _exact(self, package: str, source: Source, frozen: Frozen | None) -> Source:
+        """Give a source with its commit as a full hash. A locked hash wins over a name."""
+        if not isinstance(source, Commit):
+            return source
+        revision = frozen.commits.get(package, source.revision) if frozen else source.revision
+        return replace(source, revision=self.clone(package).commit(revision))
 
-    def _settle(
-        self,
-        pin: Pin,
-        commits: dict[str, str],
-        wanted: Wanted,
-        refresh: bool,
-        notes: tuple[str, ...] = (),
-    ) -> Settled:
+    def _settle(self, pin: Pin, wanted: Wanted, refresh: bool, *notes: str) -> Settled:
         """Add the wheels of a pin without `pinned_by` to `wanted`, and resolve that.
 
         A commit that asks for a full build is compiled here.
         """
         frozen = wanted.frozen
-        sources: dict[str, Source] = {
-            package: replace(s, revision=commits[package]) if isinstance(s, Commit) else s
-            for package, s in pin.sources.items()
-        }
+        sources = {name: self._exact(name, source, frozen) for name, source in pin.sources.items()}
         for package in PACKAGES:  # torch first: executorch is compiled against it.
             source = sources[package]
             binaries = binaries_of(source)
@@ -245,13 +232,13 @@ class Builder:
                     )
                 wanted = replace(wanted, python=python_for(wanted.stated_python))
                 against = Wanted(wanted.binaries, python=wanted.python, frozen=frozen)
-                recipe = Recipe(package, commits[package], source.patches, against, binaries)
+                recipe = Recipe(package, source.revision, source.patches, against, binaries)
                 binaries = build_wheel(recipe, self.clone(package), self.cache, self._progress)
             wanted = replace(wanted, binaries={**wanted.binaries, package: binaries})
 
         def settle(wanted: Wanted, *more: str) -> Settled:
             resolution = resolve(wanted, self.cache, self._progress, pin.name, refresh)
-            return Settled(sources, wanted, resolution, commits, (*notes, *more, *resolution.notes))
+            return Settled(sources, wanted, resolution, (*notes, *more, *resolution.notes))
 
         def adding(requirement: str, index: str | None = None) -> Wanted:
             lines = (*wanted.requirements, requirement)
