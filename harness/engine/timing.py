@@ -38,19 +38,35 @@ def with_timings(
     session: Session, cells: Sequence[Cell], results: Sequence[Result], baseline: str
 ) -> tuple[list[Result], list[str]]:
     """Time those of `cells` that passed on both pins. Give all the results, and some notes."""
-    limits = session.project.budgets
-    timer = _Timer(session, [Budget(name, limits[name]) for name in TIMED if name in limits])
+    limits, by_id = session.project.budgets, {result.id: result for result in results}
     passed = {result.id for result in results if result.outcome is Outcome.PASSED}
     ready = {c.id: c for c in cells if c.id in passed}
     groups = _groups(ready, baseline, alone={result.pin for result in results} == {baseline})
-    groups = [group for group in groups if timer.measures_of(group[0].id)]
-    if not groups:
+
+    def measures_of(cell: CellId) -> list[str]:
+        return [name for name in TIMED if name in limits and can_be_timed(name, cell.flow)]
+
+    if not (groups := [group for group in groups if measures_of(group[0].id)]):
         return list(results), []
+    passes, notes = defaultdict[CellId, list[Result]](list), []
     with session.progress.counting(Standing("timing", 0, len(groups))):
         for done, group in enumerate(groups, 1):
-            timer.measure(group)
+            first, last, names = group[0].id, group[-1].id, measures_of(group[0].id)
+            made, failures = _in_turn(session, group, [Budget(n, limits[n]) for n in names])
+            for cell, own in made.items():
+                passes[cell] += own
+                medians = {n: statistics.median(_seconds(passes[cell], n)) for n in names if own}
+                by_id[cell] = replace(by_id[cell], metrics=by_id[cell].metrics | medians)
+            old, new = made[first], made[last]
+            if not (whole := min(len(old), len(new)) >= chance.FEWEST_ROUNDS):
+                notes.append(f"{failures[-1].id} could not be timed: {failures[-1].message}")
+            # A cell that fails whenever it is timed, and only on the other pin, has regressed.
+            broken = not new and all(r.failing and r.pin != baseline for r in failures)
+            if first != last and (whole or broken):
+                timings = {name: Timing(_seconds(old, name), _seconds(new, name)) for name in names}
+                by_id[last] = replace(by_id[last], timings=timings)
             session.progress.advance(Standing("timing", done, len(groups)))
-    return [timer.filled_in(result) for result in results], timer.notes
+    return [by_id[result.id] for result in results], notes
 
 
 def _groups(ready: Mapping[CellId, Cell], baseline: str, alone: bool) -> list[tuple[Cell, ...]]:
@@ -64,59 +80,28 @@ def _groups(ready: Mapping[CellId, Cell], baseline: str, alone: bool) -> list[tu
     ]
 
 
-class _Timer:
-    def __init__(self, session: Session, budgets: list[Budget]) -> None:
-        self._session, self._budgets = session, {budget.measure: budget for budget in budgets}
-        self._all: dict[CellId, list[Result]] = defaultdict(list)
-        self._timings: dict[CellId, dict[str, Timing]] = {}
-        self.notes: list[str] = []
+def _in_turn(
+    session: Session, group: tuple[Cell, ...], budgets: Sequence[Budget]
+) -> tuple[dict[CellId, list[Result]], list[Result]]:
+    """Time a group's cells in turn until their times settle. Give their passes, and failures."""
+    session.keep_servers([cell.pin for cell in group])
+    passes, failures = {cell.id: list[Result]() for cell in group}, list[Result]()
+    old, new = passes[group[0].id], passes[group[-1].id]
+    for number in range(chance.MOST_ROUNDS):
+        # Each pin goes first in turn, so that a slow change of speed favours neither.
+        for cell in reversed(group) if number % 2 else group:
+            result = timed_attempt(session, cell, [budget.measure for budget in budgets])
+            (passes[cell.id] if result.outcome is Outcome.PASSED else failures).append(result)
+        if len(failures) >= _MOST_FAILURES or all(_enough(old, new, each) for each in budgets):
+            break
+    return passes, failures
 
-    def measures_of(self, cell: CellId) -> list[str]:
-        return [name for name in self._budgets if can_be_timed(name, cell.flow)]
 
-    def measure(self, group: tuple[Cell, ...]) -> None:
-        """Time the baseline's cell, and in turn the cell that is compared with it, if any."""
-        self._session.keep_servers([cell.pin for cell in group])
-        passes: dict[CellId, list[Result]] = {cell.id: [] for cell in group}
-        failures: list[Result] = []
-        names = self.measures_of(group[0].id)
-        old, new = passes[group[0].id], passes[group[-1].id]
-        for number in range(chance.MOST_ROUNDS):
-            # Each pin goes first in turn, so that a slow change of speed favours neither.
-            for cell in reversed(group) if number % 2 else group:
-                result = timed_attempt(self._session, cell, names)
-                (passes[cell.id] if result.outcome is Outcome.PASSED else failures).append(result)
-            if len(failures) >= _MOST_FAILURES or self._enough(old, new, names):
-                break
-        for cell_id, made in passes.items():
-            self._all[cell_id] += made
-        whole = min(len(old), len(new)) >= chance.FEWEST_ROUNDS
-        if not whole:
-            self.notes.append(f"{failures[-1].id} could not be timed: {failures[-1].message}")
-        # A cell that fails whenever it is timed, and only on the other pin, has regressed.
-        broken = not new and all(r.failing and r.pin != group[0].id.pin for r in failures)
-        if len(group) > 1 and (whole or broken):
-            self._timings[group[-1].id] = {
-                name: Timing(_seconds(old, name), _seconds(new, name)) for name in names
-            }
-
-    def filled_in(self, result: Result) -> Result:
-        if not (self._all.get(result.id) or result.id in self._timings):
-            return result
-        made, names = self._all[result.id], self.measures_of(result.id)
-        medians = {name: statistics.median(_seconds(made, name)) for name in names if made}
-        timings = self._timings.get(result.id, {})
-        return replace(result, metrics=result.metrics | medians, timings=timings)
-
-    def _enough(self, old: list[Result], new: list[Result], names: list[str]) -> bool:
-        if old is new:
-            return len(old) >= chance.FEWEST_ROUNDS
-        return all(
-            chance.timed_enough(
-                _seconds(old, name), _seconds(new, name), self._budgets[name].exceeded
-            )
-            for name in names
-        )
+def _enough(old: list[Result], new: list[Result], budget: Budget) -> bool:
+    if old is new:
+        return len(old) >= chance.FEWEST_ROUNDS
+    before, after = _seconds(old, budget.measure), _seconds(new, budget.measure)
+    return chance.timed_enough(before, after, budget.exceeded)
 
 
 def _seconds(attempts: Sequence[Result], measure: str) -> list[float]:
