@@ -93,7 +93,7 @@ def refuses():
 
     assert cells(spread.record) == cells(local.record)
     assert spread.cell("reads", "new")["outcome"] == "passed"
-    assert spread.cell("refuses", "new")["message"] == str(project.folder / "suites/_shared.py")
+    assert spread.cell("refuses", "new")["message"] == "./suites/_shared.py"
     for field in ("pins", "causes", "headline", "notes"):
         assert spread.record[field] == local.record[field]
     assert not any(result["cached"] for result in spread.record["results"])
