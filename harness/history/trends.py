@@ -89,7 +89,7 @@ class Move(Struct, frozen=True):
 
 
 class Working(Struct, frozen=True):
-    """The best pair of torch and executorch on which a suite passes, and the run that showed it.
+    """The torch and executorch that passed a suite in past runs: most fully, then newest.
 
     `known` counts the listed failures, where no pair passes the whole suite.
     """

@@ -120,7 +120,7 @@ class NativeCode:
         return named if exists else "xnnpack"
 
     def _kernels(self) -> dict[str, str]:
-        """Find the kernel files of the cell's operators by their names, and give its operator."""
+        """Map the kernel files of the cell's operators, found by name, to their operator."""
         layout = self.layout
         sources = [p for p in self._paths if p.endswith(SOURCES) and matches(p, layout.kernels)]
         sources = sorted(p for p in sources if is_shipped(p) and not matches(p, layout.unused))

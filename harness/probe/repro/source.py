@@ -29,7 +29,7 @@ def Example(model, inputs, kwargs=None, **options):
 
 
 def quote(request: RunCase) -> Source:
-    """Quote a case of the suite that was loaded last."""
+    """Extract the standalone source that builds a case's model and inputs, for a script."""
     path, case = Path(request.suite), cases.find_case(request.case)
     assert case is not None
     build = case.build

@@ -62,7 +62,7 @@ def _body(
 
 
 def _predicate(d: Draft, x: Value) -> str:
-    """Give a condition that is true in some of the calls and false in the others."""
+    """Write the code of a branch's condition, on a new input or x's size, that varies by call."""
     if x.rank and isinstance(x.shape[0], Dynamic) and x.shape[0].name == "n" and d.chance(0.4):
         return f"{x}.shape[0] > 3"
     turns = (True, True, False, False) if d.depth else d.one_of((True, False), (False, True))
