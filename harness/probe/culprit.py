@@ -72,7 +72,7 @@ def _from_error(error: Exception, trial: Trial) -> str | None:
     """Name the culprit from an error's stack or message, without lowering anything again."""
     if isinstance(error, Mismatch):
         return None
-    frames = frames_of(error)
+    frames = [frame.f_locals for frame in frames_of(error)]
     if trial.current_stage in ("eager", "export") or not trial.programs:
         paths = {id(m): (path, m) for top in trial.copies for path, m in top.named_modules()}
         running = [paths[id(f.get("self"))] for f in frames if id(f.get("self")) in paths]

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from types import FrameType
 
 from harness.credentials import redact
 from harness.probe.protocol import Failed, Frame
@@ -61,13 +61,9 @@ def describe(error: BaseException) -> Failed:
     return Failed(type(root).__name__, message, stack, _origin(root), by_machine)
 
 
-def frames_of(error: BaseException) -> list[dict[str, Any]]:
-    """Give the variables of every frame that an exception or its causes passed through."""
-    return [
-        frame.f_locals
-        for link in chain_of(error)
-        for frame, _ in traceback.walk_tb(link.__traceback__)
-    ]
+def frames_of(error: BaseException) -> list[FrameType]:
+    """Give every frame that an exception or its causes passed through."""
+    return [frame for link in chain_of(error) for frame, _ in traceback.walk_tb(link.__traceback__)]
 
 
 def _origin(error: BaseException) -> Frame | None:

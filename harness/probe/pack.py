@@ -137,7 +137,7 @@ def _pointed_at(error: Exception, whole: Trial) -> list[int]:
     That is the member whose module or node the innermost frame was working on.
     """
     modules = {id(m): n for pack in whole.copies for n, m in enumerate(pack.members)}
-    for variables in reversed(frames_of(error)):
+    for variables in (frame.f_locals for frame in reversed(frames_of(error))):
         if id(variables.get("self")) in modules:
             return [modules[id(variables["self"])]]
         for node in (variables.get("node"), variables.get("n")):

@@ -69,6 +69,13 @@ def returned_by(module: Any) -> list[Any]:
     return list(values) if isinstance(values, (tuple, list)) else [values]
 
 
+def user_inputs(program: Any, graph: Any = None) -> list[Any]:
+    """Give the placeholders that the caller fills, in a program's own graph or else in `graph`."""
+    nodes = placeholders(program.graph_module if graph is None else graph)
+    specs = zip(nodes, program.graph_signature.input_specs, strict=False)
+    return [node for node, spec in specs if spec.kind.name == "USER_INPUT"]
+
+
 def user_outputs(program: Any) -> list[Any]:
     """Give the nodes and constants that an `ExportedProgram` returns to its caller."""
     returned = returned_by(program.graph_module)

@@ -63,7 +63,7 @@ def _data_flow(module: Any) -> tuple[dict[Any, list[Any]], dict[Any, Any]]:
             *body, output = lowered.graph_module.graph.nodes
             sources |= {inner: inner.all_input_nodes for inner in body}
             inside |= dict.fromkeys(body, node)
-            given = _user_inputs(lowered)
+            given = graphs.user_inputs(lowered)
             sources |= {inner: [outer] for inner, outer in zip(given, node.args[1:], strict=False)}
             sources |= {item: [output.args[0][item.args[1]]] for item in node.users}
         elif node.op != "output":
@@ -76,7 +76,7 @@ def _owners(program: Any, places: Sequence[Place], sources: dict[Any, list[Any]]
 
     A member owns what its outputs are made from, and then whatever else touches that.
     """
-    outputs, inputs = graphs.user_outputs(program), _user_inputs(program)
+    outputs, inputs = graphs.user_outputs(program), graphs.user_inputs(program)
     owners: dict[Any, int] = {}
     for number, place in enumerate(places):
         ends = [*(outputs[n] for n in place.outputs), *(inputs[n] for n in place.inputs)]
@@ -94,9 +94,3 @@ def _owners(program: Any, places: Sequence[Place], sources: dict[Any, list[Any]]
                     owners[other] = owners[node]
                     queue.append(other)
     return owners
-
-
-def _user_inputs(program: Any) -> list[Any]:
-    placeholders = graphs.placeholders(program.graph_module)
-    specs = zip(placeholders, program.graph_signature.input_specs, strict=False)
-    return [node for node, spec in specs if spec.kind.name == "USER_INPUT"]

@@ -67,8 +67,7 @@ def fused_limits(node: Any) -> tuple[float, float] | None:
 
 def partition_inputs(graph: Any, program: Any, values: dict[str, Any]) -> tuple[Any, ...]:
     """Make a partition's inputs: the `values` that reach it in the whole graph, or random ones."""
-    pairs = zip(graphs.placeholders(graph), program.graph_signature.input_specs, strict=True)
-    inputs = [node for node, spec in pairs if _is_input(spec)]
+    inputs = graphs.user_inputs(program, graph)
     return tuple(_like(node.meta["val"], values.get(node.name)) for node in inputs)
 
 

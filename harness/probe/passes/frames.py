@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any
 
@@ -59,7 +59,7 @@ def graph_in(value: Any) -> Any:
 
 def partition_of(frame: FrameType) -> FrameType | None:
     """Give the frame in which a backend lowers the partition that this frame works on, if any."""
-    return next((f for f in _outward(frame) if f.f_code.co_name in _BACKEND_ENTRIES), None)
+    return next((f for f, _ in walk_stack(frame) if f.f_code.co_name in _BACKEND_ENTRIES), None)
 
 
 def program_for(graph: Any, frame: FrameType, returned: Any = None) -> Any:
@@ -68,7 +68,7 @@ def program_for(graph: Any, frame: FrameType, returned: Any = None) -> Any:
     Most passes are given the bare graph, so it is looked for among their callers' variables.
     """
     programs, last = [_program_in(returned)], partition_of(frame)
-    for each in _outward(frame):
+    for each, _ in walk_stack(frame):
         programs += map(_program_in, list(each.f_locals.values()))
         if each is last:
             break
@@ -90,12 +90,6 @@ def _program_in(value: Any) -> Any:
     ):
         value = getattr(value, "exported_program", None)
     return value if type(value) is torch.export.ExportedProgram else None
-
-
-def _outward(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def _file_of(module: str) -> str:

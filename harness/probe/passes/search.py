@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,11 +20,11 @@ from harness.probe.channel import Channel
 from harness.probe.checks import tolerances
 from harness.probe.comparison import Comparison
 from harness.probe.culprit import quietly
-from harness.probe.failure import chain_of, describe
+from harness.probe.failure import describe, frames_of
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial
 from harness.probe.passes import evaluate, frames
-from harness.probe.passes.guilt import GraphChange, Pass, State, find_guilt
+from harness.probe.passes.guilt import GraphChange, State, find_guilt
 from harness.probe.passes.hook import PassEvent, PassWatcher
 from harness.probe.protocol import FindPass, PassesWatched
 from harness.probe.stages import BUILDING, RUNTIME
@@ -84,16 +83,9 @@ def _watch(
     except Exception as error:
         failure = error
     watching.stop()
-    raised = _raised_by(failure) if failure else None
+    running = map(frames.pass_in, frames_of(failure) if failure else ())
+    raised = next((found[0] for found in running if found), None)
     return failure, find_guilt(checker.changes, raised, checker.passes)
-
-
-def _raised_by(error: Exception) -> Pass | None:
-    for link in chain_of(error):
-        for frame, _ in traceback.walk_tb(link.__traceback__):
-            if found := frames.pass_in(frame):
-                return found[0]
-    return None
 
 
 @dataclass
