@@ -17,23 +17,34 @@ from harness.results.assess import assess
 pytestmark = pytest.mark.real
 
 CELL = ("-k", "conversion::to_float", "--retries=0", "-n1")
+BINDING = "runtime/__init__.py"
 
 
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
-    """A project whose executorch keeps the guard since the commit `guilty`, and a bump to that."""
+    """A project whose executorch keeps the guard since `guilty`, and a bump across that commit."""
     project = Project(tmp_path_factory.mktemp("project"))
     shutil.copytree(ROOT / "examples/assert-metadata/suites", project.folder / "suites")
     top = 'suites = ["suites"]\nflows = ["portable"]\nrepos.executorch = "et"'
     project.pins('suites = ["suites"]', old=OLD)
     paths = project.harness("run", *CELL, "--flow=aten", code=0).record["pins"]["old"]["paths"]
-    repository = repository_of(Path(paths["executorch"]).expanduser(), project.folder / "et")
-    good = repository.git("rev-parse", "HEAD")
+    wheel = Path(paths["executorch"]).expanduser()
+    repository = repository_of(wheel, project.folder / "et")
+    good = repository.commit({BINDING: "raise ImportError('this suits another runtime')\n"})
+
+    def harmless(name):
+        return repository.commit({name: (wheel / name).read_text() + "\n# A comment.\n"})
+
+    before = harmless("exir/passes/__init__.py")
     guard = "torch.ops.aten._assert_tensor_metadata.default"
     guilty = change(repository, "exir/passes/remove_graph_asserts_pass.py", guard, "None")
+    harmless("exir/program/_program.py")
+    tip = harmless("exir/verification/verifier.py")
     project.pins(top, old=(OLD[0], f'{{ git = "{good}", binaries = "{OLD[1]}" }}'))
     shard = project.harness("bump", "executorch=main", *CELL, "--shard=1/1")
-    return SimpleNamespace(project=project, good=good, guilty=guilty, shard=shard)
+    return SimpleNamespace(
+        project=project, wheel=wheel, good=good, before=before, guilty=guilty, tip=tip, shard=shard
+    )
 
 
 def merge(project):
@@ -44,6 +55,13 @@ def test_bump_finds_the_regression(broken):
     assert broken.shard.code == 1, broken.shard
     old, new = broken.shard.record["results"]
     assert (old["outcome"], new["signature"], new["verdict"]) == ("passed", GUARD, "regressed")
+
+
+def test_a_tree_laid_over_a_wheel_keeps_the_wheels_binding_of_the_runtime(broken):
+    assert broken.shard.record["results"][0]["outcome"] == "passed", broken.shard
+    laid = Path(broken.shard.record["pins"]["old"]["paths"]["executorch"]).expanduser()
+    assert laid != broken.wheel
+    assert (laid / BINDING).read_text() == (broken.wheel / BINDING).read_text()
 
 
 def test_merge_refuses_it_and_blames_executorch(broken):
@@ -57,7 +75,7 @@ def test_accept_waives_it(broken):
     merge(project)
     project.harness("accept", "--reason=A fix is due.", code=0)
     (waiver,) = read_waivers(load_project(project.folder / "pins.toml"))
-    assert waiver.after == {"torch": "2.7.0", "executorch": f"{broken.guilty[:10]} over 0.6.0"}
+    assert waiver.after == {"torch": "2.7.0", "executorch": f"{broken.tip[:10]} over 0.6.0"}
     again = assess(replace(Store(project.folder).last(), waivers=[waiver]))
     assert [result.waived for result in again.results] == [None, "A fix is due."]
 
@@ -65,3 +83,6 @@ def test_accept_waives_it(broken):
 def test_bisect_names_the_commit(broken):
     done = broken.project.harness("bisect", "executorch", broken.good, "main", *CELL, code=0)
     assert (done.record["first_changed"], done.record["signature"]) == (broken.guilty, GUARD)
+    sides = {step["revision"]: step["side"] for step in done.record["steps"]}
+    known = {broken.good: "old", broken.before: "old", broken.guilty: "new", broken.tip: "new"}
+    assert sides.items() >= known.items()

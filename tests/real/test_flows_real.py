@@ -5,6 +5,9 @@ import shutil
 import pytest
 from support import ROOT, Project
 
+from harness.pins.file import load_project
+from harness.plan.flows import available_flows
+
 pytestmark = pytest.mark.real
 
 STABLE = ("2.15.0", "1.6.0")
@@ -260,12 +263,16 @@ def test_a_graph_is_the_same_under_other_names(faulty):
 
 
 def test_every_built_in_flow_passes_a_convolutional_network(real_project):
-    flows = ["aten", "portable", "xnnpack", "xnnpack-int8", "aoti", "meta"]
-    real_project.pins(f'suites = ["suites"]\nflows = {flows!r}', stable=STABLE)
     shutil.copytree(EXAMPLE / "suites", real_project.folder / "suites")
-    done = real_project.harness("run", "--no-cache", code=0)
+    pins = real_project.pins('suites = ["suites"]', stable=STABLE)
+    # `shipped` runs stored files, and lowers no module.
+    flows = [name for name in available_flows(load_project(pins)) if name != "shipped"]
+    chosen = [f"--flow={name}" for name in flows]
+    done = real_project.harness("run", *chosen, "--no-cache", "--retries=0", "-n1", code=0)
 
-    assert [result["outcome"] for result in done.record["results"]] == ["passed"] * len(flows)
+    outcomes = {result["flow"]: result["outcome"] for result in done.record["results"]}
+    assert outcomes == dict.fromkeys(flows, "passed")
+    assert done.cell("small", flow="xnnpack-dynamic-int8")["metrics"]["quantized_tensors"] > 0
     int8 = done.cell("small", flow="xnnpack-int8")
     assert int8["delegated"] > done.cell("small", flow="xnnpack")["delegated"] > 0
     assert 25 < int8["metrics"]["snr_db"] < 70  # Eight bits: neither noise nor float.

@@ -9,7 +9,7 @@ from support import Project
 from harness.probe.failure import Mismatch
 from harness.probe.replay.formats import flow_for
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = pytest.mark.real
 
 STABLE, OLD = ("2.15.0", "1.6.0"), ("2.7.0", "0.6.0")
 
@@ -131,7 +131,9 @@ def test_shipped_files_and_the_pt2_flow(real_project, replayed):
     real_project.write("suites/own.py", SHIPPED)
     real_project.pins('suites = ["suites"]\nflows = ["pt2"]', stable=STABLE)
     files = real_project.write("files/text.pte", "version https://git-lfs").parent
-    python = Path(replayed["pins"]["new"]["paths"]["torch"]).parents[3] / "bin" / "python"
+    python = (
+        Path(replayed["pins"]["new"]["paths"]["torch"]).expanduser().parents[3] / "bin" / "python"
+    )
     subprocess.run([python, "-c", MAKE_FILES], cwd=files, check=True, capture_output=True)
     for suffix in ("pte", "pt2", "ptd"):
         (files / f"cut.{suffix}").write_bytes((files / f"sum.{suffix}").read_bytes()[:-100])
