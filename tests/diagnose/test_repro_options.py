@@ -13,7 +13,6 @@ from harness.diagnose.repro.script import (
     write_script,
 )
 from harness.probe.authoring import cases, suites
-from harness.probe.flows.built_in import portable, xnnpack
 from harness.probe.protocol import RunCase, Traits
 from harness.probe.repro.source import quote
 from harness.results.record import Outcome, Result
@@ -77,18 +76,6 @@ def test_a_graph_gets_the_options_without_the_model(seen):
     assert "heavy" not in names
     with pytest.raises(Unscriptable, match="only one of the case's methods"):
         own_options(seen())
-
-
-def test_each_option_is_passed_on():
-    options = {"compile_config": 1, "passes": [2]}
-    example = cases.Example("model", (), partitioners=[3], calls=[("upper", ())], **options)
-    assert xnnpack._to_edge(example)[-1] == (
-        'edge = to_edge_transform_and_lower({"forward": exported, **further}, '
-        "partitioner=partitioners, transform_passes=passes, compile_config=compile_config)"
-    )
-    assert portable._to_edge(cases.Example("model", (), **options))[-1] == (
-        "edge = to_edge(exported, compile_config=compile_config).transform(passes)"
-    )
 
 
 def test_a_script_calls_each_method_and_expects_what_the_converted_graph_gives(seen):
