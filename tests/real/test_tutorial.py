@@ -25,7 +25,8 @@ def stand_in_for_executorch(project, folder):
     Each further commit would cost an import of torch, and other tests cover longer searches.
     """
     (record,) = (project / ".harness" / "runs").glob("*.json")
-    installed = Path(json.loads(record.read_text())["pins"]["stable"]["paths"]["executorch"])
+    paths = json.loads(record.read_text())["pins"]["stable"]["paths"]
+    installed = Path(paths["executorch"]).expanduser()
     repository = Repository(folder)
     repository.git("config", "uploadpack.allowFilter", "true")
     for path in installed.rglob("*.py"):
