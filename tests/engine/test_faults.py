@@ -240,12 +240,12 @@ def test_cached_pins_run_without_their_index_and_no_password_is_kept(project, we
     web.shutdown()
     web.server_close()
     project.harness("lock", code=3)
-    (project.folder / "pins.lock").rename(project.folder / ".harness" / "pins.lock")
     done = project.harness("bump", "torch=10.9.0", "-k", "add", "--no-cache", code=3)
     assert done.cell("add", "old")["outcome"] == "passed"
     assert done.cell("add", "candidate")["outcome"] == "error"
+    (project.folder / "pins.lock").rename(project.folder / ".harness" / "pins.lock")
+    assert "could not be fetched" in project.harness("run", "-k", "add", code=3).out
     kept = [*(project.folder / ".harness").rglob("*"), *(tmp_path / "the cache").rglob("*")]
-    assert "is unreachable; main is as last fetched" in done.err
     kept = [path for path in kept if path.is_file()]
     assert [
         path for path in kept if not path.is_symlink() and b"hunter2" in path.read_bytes()

@@ -82,7 +82,7 @@ def test_a_file_that_would_not_read_back_is_left_as_it_is(project, loaded):
     project.write("known-failures.toml", "# Ours.\n")
     entry = KnownFailure(case="s::f", signature="edge: Error", reason=" ")
     with pytest.raises(InputError, match="was left as it is"):
-        known_file.update(loaded, "failure", (), [entry], {}, {})
+        known_file.update(loaded, "failure", (), [entry], {})
     assert project.read("known-failures.toml") == "# Ours.\n"
 
 
