@@ -114,7 +114,8 @@ def _listed(path: Any) -> None:
 
 
 def _started(program: Any, arguments: Any, folder: Any, *_: Any) -> None:
-    """Record a subprocess's program, and the files that it is given."""
+    """Record a subprocess's program and the files that it is given. It may read any variable."""
+    _note_every_variable()
     for word in [program, *(arguments if isinstance(arguments, (list, tuple)) else ())]:
         if isinstance(word, (str, bytes, os.PathLike)):
             path = os.path.join(os.fsdecode(folder or ""), os.fsdecode(word))
@@ -129,6 +130,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "sqlite3.connect": note_file,
     "os.listdir": _listed,
     "os.scandir": _listed,
+    "os.system": lambda command: _note_every_variable(),
     "subprocess.Popen": _started,
 }
 
@@ -176,11 +178,7 @@ def _watch_safetensors() -> None:
 
 
 def _watch_variables(environ: Any) -> None:
-    """Record each variable that is asked for by name.
-
-    Libraries copy the whole environment for their subprocesses, which makes no result depend on
-    every variable. So only a copy that the user's own code makes counts as a read.
-    """
+    """Record each variable that is asked for by name, and not as part of a copy of them all."""
     encode, decode = environ.encodekey, environ.decodekey
     listed: dict[str, str] = {}
 
@@ -192,8 +190,7 @@ def _watch_variables(environ: Any) -> None:
     def decodekey(raw: Any) -> str:
         name: str = decode(raw)
         listed[name] = name
-        if _is_called_by_user():
-            _note_variable(EVERY_VARIABLE)
+        _note_every_variable()
         return name
 
     # Dynamo then calls these in place of tracing them, as after `assume_constant_result`.
@@ -207,9 +204,15 @@ def _note_variable(name: str) -> None:
         _unwritten[VARIABLE, name] = ""
 
 
-def _is_called_by_user() -> bool:
-    frame: Any = sys._getframe(2)
-    while frame.f_globals.get("__name__") in ("os", "collections.abc") and frame.f_back:
+def _note_every_variable() -> None:
+    """Record that the user's own code has taken the whole environment.
+
+    Libraries copy it for their subprocesses too, which makes no result depend on every variable.
+    """
+    frame: Any = sys._getframe(1)
+    between = (__name__, "os", "collections.abc", "subprocess")
+    while frame.f_globals.get("__name__") in between and frame.f_back:
         frame = frame.f_back
     file = frame.f_code.co_filename
-    return not ("site-packages" in file or file.startswith((_HARNESS, _STANDARD_LIBRARY, "<")))
+    if not ("site-packages" in file or file.startswith((_HARNESS, _STANDARD_LIBRARY, "<"))):
+        _note_variable(EVERY_VARIABLE)

@@ -123,7 +123,8 @@ READERS = {
     "listed": "len(os.listdir(f'{TOP}/../listed'))",
     "variable": "float(os.environ.get('MY_SCALE', 1))",
     "variables": "1 + sum(name.startswith('MY_') for name in os.environ)",
-    "nothing": "float(__import__('subprocess').run(['true']).returncode + 1)",
+    "inherited": "float(os.popen('echo ${MY_SCALE:-1}').read())",
+    "nothing": "1",
 }
 
 
@@ -163,8 +164,11 @@ def natively(path):
 
     for name in [*edited, "../listed/two", "../absent"]:
         project.write(name, "N = 2")
+    all_missed = dict.fromkeys(READERS, ("failed", False)) | {"nothing": ("passed", True)}
+    of_variables = dict.fromkeys(["variable", "variables", "inherited"], ("passed", True))
+    assert run(1) == all_missed | of_variables
     project.variables["MY_SCALE"] = "2"
-    assert run(1) == dict.fromkeys(READERS, ("failed", False)) | {"nothing": ("passed", True)}
+    assert run(1) == all_missed
 
 
 INDIRECT_READERS = {
