@@ -101,4 +101,4 @@ def test_each_fault_is_put_down_to_its_pass(real_project):
     assert found["innocent"][1]["count"] > 20
     for report in (done.out, real_project.read("report.md")):
         assert "wrong after the pass DropsKeywords (planted.py)" in report and before in report
-        assert "every graph is right" in report
+        assert "the graph is correct after each" in report
