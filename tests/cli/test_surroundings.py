@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import record, result, wait_until
+from support import BASIC, record, result, wait_until
 
 from harness.errors import InputError
 from harness.history.store import Store
@@ -79,6 +79,7 @@ def test_a_disk_that_takes_no_new_file_still_remembers_the_lost_run(tmp_path, mo
 )
 def test_a_missing_permission_is_bad_input(project, path, mode, remedy):
     project.write("suites/data.bin", "")
+    project.suite('needs(data=["data.bin"])' + BASIC)
     Path(project.variables["HARNESS_CACHE"]).mkdir()
     (project.folder / path).chmod(mode)
     # File modes mean nothing to root, until it gives up these two capabilities.

@@ -178,9 +178,9 @@ def stalls():
     )
     process = project.start("run", "-n1")
     results = project.folder.parent / "the cache" / "results"
-    # Two listings and three cells.
+    # The pin's description, its runtime's check, a listing and three cells.
     wait_until(
-        lambda: (project.folder / "stalled").exists() and len([*results.glob("*/[!r]*.json")]) == 5
+        lambda: (project.folder / "stalled").exists() and len([*results.glob("*/[!r]*.json")]) == 6
     )
     process.send_signal(signal.SIGINT)
     assert "interrupted" in process.communicate()[1]
