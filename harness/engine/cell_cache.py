@@ -1,15 +1,20 @@
 """What the result cache holds of cells: passes, and expected failures that were seen twice."""
 
+import os
+import shutil
+import sys
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from harness import files
 from harness.engine.jobs import Attempted
+from harness.engine.read_sets import file_hash
 from harness.engine.result_cache import is_whole
 from harness.engine.session import Session
 from harness.plan.cells import Cell
-from harness.plan.flows import compiler_key
+from harness.probe import reads
+from harness.probe.flows.flow import Flow
 from harness.results.attempts import is_steady
 from harness.results.record import Outcome, Result
 from harness.results.verdicts import differ
@@ -23,6 +28,15 @@ def key(session: Session, cell: Cell) -> str:
     how = (compiler_key(chosen), chosen.file, options.memory, options.isolation)
     file = (cell.file and cell.file.name, cell.together, cell.examine)
     return files.key(suite, cell.id.case, flow, options.seed, how, file)
+
+
+def compiler_key(flow: Flow) -> str:
+    """Hash the C++ compiler, for a flow whose results depend on it."""
+    if not flow.compiles:
+        return ""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    found = shutil.which(compiler)
+    return files.key(compiler, found and file_hash(found, reads.stamp(reads.FILE, found)))
 
 
 def is_cacheable(session: Session, cell: Cell) -> bool:
@@ -59,11 +73,9 @@ def remember(
     lasting = result.outcome is Outcome.PASSED or (expected and is_steady(result))
     if session.options.reuses and lasting:
         data = (*cell.suite.data, *session.flow(cell.id.flow).data)
-        reads = {name for each in attempts for name in each.reads}.union(
-            session.reads.declared(data)
-        )
+        sets = [*(name for each in attempts for name in each.reads), *session.reads.declared(data)]
         failed_pack = next((each.failed_pack for each in attempts if each.failed_pack), None)
-        session.results.put(cell.pin, key(session, cell), Attempted(result, [], failed_pack), reads)
+        session.results.put(cell.pin, key(session, cell), Attempted(result, [], failed_pack), sets)
     elif (found := _stored(session, cell)) and differ(found.result, result):
         session.results.drop(cell.pin, key(session, cell))
 

@@ -2,12 +2,9 @@
 
 import os
 import re
-import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
-from harness import files
 from harness.errors import InputError, unknown
 from harness.pins.model import Project
 from harness.plan.needs import read_flow_settings
@@ -76,12 +73,3 @@ def _from_file(entry: str, project: Project) -> Flow:
     declared = {name: getattr(needs, name) for name in ("packages", "preload", "data")}
     settings = declared | read_flow_settings(path)
     return Flow(in_a_pin, load=in_a_pin, name=path.stem, file=path, **settings)
-
-
-def compiler_key(flow: Flow) -> str:
-    """Hash the C++ compiler, for a flow whose results depend on it."""
-    if not flow.compiles:
-        return ""
-    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    found = shutil.which(compiler)
-    return files.key(compiler, found and files.file_key(Path(found)))

@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from harness import Example, Flow, Output
+from harness.engine.cell_cache import compiler_key
 from harness.errors import InputError
 from harness.pins.file import load_project
-from harness.plan.flows import choose_flows, compiler_key
+from harness.plan.flows import choose_flows
 from harness.probe import compat
 
 MINE = """
