@@ -70,7 +70,7 @@ def remember(
     """
     if result.outcome is Outcome.ERROR or not is_cacheable(session, cell):
         return
-    lasting = result.outcome is Outcome.PASSED or (expected and is_steady(result))
+    lasting = result.succeeded or (expected and is_steady(result))
     if session.options.reuses and lasting:
         data = (*cell.suite.data, *session.flow(cell.id.flow).data)
         sets = [*(name for each in attempts for name in each.reads), *session.reads.declared(data)]

@@ -71,14 +71,14 @@ def to_attempted(job: Job, ending: Ending, worker: str = "") -> Attempted:
 
 def to_result(job: Job, ending: Ending, worker: str = "") -> Result:
     fields = _fields(ending.replies)
-    if fields.get("outcome") is not Outcome.PASSED:
+    if not fields.get("outcome", Outcome.ERROR).succeeded:
         streams = {"stdout": ending.stdout, "stderr": ending.stderr}
         fields |= {name: redact(text)[-_KEPT_OUTPUT:] for name, text in streams.items()}
     if not ending.answered:
         fields |= _unfinished(job, ending)
     if fields["outcome"] is Outcome.ERROR:
         return lost(job.cell, fields["message"])
-    if fields["outcome"] is Outcome.PASSED:
+    if fields["outcome"].succeeded:
         fields |= {"stage": None}
 
     def public(text: str) -> str:
@@ -148,8 +148,11 @@ def _fields(replies: list[Reply]) -> dict[str, Any]:
                 fields["excluded"] = rule
             case protocol.Culprit(name):
                 fields["culprit"] = name
+            case protocol.NotRun(backends):
+                fields["missing_backends"] = backends
             case Passed():
-                fields["outcome"] = Outcome.PASSED
+                ran = "missing_backends" not in fields
+                fields["outcome"] = Outcome.PASSED if ran else Outcome.LOWERED
             case Skipped(reason, expected, unsuited):
                 fields |= {"outcome": Outcome.SKIPPED, "message": reason}
                 fields |= {"expected_to_fail": expected, "unsuited": unsuited}

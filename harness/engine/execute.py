@@ -24,7 +24,7 @@ from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.probe.protocol import Search
 from harness.results.attempts import lost
-from harness.results.record import Outcome, Result
+from harness.results.record import Result
 from harness.results.wording import plural
 
 
@@ -80,7 +80,7 @@ def attempt(session: Session, cell: Cell, repeat: int, earlier: list[Attempted])
         return found.result
     made = sum(one.hash_seed == seed for each in earlier for one in each.result.attempts)
     cached = cell_cache.recall(session, cell)
-    if cached and cached.result.outcome is Outcome.PASSED and not cached.result.packed:
+    if cached and cached.result.succeeded and not cached.result.packed:
         for unused in [one for one in cached.result.attempts if one.hash_seed == seed][made:]:
             earlier.append(replace(cached, result=replace(cached.result, attempts=[unused])))
             return earlier[-1].result
@@ -106,7 +106,7 @@ def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[R
 
     results, planned = ledger.results, {cell.id for cell in cells}
     packs = sorted(ledger.cells.keys() - planned, key=lambda cell: (cell.case, cell.flow))
-    not_passed = (c for c in packs if c in results and results[c].outcome is not Outcome.PASSED)
+    not_passed = (c for c in packs if c in results and not results[c].succeeded)
     failing = {(cell.case, cell.flow) for cell in not_passed}
     session.notes.extend(
         f"a pack failed once on {pack.pin} in {pack.flow}, and then passed, as did each of its "
@@ -180,7 +180,7 @@ class _Run:
             self._session, self._policy, cell
         ):
             return False
-        return cached.outcome is Outcome.PASSED or self._policy.expects(cached, self.ledger.results)
+        return cached.succeeded or self._policy.expects(cached, self.ledger.results)
 
     def _enter(self, attempted: Attempted) -> None:
         ledger, cell = self.ledger, self.ledger.cells[attempted.result.id]
@@ -196,7 +196,7 @@ class _Run:
         if (earlier := results.get(cell.id)) and not earlier.packed:
             return "never"
         baseline = results.get(self._policy.on_baseline(cell.id))
-        if not cell.suite.packed or (baseline and baseline.outcome is Outcome.PASSED):
+        if not cell.suite.packed or (baseline and baseline.succeeded):
             return "always"
         return "never" if self._policy.comparing else "wrong answers"
 

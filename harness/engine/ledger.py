@@ -124,5 +124,5 @@ def result_of(attempts: Sequence[Attempted], repeat: int = 1) -> Result:
     result = results[0] if results[0].cached and len(results) == 1 else fold(results)
     errors = [lost for lost in results if lost.outcome is Outcome.ERROR]
     # A pass with fewer attempts than `--repeat` asked for has not been measured.
-    short = result.outcome is Outcome.PASSED and len(result.attempts) < repeat
+    short = result.succeeded and len(result.attempts) < repeat
     return replace(errors[-1], attempts=result.attempts) if errors and short else result

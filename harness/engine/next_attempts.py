@@ -113,7 +113,7 @@ def _blocking_from_packs(ledger: Ledger) -> list[CellId]:
 
     A bump that has stopped is refused whatever the baseline's cells do.
     """
-    sides = [cell for cell in ledger.blocking if ledger.results[cell].outcome is Outcome.PASSED]
+    sides = [cell for cell in ledger.blocking if ledger.results[cell].succeeded]
     return sides if ledger.has_enough else [*sides, *map(ledger.policy.on_baseline, sides)]
 
 

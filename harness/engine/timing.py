@@ -39,19 +39,20 @@ def with_timings(
 ) -> tuple[list[Result], list[str]]:
     """Time those of `cells` that passed on both pins. Give all the results, and some notes."""
     limits, by_id = session.project.budgets, {result.id: result for result in results}
-    passed = {result.id for result in results if result.outcome is Outcome.PASSED}
-    ready = {c.id: c for c in cells if c.id in passed}
+    ready = {c.id: c for c in cells if c.id in by_id and by_id[c.id].succeeded}
     groups = _groups(ready, baseline, alone={result.pin for result in results} == {baseline})
 
-    def measures_of(cell: CellId) -> list[str]:
-        return [name for name in TIMED if name in limits and can_be_timed(name, cell.flow)]
+    def measures_of(group: tuple[Cell, ...]) -> list[str]:
+        ran = all(by_id[cell.id].outcome is Outcome.PASSED for cell in group)
+        wanted = (name for name in TIMED if name in limits and (ran or name != "latency"))
+        return [name for name in wanted if can_be_timed(name, group[0].id.flow)]
 
-    if not (groups := [group for group in groups if measures_of(group[0].id)]):
+    if not (groups := list(filter(measures_of, groups))):
         return list(results), []
     passes, notes = defaultdict[CellId, list[Result]](list), []
     with session.progress.counting(Standing("timing", 0, len(groups))):
         for done, group in enumerate(groups, 1):
-            first, last, names = group[0].id, group[-1].id, measures_of(group[0].id)
+            first, last, names = group[0].id, group[-1].id, measures_of(group)
             made, failures = _in_turn(session, group, [Budget(n, limits[n]) for n in names])
             for cell, own in made.items():
                 passes[cell] += own
@@ -91,7 +92,7 @@ def _in_turn(
         # Each pin goes first in turn, so that a slow change of speed favours neither.
         for cell in reversed(group) if number % 2 else group:
             result = timed_attempt(session, cell, [budget.measure for budget in budgets])
-            (passes[cell.id] if result.outcome is Outcome.PASSED else failures).append(result)
+            (passes[cell.id] if result.succeeded else failures).append(result)
         if len(failures) >= _MOST_FAILURES or all(_enough(old, new, each) for each in budgets):
             break
     return passes, failures

@@ -112,9 +112,9 @@ def reporting_warnings(channel: Channel) -> Iterator[None]:
 def carry_out(trial: Trial, flow: Flow) -> None:
     """Run a case in eager and through a flow, and raise unless the two agree."""
     run_eager(trial, flow)
-    actual = lower_and_run(trial, flow)
-    with trial.stage("compare"):
-        compare(trial, flow, actual)
+    if (actual := lower_and_run(trial, flow)) is not None:
+        with trial.stage("compare"):
+            compare(trial, flow, actual)
 
 
 def run_eager(trial: Trial, flow: Flow) -> None:
@@ -127,10 +127,12 @@ def run_eager(trial: Trial, flow: Flow) -> None:
             metadata.check_calls(trial.example.outputs, trial.eager, "eager")
 
 
-def lower_and_run(trial: Trial, flow: Flow) -> list[Call]:
+def lower_and_run(trial: Trial, flow: Flow) -> list[Call] | None:
+    """Lower a case and make its calls. Give None if this host cannot run the program."""
     with meta.device_of(flow):
         trial.begin("lower")  # Until the flow names a stage; eager is not to blame.
-        runner = flow.runner(trial)
+        if (runner := flow.runner(trial)) is None:
+            return None
         with trial.stage("run"):
             return trial.call(runner)
 

@@ -21,7 +21,15 @@ from harness.probe.flows.trial import Trial, stage
 from harness.probe.keeping import keeping
 from harness.probe.packs import members, owners
 from harness.probe.packs.global_state import GlobalState
-from harness.probe.protocol import GraphMade, NotPackable, Passed, RunPack, Suspected, Tainted
+from harness.probe.protocol import (
+    GraphMade,
+    NotPackable,
+    NotRun,
+    Passed,
+    RunPack,
+    Suspected,
+    Tainted,
+)
 
 _MEMBER = re.compile(r"\bmembers\W+(\d+)")
 
@@ -45,6 +53,11 @@ def run_pack(request: RunPack, channel: Channel) -> None:
         for number in _pointed_at(error, whole):
             trials[number].channel.send(Suspected())
         raise
+    if actual is None:
+        for trial in trials:
+            trial.channel.send(NotRun())
+            trial.channel.send(NotPackable() if trial in whole.without_operators else Passed())
+        return
     with whole.stage("compare"):
         members.require_all_outputs(trials, actual)
         for trial, place in zip(trials, whole.places, strict=True):

@@ -341,6 +341,13 @@ class Tainted(Reply):
 
 
 @dataclass(frozen=True)
+class NotRun(Reply):
+    """Reports that this host cannot run the finished program, so `Passed` will mean `lowered`."""
+
+    missing_backends: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Passed(Reply):
     pass
 

@@ -45,7 +45,7 @@ def time_case(request: TimeCase, channel: Channel) -> None:
         start = clock()
         runner = flow.runner(trial)
         trial.measure("lowering_time", clock() - start - trial.left_out)
-        if request.latency:
+        if request.latency and runner:
             with trial.stage("run"):
                 trial.measure("latency", _latency(runner, trial.example))
 

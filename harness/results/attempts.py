@@ -26,8 +26,9 @@ def fold(results: Sequence[Result]) -> Result:
         counted.remove(killed[0])
 
     attempts = [attempt for result in counted for attempt in _with_errors(result, counted)]
-    others = [result for result in counted if result.outcome is not Outcome.PASSED]
-    shown = _most_harmful(others) if others else counted[0]
+    others = [result for result in counted if not result.succeeded]
+    lowered = (result for result in counted if result.outcome is Outcome.LOWERED)
+    shown = _most_harmful(others) if others else next(lowered, counted[0])
     mixed = 0 < len(others) < len(counted)
     varies = _varies(counted)
     measured = len({attempt.hash_seed for attempt in attempts}) > 1
@@ -89,7 +90,7 @@ def _varies(results: Sequence[Result]) -> list[str]:
     """Name what differs between the attempts: their outcome, graph, program or outputs."""
     seen: dict[tuple[str, str], set[str | None]] = {}
     for result in results:
-        seen.setdefault(("outcome", ""), set()).add(result.signature)
+        seen.setdefault(("outcome", ""), set()).add(result.signature or result.outcome)
         for stage, graph in result.graphs.items():
             seen.setdefault(("graph", stage), set()).add(graph)
         for name, digest in result.digests.items():

@@ -42,6 +42,7 @@ class Harm(IntEnum):
 
 _ENDINGS = {
     Outcome.PASSED: Harm.NONE,
+    Outcome.LOWERED: Harm.NONE,
     Outcome.ERROR: Harm.NONE,
     Outcome.SKIPPED: Harm.SKIP,
     Outcome.TIMEOUT: Harm.HANG,

@@ -24,6 +24,12 @@ class Outcome(StrEnum):
     FLAKY = "flaky"
     SKIPPED = "skipped"
     ERROR = "error"
+    LOWERED = "lowered"
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether all went well that this host can try: a pass, or a program that it cannot run."""
+        return self in (Outcome.PASSED, Outcome.LOWERED)
 
 
 class Verdict(StrEnum):
@@ -233,6 +239,7 @@ class Result(Struct, frozen=True, kw_only=True):
     side: Side | None = None  # What the two pins showed by running each other's file.
     expected_to_fail: bool = False  # A skip that stands for a failure, as pytest's xfail does.
     unsuited: bool = False  # A skip because the case's options or own flows rule this flow out.
+    missing_backends: list[str] = []  # Those that its program needs, and the pin's runtime lacks.
     deterministic: bool | None = None  # None unless it was run under several hash seeds.
     varies: list[str] = []  # Of outcome, graph, program and outputs.
     attempts: list[Attempt] = []
@@ -273,8 +280,12 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.outcome in FAILURES
 
     @property
+    def succeeded(self) -> bool:
+        return self.outcome.succeeded
+
+    @property
     def passes(self) -> int:
-        return sum(attempt.outcome is Outcome.PASSED for attempt in self.attempts)
+        return sum(attempt.outcome.succeeded for attempt in self.attempts)
 
 
 class OverlayRecord(Struct, frozen=True):

@@ -28,8 +28,8 @@ def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS)
         return Judgement(Verdict.UNKNOWN)
     if drifted(baseline, candidate):
         return Judgement(Verdict.REGRESSED)
-    if baseline.outcome is Outcome.PASSED:
-        return _against_a_pass(baseline, candidate, budgets)
+    if baseline.succeeded:
+        return _against_a_success(baseline, candidate, budgets)
     if why := harm.worse_failure(baseline, candidate):
         return Judgement(Verdict.REGRESSED, why)
     found = [rule for scale in (_answers, _passes) if (rule := scale(baseline, candidate))]
@@ -51,12 +51,15 @@ def error_grew(baseline: Result, candidate: Result) -> bool:
     return rule is not None and rule.verdict is Verdict.REGRESSED
 
 
-def _against_a_pass(baseline: Result, candidate: Result, budgets: Budgets) -> Judgement:
+def _against_a_success(baseline: Result, candidate: Result, budgets: Budgets) -> Judgement:
+    before = "passes" if baseline.outcome is Outcome.PASSED else "is lowered"
     if candidate.outcome is Outcome.SKIPPED:
-        return Judgement(Verdict.REGRESSED, "it passes on the baseline, and is skipped here")
-    if candidate.outcome is not Outcome.PASSED or over_budget(baseline, candidate, budgets):
+        return Judgement(Verdict.REGRESSED, f"it {before} on the baseline, and is skipped here")
+    if (baseline.outcome, candidate.outcome) == (Outcome.PASSED, Outcome.LOWERED):
+        return Judgement(Verdict.REGRESSED, "it passes on the baseline, and is only lowered here")
+    if not candidate.succeeded or over_budget(baseline, candidate, budgets):
         return Judgement(Verdict.REGRESSED)
-    return Judgement(Verdict.SAME)
+    return Judgement(Verdict.SAME if candidate.outcome is baseline.outcome else Verdict.FIXED)
 
 
 def _answers(baseline: Result, candidate: Result) -> Judgement | None:
@@ -94,7 +97,7 @@ def _no_worse(baseline: Result, candidate: Result) -> Verdict:
         return Verdict.SAME if candidate.outcome is Outcome.SKIPPED else Verdict.NEW
     if baseline.outcome is Outcome.FLAKY:
         return Verdict.FLAKY
-    if candidate.outcome is Outcome.PASSED:
+    if candidate.succeeded:
         return Verdict.FIXED
     alike = candidate.outcome is not Outcome.FLAKY and _signatures(candidate) <= _signatures(
         baseline

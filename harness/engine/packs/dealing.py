@@ -15,7 +15,7 @@ from harness.engine.ledger import Ledger, Policy
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
 from harness.probe.packs.names import PACK
-from harness.results.record import CellId, Outcome, Result
+from harness.results.record import CellId, Result
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ def packs(
         among: Mapping[CellId, Result], pin: str | None, case: str, flow: str
     ) -> bool | None:
         found = among.get(CellId(pin or "", case, flow))
-        return None if found is None else found.outcome is Outcome.PASSED
+        return None if found is None else found.succeeded
 
     def size(cell: CellId) -> int:
         here, there = (

@@ -22,7 +22,7 @@ from harness.probe.protocol import (
 )
 from harness.results.attempts import KILLED
 from harness.results.names import Signature
-from harness.results.record import Outcome, Result
+from harness.results.record import Result
 
 T = TypeVar("T")
 
@@ -62,16 +62,16 @@ class Splitter:
         members = [job for job in jobs if job not in unpacked]
         if Tainted() in ending.replies:
             return self.results(members, guessing) + self._each_alone(unpacked)
-        if failure.outcome is Outcome.PASSED:
+        if failure.succeeded:
             found = self._each_alone(suspects)
-            unexplained = any(each.result.outcome is Outcome.PASSED for each in found)
+            unexplained = any(each.result.succeeded for each in found)
             passed = [(number, job) for number, job in enumerate(members) if job not in suspects]
             assert all(Passed() in ending.members[job.cell.name] for _, job in passed)
             found += [self._packed(job, ending, number, len(members)) for number, job in passed]
         else:
             suspects = suspects or _holding_operator(members, ending, failure)
             found = self._split(members, suspects if guessing else [], failure)
-            passing = all(e.result.outcome is Outcome.PASSED and not e.failed_pack for e in found)
+            passing = all(e.result.succeeded and not e.failed_pack for e in found)
             unexplained = passing and failure.failing and failure.exception not in _LIMITS
         # With a member that fails alone, the pack's own case would only repeat that failure.
         failing = {each.result.id for each in found if each.result.failing}

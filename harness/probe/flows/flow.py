@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from harness.probe.authoring.calls import Runner
 from harness.probe.authoring.cases import OPTIONS
 from harness.probe.flows.fresh_process import FreshProcess
 from harness.probe.flows.trial import Trial
+from harness.probe.protocol import NotRun
 
 TORCH_STEPS = ("flow:aten",)
 """The warm-up of a server that has torch, and nothing of executorch."""
@@ -21,12 +22,14 @@ TORCH_STEPS = ("flow:aten",)
 class Stored:
     """A program's file, with all else that loading it takes, since that may be on another pin.
 
-    `data` is a file of weights that the program refers to. `details` are plain values.
+    `data` is a file of weights that the program refers to. `details` are plain values. With
+    `missing_backends`, which the program needs and the runtime lacks, it is not loaded.
     """
 
     path: Path
     data: Path | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
+    missing_backends: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.path, Path) and isinstance(self.data, Path | None)):
@@ -40,6 +43,7 @@ class Flow:
     `lower` takes a trial through its stages. It returns a `Runner`, or else a program from which
     `load` makes one. With `runtime`, the package that loads it, that program is a `Stored` file,
     which other pins can replay. `fresh_process` loads it in a process that did not lower it.
+    `runs=False` is for a program that this host cannot run: its cells end as `lowered`.
 
     `tolerances` replace the default ones, by the name of a dtype. `since` gives, by package, the
     first release that had this way at all. `tensors` says which the flow works on: a case on meta
@@ -50,6 +54,9 @@ class Flow:
     `packs` lets many cases be lowered as one program. `script` says that `lower` quotes its steps,
     for `repro --script`. A server lowers a tiny module in each flow of `warm_up` before it forks.
     `compiles` says that results depend on the C++ compiler.
+
+    `operators` is called in the pin, and names the ATen operators that the backend supports, such
+    as "aten.add.Tensor". `sources` are the folders of executorch that the flow exists to test.
     """
 
     lower: Callable[[Trial], Any]
@@ -58,6 +65,7 @@ class Flow:
     load: Callable[[Any], Runner] | None = None
     runtime: str | None = None
     fresh_process: bool = False
+    runs: bool = True
     since: Mapping[str, str] = field(default_factory=dict)
     tensors: Literal["real", "meta", "either"] = "real"
     keeps_layout: bool = True
@@ -67,6 +75,8 @@ class Flow:
     warm_up: Sequence[str] = ()
     timeout: float = 300.0
     compiles: bool = False
+    operators: Callable[[], Collection[str]] | None = None
+    sources: Sequence[str] = ()
 
     # For a user's flow, the harness takes these from its file and from the `needs` in it.
     name: str = ""
@@ -88,6 +98,10 @@ class Flow:
                 raise TypeError(f'since: write the version of {package} as a string, e.g. "2.10"')
         if (self.runtime or self.fresh_process) and not self.load:
             raise TypeError("runtime and fresh_process need load, a function that gives the runner")
+        if self.load and not self.runs:
+            raise TypeError("with runs=False nothing is loaded; leave out load")
+        if isinstance(self.sources, str):
+            raise TypeError(f"sources is a list of folders; write [{self.sources!r}]")
 
     @property
     def address(self) -> str:
@@ -100,12 +114,19 @@ class Flow:
         flows = (f"flow:{self.address if name == self.name else name}" for name in self.warm_up)
         return (*TORCH_STEPS, *flows, *(f"import:{module}" for module in self.preload))
 
-    def runner(self, trial: Trial) -> Runner:
-        """Lower the trial's case and load the program, and give the function that calls it."""
+    def runner(self, trial: Trial) -> Runner | None:
+        """Lower the trial's case and load the program, and give the function that calls it.
+
+        Where this host cannot run the program, report that and give None.
+        """
         load = FreshProcess(self.load).load if self.load and self.fresh_process else self.load
         made = self.lower(trial)
         if self.runtime and not isinstance(made, Stored):
             raise TypeError(f"with runtime, lower must return a Stored, not {type(made).__name__}")
+        missing = list(made.missing_backends) if isinstance(made, Stored) else []
+        if missing or not self.runs:
+            trial.channel.send(NotRun(missing))
+            return None
         if load:
             with trial.stage("load"):
                 made = load(made)

@@ -43,7 +43,8 @@ for name in further:  # Each method has its own memory, as in the C++ Module.
 
 def flow(to_edge: ToEdge, quantizer: MakeQuantizer | None = None, **settings: Any) -> Flow:
     """Make a flow that writes a `.pte` file and runs it. `settings` are fields of `Flow`."""
-    usual = {"load": _load, "runtime": "executorch", "honours": OPTIONS}
+    loading = {"load": _load, "runtime": "executorch"} if settings.get("runs", True) else {}
+    usual = {**loading, "honours": OPTIONS}
     lower = partial(_lower, to_edge=to_edge, quantizer=quantizer)
     return Flow(lower, **{"packs": True, "script": True, **usual, **settings})
 

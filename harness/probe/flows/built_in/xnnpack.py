@@ -35,8 +35,9 @@ def int8_quantizer(settings: str = "is_per_channel=True") -> list[str]:
 
 _dynamic_quantizer = partial(int8_quantizer, "is_per_channel=True, is_dynamic=True")
 _FLOAT, _INT8 = ["portable", "xnnpack"], ["portable", "xnnpack", "xnnpack-int8"]
+_flow = partial(pte.flow, _to_edge, sources=["backends/xnnpack"])
 FLOWS = [
-    pte.flow(_to_edge, name="xnnpack", warm_up=_FLOAT),
-    pte.flow(_to_edge, int8_quantizer, name="xnnpack-int8", warm_up=_INT8),
-    pte.flow(_to_edge, _dynamic_quantizer, name="xnnpack-dynamic-int8", warm_up=_INT8),
+    _flow(name="xnnpack", warm_up=_FLOAT),
+    _flow(int8_quantizer, name="xnnpack-int8", warm_up=_INT8),
+    _flow(_dynamic_quantizer, name="xnnpack-dynamic-int8", warm_up=_INT8),
 ]
