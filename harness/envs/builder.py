@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -16,6 +16,7 @@ from harness import files
 from harness.envs import install, uv, venv
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
+from harness.envs.extras import with_extras
 from harness.envs.git import state_of
 from harness.envs.overlay import Overlay, lay_over, plan_overlay
 from harness.envs.releases import paired_release, wheel_facts
@@ -120,9 +121,12 @@ class Builder:
                 )
             return Environment(pin.interpreter)
 
-        settled = self.settle(pin, packages, frozen)
+        return self.install(self.settle(pin, packages, frozen), pin.name)
+
+    def install(self, settled: Settled, label: str) -> Environment:
+        """Install a settled pin, and lay its overlays."""
         folder = install.install(
-            settled.wanted, settled.resolution, self.cache, self._progress, pin.name
+            settled.wanted, settled.resolution, self.cache, self._progress, label
         )
         records, hashes, overlays, notes = {}, {}, [], list(settled.notes)
         for package, source in settled.sources.items():
@@ -178,6 +182,43 @@ class Builder:
                 raise
         note = f"its {package} is from the index of release candidates"
         return settle_on(Release(release.version, upstream.CANDIDATE_INDEX), *notes, note)
+
+    def adding(
+        self,
+        settled: Settled,
+        packages: Sequence[str],
+        prefer: Mapping[str, str],
+        label: str,
+        refresh: bool = False,
+    ) -> Settled:
+        """Settle a pin with more `packages`. What it has, or `prefer` names, moves only by need."""
+        wanted, kept = settled.wanted, settled.kept
+        versions = tuple(sorted({**dict(kept.packages), **prefer}.items()))
+        kept = replace(kept, packages=versions, unbound=wanted.kept.unbound if wanted.kept else ())
+        lines, python = tuple(sorted({*wanted.requirements, *packages})), settled.resolution.python
+        wanted = replace(wanted, requirements=lines, python=python, frozen=None, kept=kept)
+        return self._resolved(settled.sources, wanted, label, refresh, settled.notes)
+
+    def _resolved(
+        self,
+        sources: dict[str, Source],
+        wanted: Wanted,
+        label: str,
+        refresh: bool,
+        notes: tuple[str, ...],
+    ) -> Settled:
+        """Resolve `wanted`, with the extras that these sources declare."""
+
+        def tree_of(package: str) -> Tree | None:
+            source = sources[package]
+            commit = source.revision if isinstance(source, Commit) else None
+            return (
+                None if isinstance(source, Release | Wheel) else self.tree(package, source, commit)
+            )
+
+        wanted = with_extras(wanted, tree_of, self.cache, self._progress, label)
+        resolution = resolve(wanted, self.cache, self._progress, label, refresh)
+        return Settled(sources, wanted, resolution, (*notes, *resolution.notes))
 
     def _wheel_for(
         self, pin: Pin, package: str, wanted: Wanted, read: upstream.Reader, refresh: bool
@@ -237,8 +278,7 @@ class Builder:
             wanted = replace(wanted, binaries={**wanted.binaries, package: binaries})
 
         def settle(wanted: Wanted, *more: str) -> Settled:
-            resolution = resolve(wanted, self.cache, self._progress, pin.name, refresh)
-            return Settled(sources, wanted, resolution, (*notes, *more, *resolution.notes))
+            return self._resolved(sources, wanted, pin.name, refresh, (*notes, *more))
 
         def adding(requirement: str, index: str | None = None) -> Wanted:
             lines = (*wanted.requirements, requirement)

@@ -108,7 +108,8 @@ def parse_requirements(value: Value) -> tuple[str, ...]:
             requirement = Requirement(item.text())
         except InvalidRequirement:
             item.fail(f'is {item.shown}; write a requirement, e.g. "transformers>=4.50"')
-        if canonicalize_name(requirement.name) in PACKAGES:
+        only_extras = requirement.extras and not requirement.specifier
+        if canonicalize_name(requirement.name) in PACKAGES and not only_extras:
             item.fail(f"names {requirement.name}, which only the pin's own key can choose")
         if requirement.url:
             item.fail("is a URL, which a lock cannot hold; publish it on an index")

@@ -17,13 +17,15 @@ _HEADER = "# Written by `harness lock`. Check it in, and do not edit it.\n"
 class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
     """A pin's entry in pins.lock: its Python, and its exact package versions and commits.
 
-    Versions carry no local label such as `+cpu`.
+    Versions carry no local label such as `+cpu`. `added` has, by the requirements of each flow that
+    has an environment of its own, the packages in which that differs.
     """
 
     python: str
     packages: dict[str, str]
     commits: dict[str, str] = {}
     as_of: str | None = None
+    added: dict[str, dict[str, str]] = {}
 
 
 class _Entry(Frozen, frozen=True, kw_only=True, omit_defaults=True):

@@ -318,6 +318,8 @@ class PinRecord(Struct, frozen=True, kw_only=True):
     wheel_hashes: dict[str, str] = {}  # Of the wheels that the pin gives as a file or a URL.
     overlays: dict[str, OverlayRecord] = {}
     packages: dict[str, str] = {}
+    # For each flow with an environment of its own, the packages that are new or differ there.
+    flow_packages: dict[str, dict[str, str]] = {}
     package_changes: dict[str, tuple[str | None, str | None]] = {}  # From the baseline's to this.
     definition: dict[str, Any] = {}
     frozen: dict[str, Any] | None = None

@@ -62,7 +62,11 @@ def _frozen(was: PinRecord, name: str) -> Frozen | None:
     if frozen and not (
         re.fullmatch(r"3\.\d+(\.\d+)?", frozen.python)
         and re.fullmatch(r"(\d{4}-[01]\d-[0-3]\d)?", frozen.as_of or "")
-        and all(re.fullmatch(r"\w[\w.-]*", n) and as_version(v) for n, v in frozen.packages.items())
+        and all(
+            re.fullmatch(r"\w[\w.-]*", package) and as_version(version)
+            for versions in (frozen.packages, *frozen.added.values())
+            for package, version in versions.items()
+        )
         and all(map(is_revision, frozen.commits.values()))
     ):
         raise InputError(f"--from: pins.{name}.frozen is damaged; fetch the record again")
