@@ -79,6 +79,19 @@ def xnnpack_guide_has_passes() -> bool:
     return example.is_file() and b"get_transform_passes" in example.read_bytes()
 
 
+def cortex_m_has_config() -> bool:
+    """Say whether Cortex-M has an edge config of its own. Its guide for 1.4 spells one out."""
+    return has_module("executorch.backends.cortex_m.edge_compile_config")
+
+
+def cortex_m_passes_are_a_transform() -> bool:
+    """Say whether `CortexMPassManager` can be given as `transform_passes`, as in 1.6."""
+    from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+
+    program = inspect.signature(CortexMPassManager).parameters.get("exported_program")
+    return program is None or program.default is None
+
+
 def pt2e(quantizer: Any) -> Any:
     """Give the module of the prepare and convert that go with a quantizer.
 

@@ -48,8 +48,13 @@ def delegated(program: Any) -> Counter[str]:
 
 
 def count_delegated(nodes: Iterable[Any]) -> Counter[str]:
-    """Count the operators inside the delegates that these nodes call."""
-    return sum(map(operators, filter(None, map(lowered_by, nodes))), Counter[str]())
+    """Count the operators inside the delegates that these nodes call.
+
+    Cortex-M has no delegate. It takes operators by replacing them with its own, so those count.
+    """
+    nodes = list(nodes)
+    replaced = count(node for node in nodes if operator_name(node.target).startswith("cortex_m."))
+    return sum(map(operators, filter(None, map(lowered_by, nodes))), replaced)
 
 
 def lowered_by(node: Any) -> Any:

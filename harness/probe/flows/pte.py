@@ -68,6 +68,11 @@ def delegating(example: Example, **defaults: str) -> list[str]:
 
 
 def _lower(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> Stored:
+    return _store(trial, make_program(trial, make_edge(trial, to_edge, quantizer)))
+
+
+def make_edge(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> Any:
+    """Take a trial through the stages up to `edge`, and give its edge program manager."""
     options, programs = trial.example.options, trial.export_methods()
     if quantizer or "quantizer" in options:
         with trial.stage("quantize"):
@@ -80,13 +85,18 @@ def _lower(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> St
         variables = {"exported": programs.pop("forward"), "further": programs, **options}
         edge = trial.execute(*to_edge(trial.example), **variables)["edge"]
         trial.observe("edge", *_programs(trial, edge).values())
+    return edge
+
+
+def make_program(trial: Trial, edge: Any, *settings: str) -> Any:
+    """Take the stage `program`. `settings` are the flow's arguments of the backend config."""
     with trial.stage("program"):
-        finished = _to_executorch(trial, edge)
+        finished = _to_executorch(trial, edge, list(settings))
         trial.observe("program", *_programs(trial, finished).values())
         trial.observe_file(finished.buffer)
         plans = finished.executorch_program.execution_plan  # One for each method.
         trial.measure("planned_memory", sum(sum(plan.non_const_buffer_sizes) for plan in plans))
-    return _store(trial, finished)
+    return finished
 
 
 def _store(trial: Trial, finished: Any) -> Stored:
@@ -146,7 +156,7 @@ def _programs(trial: Trial, manager: Any) -> dict[str, Any]:
     return {"forward": manager.exported_program(), **further}
 
 
-def _to_executorch(trial: Trial, edge: Any) -> Any:
+def _to_executorch(trial: Trial, edge: Any, settings: list[str]) -> Any:
     from harness.probe.checks import graphs
 
     programs, options = _programs(trial, edge), trial.example.options
@@ -155,11 +165,13 @@ def _to_executorch(trial: Trial, edge: Any) -> Any:
         trial.execute(_KERNELS)
     config, imports = "backend_config" * ("backend_config" in options), []
     if not config and (names := _mutable_buffers(programs)) and compat.initialises_buffers():
-        config = f"ExecutorchBackendConfig(passes=[InitializedMutableBufferPass({names})])"
+        settings = [*settings, f"passes=[InitializedMutableBufferPass({names})]"]
         imports = [
-            "from executorch.exir import ExecutorchBackendConfig",
-            "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass",
+            "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass"
         ]
+    if settings and not config:
+        config = f"ExecutorchBackendConfig({', '.join(settings)})"
+        imports.insert(0, "from executorch.exir import ExecutorchBackendConfig")
     lowering = f"lowered = edge.to_executorch({config})"
     return trial.execute(*imports, lowering, edge=edge, **options)["lowered"]
 
