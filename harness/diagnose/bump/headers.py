@@ -1,20 +1,21 @@
 """List the copies of torch headers that a bump of torch makes stale in an executorch tree."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from harness.diagnose.bump.native import ComparedPins
+from harness.diagnose.bump.changed import ComparedPins, folder_of, version_of
+from harness.envs import venv
+from harness.envs.builder import Environment
 from harness.envs.trees import File, Tree, blob_id
 from harness.errors import MachineError
-from harness.results.record import Bump, PinRecord
+from harness.results.record import Bump
 
 COPIES = "runtime/core/portable_type/c10"
 """Below this folder, each copy has the path that its original has in torch."""
 
 
-def with_headers(pins: ComparedPins, bump: Bump) -> Bump:
+def with_headers(pins: ComparedPins, bump: Bump, notes: list[str]) -> Bump:
     """List the stale copies of torch headers, if executorch is a commit or a work tree.
 
     The verdict ignores them.
@@ -27,7 +28,7 @@ def with_headers(pins: ComparedPins, bump: Bump) -> Bump:
         originals = _originals(pins.tree("torch"), pins.after, copies)
         changed = _changed(pins, copies, originals)
     except (MachineError, OSError) as error:
-        pins.notes.append(f"executorch's copies of torch headers were not checked: {error}")
+        notes.append(f"executorch's copies of torch headers were not checked: {error}")
         return bump
     stale, gone = stale_headers({name: copies[name] for name in changed}, originals)
     return replace(bump, headers=stale, headers_gone=gone)
@@ -71,11 +72,11 @@ def _read(tree: Tree, files: Mapping[str, File | None]) -> dict[str, bytes]:
     return {name: contents[file.id] for name, file in files.items() if file}
 
 
-def _originals(tree: Tree | None, ran: PinRecord, names: Collection[str]) -> dict[str, bytes]:
+def _originals(tree: Tree | None, ran: Environment, names: Collection[str]) -> dict[str, bytes]:
     """Read those of the named headers that a pin's torch has, from its tree or else its wheel."""
     if tree:
         return _read(tree, {name: tree.file(name) for name in names})
-    include = Path(ran.paths["torch"], "include").expanduser()
+    include = venv.site_packages(folder_of(ran)) / "torch" / "include"
     if not include.is_dir():
-        raise MachineError(f"torch {ran.describe('torch')} has no headers")
+        raise MachineError(f"torch {version_of(ran, 'torch')} has no headers")
     return {name: (include / name).read_bytes() for name in names if (include / name).is_file()}

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from harness.diagnose.bump.against import check_baseline_lacks_the_change
 from harness.diagnose.bump.candidate import Candidate
+from harness.diagnose.bump.changed import build_both, find_change
 from harness.diagnose.bump.crossed import blame
 from harness.diagnose.bump.headers import with_headers
-from harness.diagnose.bump.native import ComparedPins, with_untested_code
 from harness.diagnose.bump.overrides import find_overrides
 from harness.diagnose.run import here_or_on_hosts, run_pins
 from harness.engine.session import Session
@@ -27,6 +27,8 @@ def bump(session: Session, candidate: Candidate) -> Record:
 def _bump(session: Session, candidate: Candidate) -> Record:
     """Run both pins, then find the blame and what the move leaves untested or to be done."""
     clock, old, new = time.monotonic(), candidate.old, candidate.new
+    pins = build_both(session, candidate)
+    change = find_change(pins) if pins else None
     record = run_pins(session, [old, candidate.held], candidate.frozen, "bump")
 
     before, after = record.pins[old.name], record.pins[new.name]
@@ -38,8 +40,18 @@ def _bump(session: Session, candidate: Candidate) -> Record:
     overrides = find_overrides(after, [*new.requirements, *session.packages])
     findings = Bump(candidate=new.name, moves=changed, overrides=overrides)
     findings = blame(session, record, old, new, findings)
-    pins = ComparedPins(session, candidate, before, after, [*candidate.notes, *record.notes])
-    if not (before.error or after.error):
-        findings = with_headers(pins, with_untested_code(pins, findings))
+    notes = [*candidate.notes, *record.notes]
+    if pins and not (before.error or after.error):
+        findings = with_headers(pins, findings, notes)
+    if change:
+        native = sum(f.native and f.package not in change.compiled for f in change.files)
+        laid = any(file.installed and file.kind != "test" for file in change.files)
+        same = change.alone and not laid and bool(native or change.uncounted)
+        findings = replace(findings, native_untested=native, same_code=same)
+        notes += [
+            f"changes to the native code of {package} did not run, and could not be counted: the "
+            f"commit of {package} {before.describe(package)} is not in the repository"
+            for package in change.uncounted
+        ]
     seconds = round(time.monotonic() - clock, 2)
-    return assess(replace(record, bump=findings, notes=pins.notes, seconds=seconds))
+    return assess(replace(record, bump=findings, notes=notes, seconds=seconds))
