@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import posixpath
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 import msgspec
 
 from harness import files
-from harness.envs.cache import Cache
+from harness.envs.cache import Cache, read_json
+from harness.envs.contents import Difference
 from harness.plan.suites import files_below
 from harness.probe import reads
 
@@ -28,8 +30,8 @@ CHANGED = "changed"
 class _ReadSet(msgspec.Struct):
     """A set of reads, each as its kind and its name.
 
-    Those `outside` the pin come with a digest of what was found. The environment's key vouches for
-    those in the `pin`, whose names are relative to site-packages.
+    Those `outside` the pin come with a digest of what was found. Those in the `pin` are named
+    relative to site-packages, and hold in every environment that has the same there.
     """
 
     outside: list[tuple[str, str, str]]
@@ -50,6 +52,8 @@ class ReadSets:
         self._in_cache = re.compile(rf"({roots})/[\w-]+/[0-9a-f]{{20}}").match
         self._kept: dict[str, str] = {}
         self._current: dict[str, bool] = {}
+        self._touched: dict[tuple[str, Difference], bool] = {}
+        self._loaded: dict[str, _ReadSet | None] = {}
         self._declared: dict[tuple[Path, ...], list[str]] = {(): []}
 
     def keep(self, sets: Collection[str]) -> list[str]:
@@ -69,11 +73,18 @@ class ReadSets:
 
     def changes(self, name: str) -> list[str]:
         """Give the kind of each read of a kept set that has changed. A lost set is a file."""
-        with contextlib.suppress(OSError, ValueError):
-            found = msgspec.json.decode((self._folder / f"{name}.json").read_bytes(), type=_ReadSet)
-            if name == found.name:
-                return [kind for kind, what, was in found.outside if _digest(kind, what) != was]
-        return [reads.FILE]
+        if (found := self._load(name)) is None:
+            return [reads.FILE]
+        return [kind for kind, what, was in found.outside if _digest(kind, what) != was]
+
+    def touch(self, sets: Collection[str], difference: Difference) -> bool:
+        """Say whether an attempt that read these sets may have met a difference between pins."""
+        names = self.keep(sets)
+        for name in (name for name in names if (name, difference) not in self._touched):
+            found = self._load(name)
+            met = found is None or any(_meets(*read, difference) for read in found.pin)
+            self._touched[name, difference] = met
+        return not names or any(self._touched[name, difference] for name in names)
 
     def declared(self, data: tuple[Path, ...]) -> list[str]:
         """Make the set of a `needs(data=...)`, which counts as read whoever reads it."""
@@ -89,20 +100,42 @@ class ReadSets:
     def _folder(self) -> Path:
         return self._cache.entry("results", files.key("reads"))
 
+    def _load(self, name: str) -> _ReadSet | None:
+        if name not in self._loaded:
+            found = read_json(self._folder / f"{name}.json", _ReadSet)
+            self._loaded[name] = found if found and found.name == name else None
+        return self._loaded[name]
+
     def _store(self, name: str) -> str:
         found = _ReadSet([], [])
         with contextlib.suppress(OSError, ValueError):
             for kind, what, stamp in json.loads((self._scratch / name).read_bytes()):
-                if self._in_cache(what):
-                    _, installed, inside = what.partition("/site-packages/")
+                if kind == reads.WHOLE_PIN:
+                    found.pin.append((kind, what))
+                elif self._in_cache(what):
+                    _, installed, inside = os.path.normpath(what).partition("/site-packages/")
                     found.pin += [(kind, inside)] if installed else []
                 elif kind != reads.VARIABLE and reads.stamp(kind, what) != stamp:
                     return CHANGED
                 elif what not in _IGNORED_VARIABLES:
                     found.outside.append((kind, what, _digest(kind, what)))
             files.write(self._folder / f"{found.name}.json", msgspec.json.encode(found))
+            self._loaded[found.name] = found
             return found.name
         return reads.UNKNOWN
+
+
+def _meets(kind: str, path: str, difference: Difference) -> bool:
+    """Say whether one read of a pin's files depends on a difference between two pins.
+
+    Native code opens data unseen, at a path that it gets from the Python beside it.
+    """
+    if kind == reads.WHOLE_PIN:
+        return bool(difference.paths)
+    if kind in (reads.FOLDER, reads.MODULES):
+        return path in difference.listings or path in difference.paths
+    beside_data = path.endswith(".py") and posixpath.dirname(path) in difference.near_data
+    return beside_data or path in difference.paths
 
 
 def _digest(kind: str, name: str) -> str:

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,12 +14,15 @@ import msgspec
 import harness
 from harness import files
 from harness.engine.read_sets import CHANGED, ReadSets, file_hash
-from harness.envs.cache import Cache
+from harness.envs.cache import Cache, read_json
+from harness.envs.contents import Contents, Difference, contents_of
 from harness.machine import cpu_key
 from harness.plan.cells import ListedPin
 from harness.probe import reads
 
 T = TypeVar("T")
+# A pin takes entries from so many others on the same wheels, those that were used last.
+_RELATIVES = 8
 # Variables that native code may read, which the probe cannot see, and those set aside for suites.
 _STEERING = (
     "ATEN_",
@@ -51,28 +54,55 @@ class _Entry(msgspec.Struct):
 class ResultCache:
     """Values by pin and key. An entry counts only while all that its attempt read is unchanged.
 
-    A damaged or unwritable entry only costs a miss.
+    That holds across pins on the same wheels too: one commit takes another's entry unless that read
+    a file in which they differ. A damaged or unwritable entry only costs a miss.
     """
 
     def __init__(self, cache: Cache, read_sets: ReadSets) -> None:
         self._cache, self._read_sets = cache, read_sets
         self._folders: dict[str | None, Path | None] = {None: None}
+        self._contents: dict[str, Contents] = {}
+        self._differences: dict[tuple[str, str], Difference | None] = {}
+        self._relatives: dict[Path, dict[Path, Difference]] = {}
 
     def folder(self, pin: ListedPin) -> Path | None:
         """Give the folder of a pin's entries. An interpreter can change unseen, and so has none."""
         if (key := pin.environment.key if pin.environment else None) not in self._folders:
-            self._folders[key] = self._cache.entry("results", files.key(key, context_key()))
+            folder = self._cache.entry("results", files.key(key, context_key()))
+            with contextlib.suppress(OSError):
+                contents = self._contents_of(pin)
+                files.write(folder / _family(contents), msgspec.json.encode(contents))
+            self._folders[key] = folder
         return self._folders[key]
+
+    def difference(self, first: ListedPin, second: ListedPin) -> Difference | None:
+        """Give the files in which two pins differ, if they are other sources on the same wheels."""
+        one, other = (pin.environment and pin.environment.key for pin in (first, second))
+        if not (one and other) or one == other:
+            return None
+        if (one, other) not in self._differences:
+            found = self._contents_of(first).difference(self._contents_of(second))
+            self._differences[one, other] = found
+        return self._differences[one, other]
 
     def get(self, pin: ListedPin, key: str | None, kind: type[T]) -> tuple[T, list[str]] | None:
         """Give a value with the names of its sets of reads."""
-        if key and (folder := self.folder(pin)):
+        if not (key and (folder := self.folder(pin))):
+            return None
+        own = folder / f"{key}.json"
+        for path, difference in self._places(pin, own):
             with contextlib.suppress(OSError, ValueError, RecursionError):
-                entry = msgspec.json.decode((folder / f"{key}.json").read_bytes(), type=_Entry)
+                entry = msgspec.json.decode(stored := path.read_bytes(), type=_Entry)
                 whole = entry.checksum == _checksum(key, bytes(entry.value), entry.reads)
-                if whole and all(map(self._read_sets.is_current, entry.reads)):
-                    os.utime(folder / f"{key}.json")  # `cache prune` goes by the last use.
-                    return msgspec.json.decode(entry.value, type=kind), entry.reads
+                if not (whole and all(map(self._read_sets.is_current, entry.reads))):
+                    continue
+                if difference is None:
+                    os.utime(own)  # `cache prune` goes by the last use.
+                elif self._read_sets.touch(entry.reads, difference):
+                    continue
+                else:
+                    files.write(own, stored)  # The next commit takes it from here.
+                return msgspec.json.decode(entry.value, type=kind), entry.reads
         return None
 
     def put(self, pin: ListedPin, key: str | None, value: object, sets: Collection[str]) -> None:
@@ -85,8 +115,39 @@ class ResultCache:
                     files.write(folder / f"{key}.json", msgspec.json.encode(entry))
 
     def drop(self, pin: ListedPin, key: str) -> None:
+        """Remove an entry, also from the pins that this one would take it from again."""
         if folder := self.folder(pin):
-            (folder / f"{key}.json").unlink(missing_ok=True)
+            for path, _ in self._places(pin, folder / f"{key}.json"):
+                path.unlink(missing_ok=True)
+
+    def _contents_of(self, pin: ListedPin) -> Contents:
+        assert pin.environment and (key := pin.environment.key)
+        if key not in self._contents:
+            self._contents[key] = contents_of(pin.environment.python, key)
+        return self._contents[key]
+
+    def _places(self, pin: ListedPin, own: Path) -> Iterator[tuple[Path, Difference | None]]:
+        """Yield where an entry may be: the pin's `own` path, then those of related pins."""
+        yield own, None
+        if own.parent not in self._relatives:
+            self._relatives[own.parent] = dict(_relatives(own.parent, self._contents_of(pin)))
+        for folder, difference in self._relatives[own.parent].items():
+            yield folder / own.name, difference
+
+
+def _family(contents: Contents) -> str:
+    """Name the file that marks the folders of all pins on the same wheels."""
+    return f"wheels-{files.key(contents.wheels, context_key())}"
+
+
+def _relatives(folder: Path, contents: Contents) -> Iterator[tuple[Path, Difference]]:
+    """Yield the folders of other pins on the same wheels, with the files in which they differ."""
+    marks = [path for path in folder.parent.glob(f"*/{_family(contents)}") if path.parent != folder]
+    with contextlib.suppress(OSError):  # One may be pruned meanwhile.
+        marks = sorted(marks, key=lambda mark: -mark.stat().st_mtime)
+    for mark in marks[:_RELATIVES]:
+        if (other := read_json(mark, Contents)) and (found := contents.difference(other)):
+            yield mark.parent, found
 
 
 def outdated_entries(cache: Cache) -> set[Path]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from harness import files
 from harness.envs import integrity, venv
 from harness.envs.cache import Cache
+from harness.envs.contents import Contents, laid_paths
 from harness.envs.layout import LAYOUTS, matches, package_files
 from harness.envs.trees import File, Tree, blob_id
 from harness.errors import MachineError
@@ -69,17 +70,17 @@ def lay_over(base: Path, overlays: list[Overlay], cache: Cache) -> Path:
             for entry in source.iterdir():
                 if entry.name not in laid and not (target / entry.name).exists():
                     (target / entry.name).symlink_to(entry)
-        for overlay in overlays:
-            _lay(overlay, theirs, ours)
+        paths = [_lay(overlay, theirs, ours) for overlay in overlays]
+        Contents(base.name, {path: each[path] for each in paths for path in each}).write(folder)
         integrity.write_manifest(folder, integrity.stamp_files(folder, integrity.read_stamps(base)))
 
     # Trees that differ only in files that an overlay does not use share one entry.
-    key = files.key(base.name, [files.key(o.ids, sorted(o.removed)) for o in overlays])
+    key = files.key(base.name, [(o.package, files.key(o.ids, sorted(o.removed))) for o in overlays])
     return cache.entry("overlays", key, build, integrity.intact)
 
 
-def _lay(overlay: Overlay, theirs: Path, ours: Path) -> None:
-    """Make a package in site-packages `ours`, from the wheel's files and the tree's changes."""
+def _lay(overlay: Overlay, theirs: Path, ours: Path) -> dict[str, tuple[str, str]]:
+    """Make a package in site-packages `ours`, and give the paths that differ from the wheel's."""
     folders = LAYOUTS[overlay.package].folders
     installed = set(_installed(theirs, folders))
     changed = {
@@ -103,6 +104,7 @@ def _lay(overlay: Overlay, theirs: Path, ours: Path) -> None:
         if file.id not in contents:
             raise MachineError(f"{file.path} changed while it was being read; run again")
         (ours / path).write_bytes(contents[file.id])
+    return laid_paths(installed, overlay.removed, {path: f.id for path, f in changed.items()})
 
 
 def _installed(site: Path, folders: Collection[str], bytecode: bool = False) -> list[str]:

@@ -19,11 +19,13 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import IO, Any
 
 FILE, FOLDER, LINK, MODULES, VARIABLE = "file", "folder", "link", "modules", "variable"
 """The kinds of read. `LINK` is where a link leads, and `MODULES` a folder searched by `import`."""
 EVERY_VARIABLE = "*"
+WHOLE_PIN = "pin"
+"""The kind of read of an attempt that started a program, which may read any file of the pin."""
 UNKNOWN = "unknown"
 """Stands among the names of sets for reads that cannot be checked later."""
 
@@ -31,12 +33,16 @@ _stat, _listdir, _readlink = os.stat, os.listdir, os.readlink
 _NOT_READING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 _HARNESS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+# These open nothing of a pin but the files that they are given.
+_SELF_CONTAINED = ("flatc", "ldconfig", "lscpu", "sysctl", "uname")
+_SERVER = "harness.probe.server.fork_server"
 
 _folder = ""
 _ignored: tuple[str, ...] = ()
 _seen: set[tuple[str, str]] = set()
 _unwritten: dict[tuple[str, str], str] = {}
 _sets: list[str] = []
+_from_forks: tuple[int, IO[bytes]] | None = None  # An attempt's pid, and what its forks have read.
 
 
 def watch(scratch: str) -> None:
@@ -62,6 +68,11 @@ def note_file(path: Any) -> None:
 
 def sets() -> list[str]:
     """Name the sets that hold all that has been read so far."""
+    if _from_forks and _from_forks[0] == os.getpid():
+        told = os.pread(fd := _from_forks[1].fileno(), os.fstat(fd).st_size, 0)
+        for kind, name, seen in map(json.loads, told.split(b"\n")[:-1]):
+            if (kind, name) not in _seen:
+                _note(kind, name, seen)
     if _unwritten:
         _sets.append(write_set(_folder, _unwritten))
         _unwritten.clear()
@@ -116,6 +127,8 @@ def _listed(path: Any) -> None:
 def _started(program: Any, arguments: Any, folder: Any, *_: Any) -> None:
     """Record a subprocess's program and the files that it is given. It may read any variable."""
     _note_every_variable()
+    if os.path.basename(os.fsdecode(program)) not in _SELF_CONTAINED:
+        _note_whole_pin()
     for word in [program, *(arguments if isinstance(arguments, (list, tuple)) else ())]:
         if isinstance(word, (str, bytes, os.PathLike)):
             path = os.path.join(os.fsdecode(folder or ""), os.fsdecode(word))
@@ -123,14 +136,33 @@ def _started(program: Any, arguments: Any, folder: Any, *_: Any) -> None:
                 note_file(path)
 
 
+def _imported(name: str, extension_file: str | None, *_: Any) -> None:
+    note_file(extension_file)
+    # multiprocessing starts a fresh Python with no audit event.
+    if name in ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"):
+        _note_whole_pin()
+
+
+def _forking() -> None:
+    """Give an attempt's forks a file for their reads. A server's forks answer for themselves."""
+    global _from_forks
+    if sys._getframe(2).f_globals.get("__name__") == _SERVER:
+        sets()
+        _from_forks = None
+    elif _from_forks is None:
+        _from_forks = os.getpid(), tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+
+
 _EVENTS: dict[str, Callable[..., None]] = {
     "open": _opened,
-    "import": lambda name, extension_file, *_: note_file(extension_file),
+    "import": _imported,
     "ctypes.dlopen": note_file,
     "sqlite3.connect": note_file,
     "os.listdir": _listed,
     "os.scandir": _listed,
-    "os.system": lambda command: _note_every_variable(),
+    "os.fork": _forking,
+    "os.posix_spawn": lambda program, arguments, _: _started(program, arguments, None),
+    "os.system": lambda command: _started("sh", (), None),
     "subprocess.Popen": _started,
 }
 
@@ -145,7 +177,20 @@ def _note_path(kind: str, given: Any) -> None:
     if (kind, path) not in _seen:
         _seen.add((kind, path))
         if not path.startswith(_ignored) or "site-packages" in path:
-            _unwritten[kind, path] = stamp(kind, path)
+            _note(kind, path, stamp(kind, path))
+
+
+def _note(kind: str, name: str, seen: str = "") -> None:
+    _seen.add((kind, name))
+    _unwritten[kind, name] = seen
+    if _from_forks and _from_forks[0] != os.getpid():  # A fork may end without a word.
+        with contextlib.suppress(OSError):
+            _from_forks[1].write(json.dumps([kind, name, seen]).encode() + b"\n")
+
+
+def _note_whole_pin() -> None:
+    if (WHOLE_PIN, "") not in _seen:
+        _note(WHOLE_PIN, "")
 
 
 def _noting_path(kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -200,8 +245,7 @@ def _watch_variables(environ: Any) -> None:
 
 def _note_variable(name: str) -> None:
     if (VARIABLE, name) not in _seen:
-        _seen.add((VARIABLE, name))
-        _unwritten[VARIABLE, name] = ""
+        _note(VARIABLE, name)
 
 
 def _note_every_variable() -> None:
