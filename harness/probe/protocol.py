@@ -438,7 +438,7 @@ class Source(Reply):
 class Traits(Reply):
     """What a script of a cell is written from: facts about its case, and its flow's statements.
 
-    `given` names those of kwargs, more_args, checks and dynamic_shapes that the case sets. `lines`
+    `given` names the further fields that the case sets, such as kwargs and more_args. `lines`
     are the statements that the flow quoted, each after its stage. They define `call`, which runs
     the program, and `method`, which runs its method `name`. These must agree with `reference`, and
     if `flat` they take a list of inputs and return a list of outputs.
@@ -451,6 +451,7 @@ class Traits(Reply):
     rtol: float | None = None
     min_snr_db: float | None = None
     check_values: bool = True
+    forward: bool = True  # Whether the module has one.
     flat_inputs: bool = True
     outputs: Literal["one", "flat", "tree"] = "tree"
     nan: bool = False
