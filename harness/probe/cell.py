@@ -16,7 +16,7 @@ from harness.probe.authoring.calls import Call, runner_of, seed_everything
 from harness.probe.authoring.cases import Example, Unsuited, find_case, skip
 from harness.probe.authoring.shipped import Shipped
 from harness.probe.channel import Channel
-from harness.probe.checks import answers, deprecations, metadata
+from harness.probe.checks import answers, constants, deprecations, metadata
 from harness.probe.comparison import Comparison
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
@@ -134,22 +134,24 @@ def lower_and_run(trial: Trial, flow: Flow) -> list[Call] | None:
         if (runner := flow.runner(trial)) is None:
             return None
         with trial.stage("run"):
-            return trial.call(runner)
+            return trial.call(runner) + constants.read(runner, trial.example)
 
 
 def compare(trial: Trial, flow: Flow, actual: list[Call], measuring: bool = True) -> None:
     """Compare a program's calls with the trial's reference, or else eager's, and send the errors.
 
     Raise `Mismatch` if they differ, and `Skip` if they agree only because the case gives nothing
-    to compare. With `measuring`, record the signal-to-noise ratio, where the cell has one.
+    to compare. With `measuring`, record the signal-to-noise ratio, where the cell has one. The
+    calls of any constant methods come last.
     """
-    example = trial.example
+    example, count = trial.example, len(trial.eager)
+    actual, wrong_constant = actual[:count], constants.mismatch(example, actual[count:])
     if example.outputs is not None:
         metadata.check_calls(example.outputs, actual, "the program", flow.keeps_layout)
     comparison = Comparison(trial, flow.tolerances)
     comparison.check(actual)
     snr_db, mismatch = comparison.check_snr(actual)
-    if not mismatch:
+    if not (mismatch := mismatch or wrong_constant):
         answers.require_evidence(example, trial.eager, actual)
     hashed = answers.digest_of_calls(actual) if example.check_values else None
     trial.channel.send(OutputsCompared(comparison.error if example.check_values else None, hashed))

@@ -110,7 +110,7 @@ def _worth_a_search(error: Exception, trial: Trial, search: Search) -> bool:
     if not trial.programs or trial.current_stage == "export" or isinstance(error, ImportError):
         return False
     if isinstance(error, Mismatch):
-        return search != "never" and not error.kind.startswith("metadata")
+        return search != "never" and not error.kind.startswith(("metadata", "constant"))
     return search == "always" and any(True for _ in trial.example.module.children())
 
 

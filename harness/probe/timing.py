@@ -96,10 +96,11 @@ def _latency(runner: Runner, example: Example) -> float:
     import torch
 
     def batch(calls: int) -> float:
-        args, kwargs = copy.deepcopy(example.inputs[0])
+        method, args, kwargs = copy.deepcopy(example.all_calls[0])
+        further = [] if method == "forward" else [method]
         start = clock()
         for _ in range(calls):
-            runner(args, kwargs)
+            runner(args, kwargs, *further)
         return (clock() - start) / calls
 
     gc.freeze()  # A collection must not walk all that the lowering has left behind.

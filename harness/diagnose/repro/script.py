@@ -99,7 +99,9 @@ def write_script(header: str, versions: str, model: ModelCode) -> tuple[str, dic
     reached = order[: order.index(result.stage) + 1] if result.stage in order else order
     # An import belongs to the stage that first needs it: a runtime may fail to load.
     imports, steps = dict.fromkeys(["import torch", *model.imports], "build"), []
-    for stage, code in (*traits.lines, *_running(traits, result), *_calls(traits, result)):
+    running = [*_running(traits, result), *_calls(traits, result), *_constants(traits, result)]
+    helpers = [("run", _ASSERT_SNR)] if result.exception == "quantization" else []
+    for stage, code in (*traits.lines, *helpers, *running):
         if stage.partition(" ")[0] not in reached:
             continue
         if _ONE_IMPORT.fullmatch(code):
@@ -132,12 +134,14 @@ def _reference(traits: Traits, result: Result) -> str:
 
 def _running(traits: Traits, result: Result) -> list[Line]:
     """Write the statements that call `forward`, in eager and in the program, and compare."""
+    if not traits.forward:
+        return []
     args = "args" if "more_args" in traits.given else "inputs"
     keywords = ", **kwargs" if "kwargs" in traits.given else ""
     comparing, eager = result.stage in (None, "compare"), _reference(traits, result)
     copies = comparing and (traits.mutates_inputs or str(result.exception).startswith("input "))
 
-    setup = [("run", _ASSERT_SNR)] if result.exception == "quantization" else []
+    setup = []
     if comparing and traits.mutates_state and not traits.flat:
         setup.append(("run", f"eager = copy.deepcopy({eager})  # A program shares its buffers."))
         eager = "eager"
@@ -169,8 +173,9 @@ def _calls(traits: Traits, result: Result) -> list[Line]:
     """Write the loop that makes the case's `calls`, in eager and in the program, and compares."""
     if "calls" not in traits.options:
         return []
-    quantized = _reference(traits, result) == "converted"
-    eager = "graphs.get(name, converted)" if quantized else "getattr(model, name)"
+    eager = "getattr(model, name)"
+    if _reference(traits, result) == "converted":
+        eager = "graphs.get(name, converted)" if traits.forward else "graphs[name]"
     flat, plain = f"{traits.method}(tree_leaves(args))", f"tree_leaves({traits.method}(*args))"
     lines = [
         ("eager", f"expected = tree_leaves({eager}(*copy.deepcopy(args)))"),
@@ -180,6 +185,17 @@ def _calls(traits: Traits, result: Result) -> list[Line]:
     ]
     needs_eager = result.stage in (None, "compare", "eager")
     return _loop("name, args in calls", lines if needs_eager else lines[1:])
+
+
+def _constants(traits: Traits, result: Result) -> list[Line]:
+    """Write the loop that reads the constant methods, and compares them if one was wrong."""
+    if "constant_methods" not in traits.options:
+        return []
+    lines = [("run", f"actual = list({traits.method}({'[]' * traits.flat}))")]
+    if result.exception == "constant values":
+        same = "repr(actual) == repr(tree_leaves(value))"
+        lines.append(("compare constant", f'assert {same}, f"{{actual}}, {{value}} are not equal"'))
+    return _loop("name, value in constant_methods.items()", lines)
 
 
 def _loop(clause: str, body: list[Line]) -> list[Line]:

@@ -133,10 +133,9 @@ def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
 
     seed_everything(seed)
     calls, first = [], buffers_of(example.module)
-    forward = [("forward", args) for args in (example.args, *example.more_args)]
-    for method, original in (*forward, *example.calls):
+    for method, given, keywords in example.all_calls:
         further = [] if method == "forward" else [method]
-        args, kwargs = copy.deepcopy((original, {} if further else dict(example.kwargs or {})))
+        args, kwargs = copy.deepcopy((given, keywords))
         with torch.no_grad():
             returned = runner(args, kwargs, *further)
         if not isinstance(returned, Outputs):

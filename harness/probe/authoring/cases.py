@@ -18,7 +18,8 @@ from harness.probe.stages import LOWERING
 MOST_CASES = 500_000
 QUANTIZED_SNR_DB = 12.0
 """The lowest signal-to-noise ratio at which a quantised cell passes, unless its case sets one."""
-OPTIONS = ("compile_config", "backend_config", "passes", "partitioners", "quantizer", "calls")
+METHODS = ("calls", "constant_methods")
+OPTIONS = ("compile_config", "backend_config", "passes", "partitioners", "quantizer", *METHODS)
 """The fields of an `Example` that ask something of a flow, which either honours them or skips."""
 _LAYOUTS = ("torch.contiguous_format", "torch.channels_last", "torch.channels_last_3d")
 
@@ -69,12 +70,15 @@ class Example:
     in any flow. It applies as well as the tolerances, and replaces a quantised cell's 12 dB.
 
     `compile_config`, `backend_config`, `passes`, `partitioners` and `quantizer` are the pin's own
-    objects, and are passed on as they are. `calls` are further methods with their arguments, run
-    in order after the calls of `forward`. With `flows`, the case has cells in those flows only.
+    objects, and are passed on as they are. With `flows`, the case has cells in those flows only.
+
+    `calls` are further methods with their arguments, run in order after the calls of `forward`.
+    `method_shapes` has their dynamic shapes, by name. `constant_methods` are values that the
+    program holds as methods without arguments. A module with no `forward` has `args=None`.
     """
 
     module: Any
-    args: tuple[Any, ...]
+    args: tuple[Any, ...] | None
     kwargs: Mapping[str, Any] | None = None  # Third, as in torch.export.export.
     _: KW_ONLY
     dynamic_shapes: Any = None
@@ -93,18 +97,27 @@ class Example:
     partitioners: Any = None
     quantizer: Any = None
     calls: Sequence[tuple[str, tuple[Any, ...]]] = ()
+    method_shapes: Mapping[str, Any] | None = None
+    constant_methods: Mapping[str, Any] | None = None
     flows: Sequence[str] | None = None
 
     @property
     def options(self) -> dict[str, Any]:
         """The lowering options that the case sets, by name."""
-        given = {name: getattr(self, name) for name in OPTIONS if name != "calls" or self.calls}
-        return {name: value for name, value in given.items() if value is not None}
+        given = {name: getattr(self, name) for name in OPTIONS}
+        return {n: v for n, v in given.items() if (v if n in METHODS else v is not None)}
 
     @property
     def inputs(self) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
         """The `args` and `kwargs` of the first call of `forward`, and of each of `more_args`."""
-        return [(args, dict(self.kwargs or {})) for args in (self.args, *self.more_args)]
+        every = (self.args, *self.more_args)
+        return [(args, dict(self.kwargs or {})) for args in every if args is not None]
+
+    @property
+    def all_calls(self) -> list[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+        """The method, `args` and `kwargs` of every call, in the order in which they are made."""
+        further = [(n, a, dict(self.kwargs or {}) if n == "forward" else {}) for n, a in self.calls]
+        return [*(("forward", *given) for given in self.inputs), *further]
 
     @property
     def methods(self) -> dict[str, tuple[Any, ...]]:
@@ -112,8 +125,13 @@ class Example:
         first = dict(reversed(self.calls))
         return {name: first[name] for name, _ in self.calls if name != "forward"}
 
+    @property
+    def method_names(self) -> list[str]:
+        """The methods that the case calls, in the order of their first calls."""
+        return list(dict.fromkeys(method for method, _, _ in self.all_calls))
+
     def __post_init__(self) -> None:
-        for args in (self.args, *self.more_args):
+        for args in (() if self.args is None else self.args, *self.more_args):
             if not isinstance(args, tuple):
                 raise TypeError(
                     f"arguments must be a tuple, such as (x,), not {type(args).__name__}"
@@ -134,6 +152,7 @@ class Example:
                 raise ValueError(f"checks: no stage {stage!r}; use {', '.join(LOWERING)}")
         self._check_limits()
         self._check_options()
+        self._check_methods()
 
     def _check_limits(self) -> None:
         for name, limit in (("atol", self.atol), ("rtol", self.rtol)):
@@ -158,6 +177,33 @@ class Example:
             if not callable(getattr(self.module, name, None)):
                 raise ValueError(f"calls: {type(self.module).__name__} has no method {name!r}")
         _check_flows(self.flows)
+
+    def _check_methods(self) -> None:
+        for field_name in ("method_shapes", "constant_methods"):
+            by_name = getattr(self, field_name)
+            named = isinstance(by_name, Mapping) and all(isinstance(key, str) for key in by_name)
+            if not (named or by_name is None):
+                raise TypeError(f"{field_name} must be a dict whose keys are names of methods")
+        for name in self.method_shapes or ():
+            if name not in self.methods:
+                fix = "use dynamic_shapes" if name == "forward" else "add a call of it to calls"
+                raise ValueError(f"method_shapes: {name!r} is not a further method; {fix}")
+        for name in self.constant_methods or ():
+            if name in self.method_names:
+                raise ValueError(f"constant_methods: {name!r} is a method that the case calls")
+        if self.args is not None:
+            forward = getattr(getattr(self.module, "forward", None), "__name__", "")
+            if self.calls and forward == "_forward_unimplemented":
+                raise ValueError(f"{type(self.module).__name__} has no forward; pass args=None")
+            return
+        if not self.calls or any(name == "forward" for name, _ in self.calls):
+            raise ValueError(
+                "args=None is for a module with no forward, whose methods are in calls; "
+                "for forward give a tuple, such as (x,) or ()"
+            )
+        for name in ("kwargs", "more_args", "dynamic_shapes", "outputs"):
+            if getattr(self, name):
+                raise ValueError(f"{name} is about forward, which args=None leaves out")
 
 
 @dataclass(frozen=True)

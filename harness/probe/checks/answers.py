@@ -50,16 +50,16 @@ def summarise(
 
 def inputs_of(example: Example) -> list[list[Any]]:
     """Give the flat inputs of each call, as they are before it."""
-    return [tree_leaves(given) for given in (*example.inputs, *(args for _, args in example.calls))]
+    return [tree_leaves((args, kwargs)) for _, args, kwargs in example.all_calls]
 
 
 def require_evidence(example: Example, eager: list[Call], actual: list[Call]) -> None:
     """Skip a cell that has nothing to compare: no output, and no write that the flow shows."""
     if any(leaf is not None for call in eager for leaf in call.outputs):
         return
-    for given, expected, call in zip(example.inputs, eager, actual, strict=False):
+    for given, expected, call in zip(inputs_of(example), eager, actual, strict=False):
         shows_a_write = any(name in call.buffers for name in expected.written)
-        if shows_a_write or any(map(_was_written, tree_leaves(given), expected.inputs)):
+        if shows_a_write or any(map(_was_written, given, expected.inputs)):
             return
     if any(call.written for call in eager):
         skip("nothing to compare: the case only changes buffers, which this flow cannot read")

@@ -31,12 +31,13 @@ _ARGUMENTS = {
     "partitioners": "partitioner",
     "passes": "transform_passes",
     "compile_config": "compile_config",
+    "constant_methods": "constant_methods",
 }
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 # What no delegate took needs kernels from a separate library, linked to the runtime's.
 _KERNELS = f"import {_BINDINGS}\nimport executorch.kernels.quantized  # For what no delegate took."
-_OWN_MEMORY = """methods, programs = {{"forward": method}}, {{}}
-for name in further:  # Each method has its own memory, as in the C++ Module.
+_OWN_MEMORY = """programs = {{}}
+for name in {names}:  # Each method has its own memory, as in the C++ Module.
     programs[name] = {loading}
     methods[name] = programs[name].load_method(name)"""
 
@@ -51,6 +52,8 @@ def flow(to_edge: ToEdge, quantizer: MakeQuantizer | None = None, **settings: An
 
 def exported_methods(example: Example) -> str:
     """Spell what goes to the edge dialect: the exported program, or one for each method."""
+    if example.args is None:
+        return "further"
     return '{"forward": exported, **further}' if example.methods else "exported"
 
 
@@ -82,7 +85,7 @@ def make_edge(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) ->
             converted = quantize.convert(programs, trial, (options | made)["quantizer"])
         programs = trial.export_methods(converted, stage="reexport")
     with trial.stage("edge"):
-        variables = {"exported": programs.pop("forward"), "further": programs, **options}
+        variables = {"exported": programs.pop("forward", None), "further": programs, **options}
         edge = trial.execute(*to_edge(trial.example), **variables)["edge"]
         trial.observe("edge", *_programs(trial, edge).values())
     return edge
@@ -111,7 +114,8 @@ def _store(trial: Trial, finished: Any) -> Stored:
         skip("this release's Python runtime writes one method's initial state over another's")
     _quote_loading(trial, path, data, shared)
     mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
-    return Stored(path, data, {"mutated": mutated, "shared_memory": shared})
+    constants = list(trial.example.constant_methods or ())
+    return Stored(path, data, {"mutated": mutated, "shared_memory": shared, "constants": constants})
 
 
 def _quote_loading(trial: Trial, path: Path, data: Path | None, shared_memory: bool) -> None:
@@ -125,10 +129,16 @@ def _quote_loading(trial: Trial, path: Path, data: Path | None, shared_memory: b
     source = 'Path("repro.pte")' + ".read_bytes()" * _needs_bytes(path)
     loading = f"Runtime.get().load_program({source}{argument or ''})"
     quote("from executorch.runtime import Runtime", f"program = {loading}")
-    quote('method = program.load_method("forward")')
-    if trial.example.calls:
-        sharing = "methods = {n: program.load_method(n) for n, _ in calls}"
-        quote(sharing if shared_memory else _OWN_MEMORY.format(loading=loading))
+    example = trial.example
+    if example.args is not None:
+        quote('method = program.load_method("forward")')
+    if example.calls or example.constant_methods:
+        quote("methods = {}" if example.args is None else 'methods = {"forward": method}')
+    together = [*(example.methods if shared_memory else ()), *(example.constant_methods or ())]
+    if together:
+        quote(f"methods |= {{name: program.load_method(name) for name in {together}}}")
+    if example.methods and not shared_memory:
+        quote(_OWN_MEMORY.format(names=list(example.methods), loading=loading))
     trial.note(flat=True, call="method.execute", method="methods[name].execute")
 
 
@@ -143,17 +153,22 @@ def _load(stored: Stored) -> Runner:
     source = stored.path.read_bytes() if _needs_bytes(stored.path) else stored.path
     shared_memory = stored.details.get("shared_memory", False)
     methods = compat.load_methods(source, stored.data, list(returned), shared_memory)
+    if constants := stored.details.get("constants"):  # These need no memory of their own.
+        methods |= compat.load_methods(source, stored.data, constants, shared_memory=True)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Outputs:
-        values, mutated = list(methods[method](tree_leaves((args, kwargs)))), returned[method]
+        values = list(methods[method](tree_leaves((args, kwargs))))
+        mutated = returned.get(method, ())
         return Outputs(values[len(mutated) :], dict(zip(mutated, values, strict=False)))
 
     return call
 
 
 def _programs(trial: Trial, manager: Any) -> dict[str, Any]:
-    further = {name: manager.exported_program(name) for name in trial.example.methods}
-    return {"forward": manager.exported_program(), **further}
+    return {
+        name: manager.exported_program() if name == "forward" else manager.exported_program(name)
+        for name in trial.example.method_names
+    }
 
 
 def _to_executorch(trial: Trial, edge: Any, settings: list[str]) -> Any:

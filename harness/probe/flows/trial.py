@@ -23,7 +23,7 @@ for name, args in calls:
     if name != "forward" and name not in further:
         view = copy.copy(model)
         view.forward = getattr({owner}, name)
-        further[name] = torch.export.export(view, args{strict})"""
+        further[name] = torch.export.export(view, args{shapes}{strict})"""
 
 
 @contextlib.contextmanager
@@ -68,8 +68,8 @@ class Trial:
         self.channel.send(Began(name))
 
     def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-        """Copy the case's module, args and kwargs, since a program shares its module's buffers."""
-        fresh = copy.deepcopy((self.example.module, *self.example.inputs[0]))
+        """Copy the module and its first call's inputs, since a program shares its buffers."""
+        fresh = copy.deepcopy((self.example.module, *self.example.all_calls[0][1:]))
         self.copies.append(fresh[0])
         return fresh
 
@@ -100,21 +100,24 @@ class Trial:
 
     def _quote_export(self) -> None:
         example, strict = self.example, strict_argument(self.example)
-        self.quote(f"exported = torch.export.export(model, {input_arguments(example)}{strict})")
+        if example.args is not None:
+            self.quote(f"exported = torch.export.export(model, {input_arguments(example)}{strict})")
         if example.calls:
-            owner = "view" if example.strict else "model"
-            self.quote(_EXPORT_FURTHER.format(owner=owner, strict=strict))
+            owner, shapes = "view" if example.strict else "model", shapes_argument(example)
+            self.quote(_EXPORT_FURTHER.format(owner=owner, shapes=shapes, strict=strict))
 
     def exported_by(self, export: Any, modules: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Export each method with `export`. The programs share the buffers of one module."""
         example, (own, args, kwargs) = self.example, self.fresh()
         strict = {} if example.strict is None else {"strict": example.strict}
         if modules is None:
-            modules = {"forward": own, **{n: self._as_forward(own, n) for n in example.methods}}
+            modules = {name: self._as_forward(own, name) for name in example.method_names}
+        further = {name: copy.deepcopy(given) for name, given in example.methods.items()}
+        shapes = example.method_shapes or {}
         return {
             name: export(module, args, kwargs, dynamic_shapes=example.dynamic_shapes, **strict)
             if name == "forward"
-            else export(module, copy.deepcopy(example.methods[name]), **strict)
+            else export(module, further[name], dynamic_shapes=shapes.get(name), **strict)
             for name, module in modules.items()
         }
 
@@ -123,6 +126,8 @@ class Trial:
 
         A wrapper would rename the buffers, which methods share.
         """
+        if method == "forward":
+            return module
         view = copy.copy(module)
         # Bound to the module, a method can call the real `forward`. Strict export would then
         # miss an assignment to a buffer.
@@ -136,7 +141,7 @@ class Trial:
     def observe(self, name: str, program: Any, *further: Any) -> None:
         """Record the `ExportedProgram` that stage `name` made, and run the case's checks on it.
 
-        `further` are the programs of the case's other methods. They are recorded, not checked.
+        It is that of the case's first method. The `further` ones are recorded, and not checked.
         """
         from harness.probe.checks import graphs, metadata
 
@@ -147,9 +152,9 @@ class Trial:
         delegated = dict(sum(taken, Counter[str]())) if name == "edge" else None
         text = "".join(map(graphs.render, every)) if name in ("export", "edge") else None
         self.channel.send(GraphMade(name, operators, delegated, text))
-        # After another method has run, a changed buffer need not be the work of `forward`.
-        forward = self.eager[: 1 + len(self.example.more_args)]
-        metadata.check_program(self.example, program, forward)
+        # After another method has run, a changed buffer need not be the work of the first.
+        first = self.eager[: 1 + len(self.example.more_args)]
+        metadata.check_program(self.example, program, first)
         if name in self.example.checks:
             self.example.checks[name](program)
 
@@ -200,6 +205,11 @@ def input_arguments(example: Example) -> str:
     """Spell the arguments by which a script passes the case's inputs to an export."""
     dynamic = ", dynamic_shapes=dynamic_shapes" * (example.dynamic_shapes is not None)
     return f"inputs{', kwargs' * bool(example.kwargs)}{dynamic}"
+
+
+def shapes_argument(example: Example) -> str:
+    """Spell the dynamic shapes of the method `name` in a script, with a comma, if there are any."""
+    return ", dynamic_shapes=method_shapes.get(name)" * bool(example.method_shapes)
 
 
 def strict_argument(example: Example) -> str:

@@ -9,6 +9,7 @@ from harness.probe import cell
 from harness.probe.authoring.calls import call_all
 from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
+from harness.probe.checks import constants
 from harness.probe.failure import Mismatch, Relayed, describe
 from harness.probe.flows import registry
 from harness.probe.flows.trial import stage
@@ -35,7 +36,7 @@ def replay(request: ReplayFile, channel: Channel) -> None:
         assert flow.load is not None
         runner = flow.load(stored)
     with stage(channel, "run"):
-        actual = call_all(runner, example, first.seed)
+        actual = call_all(runner, example, first.seed) + constants.read(runner, example)
     with stage(channel, "compare"):
         if not request.packed:
             cases[first.case].channel = channel

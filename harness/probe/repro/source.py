@@ -18,7 +18,7 @@ from typing import Any
 from harness.probe.authoring import cases
 from harness.probe.protocol import RunCase, Source
 
-VARIABLES = ("kwargs", "dynamic_shapes", "more_args", "checks", *cases.OPTIONS)
+VARIABLES = ("kwargs", "dynamic_shapes", "more_args", "checks", "method_shapes", *cases.OPTIONS)
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _STAND_INS = """

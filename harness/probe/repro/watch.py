@@ -37,9 +37,10 @@ _SETTINGS = ("strict", "atol", "rtol", "min_snr_db", "check_values")
 _GRAPHS = {
     "export": "exported",
     "decompose": "decomposed",
-    "edge": "edge.exported_program()",
-    "program": "lowered.exported_program()",
+    "edge": "edge.exported_program({})",
+    "program": "lowered.exported_program({})",
 }
+_GIVEN = ("kwargs", "more_args", "checks", "method_shapes")
 
 
 def watch_case(request: WatchCase, channel: Channel) -> None:
@@ -119,15 +120,16 @@ class _WatchedTrial(Trial):
         super().__init__(example, channel, seed)
         self._keep, self._traits = keep, Traits(on_meta=flow.tensors == "meta")
         with _reporting_errors("look at the case"):
-            given = [name for name in ("kwargs", "more_args", "checks") if getattr(example, name)]
+            given = [name for name in _GIVEN if getattr(example, name)]
             self.note(
                 given=given + ["dynamic_shapes"] * (example.dynamic_shapes is not None),
                 options=list(example.options),
-                flat_inputs=not example.kwargs and all(map(_is_leaf, example.args)),
+                forward=example.args is not None,
+                flat_inputs=not example.kwargs and all(map(_is_leaf, example.args or ())),
                 **{name: getattr(example, name) for name in _SETTINGS}
                 | {"min_snr_db": example.min_snr_db and float(example.min_snr_db)},
             )
-            self._save("inputs", example.inputs)
+            self._save("inputs", [call[1:] for call in example.all_calls])
 
     def note(self, **traits: Any) -> None:
         self._traits = dataclasses.replace(self._traits, **traits)
@@ -151,7 +153,7 @@ class _WatchedTrial(Trial):
     def observe(self, name: str, program: Any, *further: Any) -> None:
         with _reporting_errors(f"look at the {name} graph"):
             if name in self.example.checks:
-                self.quote(f'checks["{name}"]({_GRAPHS[name]})')
+                self.quote(f'checks["{name}"]({_graph(name, self.example)})')
             if self._keep:
                 Path(f"{name}.txt").write_text(f"{program}\n", "utf-8")
             if name == "export" and hasattr(program, "call_spec"):
@@ -195,6 +197,14 @@ def _reporting_errors(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         print(f"harness: could not {what}: {type(error).__name__}: {error}")
+
+
+def _graph(stage: str, example: Example) -> str:
+    """Spell a script's expression for a stage's graph of the case's first method."""
+    if example.args is not None:
+        return _GRAPHS[stage].format("")
+    first = repr(example.method_names[0])
+    return f"further[{first}]" if stage == "export" else _GRAPHS[stage].format(first)
 
 
 def _is_leaf(value: Any) -> bool:

@@ -7,7 +7,8 @@ from harness.probe.flows import pte
 
 
 def _to_edge(example: Example) -> list[str]:
-    config = ", compile_config=compile_config" * ("compile_config" in example.options)
+    given = [name for name in ("compile_config", "constant_methods") if name in example.options]
+    config = "".join(f", {name}={name}" for name in given)
     passes = ".transform(passes)" * ("passes" in example.options)
     edge = f"edge = to_edge({pte.exported_methods(example)}{config}){passes}"
     return ["from executorch.exir import to_edge", edge]
