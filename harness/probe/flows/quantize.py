@@ -11,7 +11,7 @@ from harness.probe import compat
 from harness.probe.authoring.calls import Reference, Runner, buffers_of, runner_of
 from harness.probe.checks import graphs
 from harness.probe.flows import steps
-from harness.probe.flows.trial import Trial, input_arguments, strict_argument
+from harness.probe.flows.trial import Trial, input_arguments, shapes_argument, strict_argument
 
 
 def convert(exported: Mapping[str, Any], trial: Trial, quantizer: Any) -> dict[str, Any]:
@@ -50,24 +50,29 @@ def _quote(trial: Trial, pt2e: str, prepare: str) -> None:
     module = f"module({'check_guards=False' * compat.guards_optional()})"
     keywords = ", **kwargs" * bool(example.kwargs)
     trial.note(reference="converted")
-    trial.quote(
-        f"from {pt2e} import convert_pt2e, {prepare}",
-        f"prepared = {prepare}({graph}.{module}, quantizer)",
-        f"for args in [inputs, *more_args]:\n    prepared(*args{keywords})"
-        if example.more_args
-        else f"prepared(*inputs{keywords})",
-    )
+    trial.quote(f"from {pt2e} import convert_pt2e, {prepare}")
+    if forward := example.args is not None:
+        trial.quote(
+            f"prepared = {prepare}({graph}.{module}, quantizer)",
+            f"for args in [inputs, *more_args]:\n    prepared(*args{keywords})"
+            if example.more_args
+            else f"prepared(*inputs{keywords})",
+        )
     if example.calls:
+        method = "graphs.get(name, prepared)" if forward else "graphs[name]"
         trial.quote(
             f"graphs = {{n: {prepare}(p.{module}, quantizer) for n, p in further.items()}}",
-            "for name, args in calls:\n    graphs.get(name, prepared)(*args)",
+            f"for name, args in calls:\n    {method}(*args)",
             "graphs = {name: convert_pt2e(graph) for name, graph in graphs.items()}",
         )
-    trial.quote("converted = convert_pt2e(prepared)")
-    trial.quote(f"exported = torch.export.export(converted, {inputs}{strict})", stage="reexport")
+    if forward:
+        trial.quote("converted = convert_pt2e(prepared)")
+        again = f"exported = torch.export.export(converted, {inputs}{strict})"
+        trial.quote(again, stage="reexport")
     if example.calls:
-        each = f"torch.export.export(graphs[n], p.example_inputs[0]{strict})"
-        trial.quote(f"further = {{n: {each} for n, p in further.items()}}", stage="reexport")
+        arguments = f"graphs[name], p.example_inputs[0]{shapes_argument(example)}{strict}"
+        each = f"name: torch.export.export({arguments}) for name, p in further.items()"
+        trial.quote(f"further = {{{each}}}", stage="reexport")
 
 
 def _runner(modules: Mapping[str, Any]) -> Runner:
