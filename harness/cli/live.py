@@ -81,10 +81,13 @@ class Lines(Progress):
         """Print what is still going on, if nothing has been printed for a while."""
         now, standing = self._clock(), self._standing
         silence = min(max((now - self._began) / 3, _LEAST_SILENCE), _MOST_SILENCE)
-        if standing and now - self._counted >= silence:
+        if now - (self._counted if standing else self._said) < silence:
+            return
+        if standing:
             self._count(standing)
-        elif not standing and now - self._said >= silence:
-            for description, since in self._tasks[-1:]:
+        # Beside a count, the tasks are long cells. Without one, each is a part of the one before.
+        for description, since in list(self._tasks) if standing else self._tasks[-1:]:
+            if now - since >= _LEAST_SILENCE:
                 self.say(f"{description} ({_span(now - since)} so far)")
 
     @contextlib.contextmanager
