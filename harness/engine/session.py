@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import files, litter
 from harness.engine.attempt_log import AttemptLog
 from harness.engine.jobs import Attempted, Task
+from harness.engine.long_cells import showing
 from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache
 from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
@@ -75,7 +76,7 @@ class Session(Selection):
 def start_session(project: Project, options: Options, progress: Progress) -> Iterator[Session]:
     """Check the options against the project, and open the services for the length of a command."""
     selection = select(project, options)
-    with litter.scratch_folder() as scratch, Cache() as cache:
+    with litter.scratch_folder() as scratch, Cache() as cache, showing(scratch, progress):
         reads = ReadSets(cache, scratch)
         session = Session(
             **vars(selection),

@@ -19,6 +19,7 @@ from harness.credentials import redact
 from harness.engine import opened_files
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
+from harness.engine.long_cells import StageFile
 from harness.engine.servers import Lease
 from harness.errors import MachineError
 from harness.probe.protocol import Began, Order, Passed, Read, Reply
@@ -107,6 +108,8 @@ class _Child:
     ) -> None:
         self._job, self._foreground, self._ending = job, foreground, Ending(started=time.time())
         self._debugging, self._stage = bool(foreground and foreground.debugging), ""
+        self._stage_file = StageFile(job)
+        stack.callback(self._stage_file.remove)
         pairs = [tuple(end.detach() for end in socket.socketpair()) for _ in range(2)]
         pairs += [os.pipe(), os.pipe()]
         for ours, _ in pairs:
@@ -142,6 +145,8 @@ class _Child:
                     raise KeyboardInterrupt
                 if start and control.open:
                     self._check_limits(now - start, importing)
+                    if not self._foreground:
+                        self._stage_file.update(int(control.data.split()[0]), now - start, ending)
         ending.seconds = round(time.monotonic() - start, 4) if start else 0.0
         if ending.stopped and self._foreground:
             self._signal(signal.SIGABRT)  # faulthandler then prints where it was.
