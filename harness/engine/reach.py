@@ -1,0 +1,66 @@
+"""The worker's side of watching a change: what a child is to watch for, and what it ran.
+
+The attempts of a command share a file of the points that one of them has seen, which the others
+then skip. Each attempt says which points it skipped, so that no answer rests on the order.
+"""
+
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.engine.ending import Ending
+from harness.engine.jobs import Job
+from harness.probe import protocol, reach
+from harness.probe.protocol import NotPackable, Order, Passed, Ran, Suspected
+
+# Importing every module shows that a change loads, and tests nothing that it does.
+UNWATCHED_FLOW = "import"
+_WATCHED = (
+    protocol.RunCase,
+    protocol.RunPack,
+    protocol.RunTest,
+    protocol.RunShipped,
+    protocol.ReplayFile,
+)
+_ALL = -1
+
+
+def watched(job: Job, order: Order, run: Callable[[Order], Ending]) -> Ending:
+    """Run a job's order. If its server watches a change, add a `Ran` to its replies."""
+    points = dict(job.server.variables).get(reach.VARIABLE)
+    if not points or not isinstance(job.request, _WATCHED) or job.cell.flow == UNWATCHED_FLOW:
+        return run(order)
+    seen = Path(f"{points}.seen")
+    skipped = _read(seen)[reach.RAN] if job.skipped is None else job.skipped
+    ending, told = _run(order, skipped, run)
+    if ending.stopped == "timeout" and told[reach.TRACED]:  # Tracing may be what took the time.
+        ending, told = _run(order, _ALL, run)
+    ran, unwatched = told[reach.RAN], told[reach.UNWATCHED] & ~told[reach.RAN]
+    if any(isinstance(r, Suspected | NotPackable) for own in ending.members.values() for r in own):
+        ran, unwatched = 0, ran | unwatched  # A member that does not pass may have run these.
+    elif ending.last(Passed) and ran & ~skipped:
+        with seen.open("a") as file:
+            file.write(f"{reach.RAN} {ran:x}\n")
+    ending.replies.append(Ran(Path(points).name, f"{ran:x}", f"{unwatched:x}"))
+    return ending
+
+
+def _run(
+    order: Order, skipped: int, run: Callable[[Order], Ending]
+) -> tuple[Ending, dict[str, int]]:
+    file = Path(f"{order.workdir}.ran")
+    try:
+        return run(dataclasses.replace(order, ran_file=str(file), skipped=skipped)), _read(file)
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _read(file: Path) -> dict[str, int]:
+    """Read the points that follow each word in a file. Its last line may not be whole yet."""
+    found: dict[str, int] = defaultdict(int)
+    with contextlib.suppress(FileNotFoundError):
+        for word, points in map(str.split, file.read_text().split("\n")[:-1]):
+            found[word] |= int(points, 16)
+    return found

@@ -1,0 +1,136 @@
+"""The controller's side of watching a change: its points, and what each cell ran of them."""
+
+import itertools
+import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from harness import files
+from harness.engine.jobs import Attempted
+from harness.engine.reach import UNWATCHED_FLOW
+from harness.engine.read_sets import ReadSets
+from harness.envs.code_change import TEST, ChangedFile, CodeChange
+from harness.envs.contents import Difference
+from harness.plan.cells import Cell
+from harness.probe import reach
+from harness.probe.edits import MODULE, Edit
+from harness.probe.protocol import Ran
+from harness.probe.reach import Points
+from harness.results.record import CellId
+
+
+@dataclass(frozen=True)
+class WatchedEdit:
+    """The points of one edit: its function's start, its `lines`, and any of its `users`."""
+
+    file: ChangedFile
+    edit: Edit
+    start: int
+    lines: list[int]
+    users: int
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A `change` that is watched for on the pin `pin`. `key` identifies its `points`.
+
+    `used` has a point for each file that is not the packages' Python. `cells` collects what each
+    cell of the pin reports. If some points are `wanted`, each attempt watches for all of them and
+    for no others.
+    """
+
+    pin: str
+    change: CodeChange
+    key: str
+    points: dict[str, Points]
+    edits: list[WatchedEdit]
+    used: list[tuple[ChangedFile, int]]
+    difference: Difference
+    cells: dict[CellId, tuple[Cell, list[Ran]]] = field(default_factory=dict)
+    wanted: int = 0
+
+    def variables(self, pin: str, scratch: Path) -> dict[str, str]:
+        """Give the variables that make a pin's servers watch, if it is the candidate."""
+        if pin != self.pin or not self.points:
+            return {}
+        files.write(scratch / self.key, json.dumps({p: asdict(x) for p, x in self.points.items()}))
+        return {reach.VARIABLE: str(scratch / self.key)}
+
+    def may_stand(self, cell: Cell, found: Attempted, reads: ReadSets) -> bool:
+        """Say whether a cached result says enough of what it ran of this change."""
+        if cell.id.pin != self.pin or cell.examine or cell.id.flow == UNWATCHED_FLOW:
+            return True
+        if own := self._own(found.ran):
+            return not _unwatched(own) & self.wanted
+        return not (self.points and reads.touch(found.reads, self.difference))
+
+    def enter(self, cell: Cell, attempted: Attempted) -> None:
+        if cell.id.pin == self.pin and (own := self._own(attempted.ran)):
+            self.cells.setdefault(cell.id, (cell, []))[1].extend(own)
+
+    def ran(self, cells: Iterable[CellId]) -> int:
+        """Give the points that any of these cells ran."""
+        found = 0
+        for _, reports in filter(None, map(self.cells.get, cells)):
+            for report in reports:
+                found |= int(report.ran, 16)
+        return found
+
+    def blind(self, cells: Sequence[CellId]) -> list[tuple[Cell, int]]:
+        """List those of these cells that did not watch for points which none of them ran."""
+        ran, known = self.ran(cells), filter(None, map(self.cells.get, cells))
+        return [(cell, points) for cell, reports in known if (points := _unwatched(reports) & ~ran)]
+
+    def _own(self, reports: Sequence[Ran]) -> list[Ran]:
+        return [report for report in reports if report.change == self.key]
+
+
+def _unwatched(reports: Sequence[Ran]) -> int:
+    """Give the points that none of a cell's attempts watched for."""
+    found = -1
+    for report in reports:
+        found &= int(report.unwatched, 16)
+    return found
+
+
+def watch_for(pin: str, change: CodeChange) -> Watch:
+    """Give each part of a change its point."""
+    bits, points = (1 << n for n in itertools.count()), defaultdict[str, Points](Points)
+    edits = [_watched(file, edit, bits, points) for file, edit in change.functions]
+    used = [(file, next(bits)) for file in change.files if file.kind == TEST or not file.edits]
+    for file, point in used:
+        for path in _places(file):
+            points[path].read |= point
+    key = f"points-{files.key(sorted((path, asdict(each)) for path, each in points.items()))}"
+    paths = frozenset(points)
+    difference = Difference(paths, frozenset(), frozenset())
+    return Watch(pin, change, key, dict(points), edits, used, difference)
+
+
+def _watched(
+    file: ChangedFile, edit: Edit, bits: Iterator[int], points: dict[str, Points]
+) -> WatchedEdit:
+    """Give an edit its points, and add them to those of its file."""
+    start, lines, users = next(bits), [next(bits) for _ in edit.lines], next(bits)
+    starts = [(edit.function, edit.start, start), *((*user, users) for user in edit.users)]
+    for own in (points[path] for path in _places(file)):
+        if file.deleted:
+            own.read |= start
+            continue
+        for name, line, point in starts:
+            place = f"{line} {name.rpartition('.')[2]}"
+            own.starts[place] = own.starts.get(place, 0) | point
+        for (first, last), point in zip(edit.lines, lines, strict=True):
+            for number in map(str, range(first, last + 1)):
+                own.lines[number] = own.lines.get(number, 0) | point
+        if edit.function == MODULE:
+            own.on_import = start | sum(lines)
+    return WatchedEdit(file, edit, start, lines, users if edit.users else 0)
+
+
+def _places(file: ChangedFile) -> list[str]:
+    """Give the paths at which an attempt meets a change. A deleted file is missed in its folder."""
+    return [posixpath.dirname(path) if file.deleted else path for path in file.installed]
