@@ -92,6 +92,14 @@ def cortex_m_passes_are_a_transform() -> bool:
     return program is None or program.default is None
 
 
+def tosa_serializer() -> Any:
+    """Give the class that the Arm backend's visitors write to. In 1.6 it is the backend's own."""
+    pool = "executorch.backends.arm.tosa.constant_pool"
+    if has_module(pool):
+        return importlib.import_module(pool).TosaSerializerWithConstantPool
+    return importlib.import_module("tosa_serializer").TosaSerializer
+
+
 def pt2e(quantizer: Any) -> Any:
     """Give the module of the prepare and convert that go with a quantizer.
 
