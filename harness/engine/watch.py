@@ -4,7 +4,7 @@ import itertools
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -67,9 +67,13 @@ class Watch:
             return not _unwatched(own) & self.wanted
         return not (self.points and reads.touch(found.reads, self.difference))
 
-    def enter(self, cell: Cell, attempted: Attempted) -> None:
-        if cell.id.pin == self.pin and (own := self._own(attempted.ran)):
-            self.cells.setdefault(cell.id, (cell, []))[1].extend(own)
+    def enter(
+        self, cells: Mapping[CellId, Cell], attempts: Mapping[CellId, list[Attempted]]
+    ) -> None:
+        """Take in what these attempts at the cells report."""
+        for cell, made in attempts.items():
+            if cell.pin == self.pin and (own := self._own([r for a in made for r in a.ran])):
+                self.cells.setdefault(cell, (cells[cell], []))[1].extend(own)
 
     def ran(self, cells: Iterable[CellId]) -> int:
         """Give the points that any of these cells ran."""
