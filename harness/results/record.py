@@ -12,6 +12,8 @@ from harness.results.names import CaseId
 SCHEMA = 1
 WHOLE_SUITE = "<import>"
 """Stands in a case's id for all the cases of a suite that no pin could list."""
+PROJECT = "project"
+"""Stands among the names of packages, in a bump's moves and blame, for the user's own code."""
 
 
 class Outcome(StrEnum):
@@ -301,6 +303,15 @@ class OverlayRecord(Struct, frozen=True):
     content: str | None = None  # A hash of the patches, or of the work tree's files that ran.
 
 
+class ProjectRecord(Struct, frozen=True, kw_only=True):
+    """The user's own code in a pin: a commit's files, or a work tree that is on that commit."""
+
+    commit: str | None = None
+    dirty: bool = False  # The work tree differed from that commit.
+    content: str  # A hash of its files.
+    code: str  # The same without the files that list its packages.
+
+
 class PinRecord(Struct, frozen=True, kw_only=True):
     """What a pin had installed in a run, and how stable its cells were.
 
@@ -317,6 +328,7 @@ class PinRecord(Struct, frozen=True, kw_only=True):
     wheel_commits: dict[str, str] = {}
     wheel_hashes: dict[str, str] = {}  # Of the wheels that the pin gives as a file or a URL.
     overlays: dict[str, OverlayRecord] = {}
+    project: ProjectRecord | None = None
     packages: dict[str, str] = {}
     # For each flow with an environment of its own, the packages that are new or differ there.
     flow_packages: dict[str, dict[str, str]] = {}
@@ -331,6 +343,9 @@ class PinRecord(Struct, frozen=True, kw_only=True):
 
     def describe(self, package: str) -> str:
         """Say what ran of a package: a version, or what was laid over which wheel."""
+        if package == PROJECT and self.project:
+            own = self.project
+            return f"{(own.commit or 'a folder')[:10]}{' (dirty work tree)' if own.dirty else ''}"
         laid = self.overlays.get(package)
         if laid is None:
             return self.loaded.get(package, self.packages.get(package, "?"))
