@@ -70,22 +70,9 @@ def run_pins(
 
     The first pin is the baseline.
     """
-    started, clock, options = datetime.now(UTC), time.monotonic(), session.options
-    entries, baseline = read_known(session.project), pins[0].name
-    selector(options.select)  # A typo should not have to wait for an install.
-    record = Record(
-        id=new_id(started),
-        command=command,
-        started=started.isoformat(timespec="seconds"),
-        harness=harness.__version__,
-        machine=describe_machine(),
-        settings=with_neighbours(_settings(session), session.project, session.suites),
-        baseline=baseline,
-        pins={},
-        results=[],
-        known_failures=entries,
-        waivers=read_waivers(session.project),
-    )
+    clock, options, baseline = time.monotonic(), session.options, pins[0].name
+    record = empty_record(session, command, baseline)
+    entries = record.known_failures
     kind = Share if command == "run" else BumpShare
     share = kind(session, options.part, pins) if options.part else None
     listed = prepare(session, share.pins if share else pins, frozen)
@@ -108,7 +95,7 @@ def run_pins(
         folder, namesakes = session.project.folder, record.settings.namesakes
         results = [with_snapshot_diff(folder, result, namesakes) for result in results]
     else:
-        results = run_cells(session, cells, _policy_of_bump(record, options.maxfail, alone))
+        results = run_cells(session, cells, policy_of_bump(record, options.maxfail, alone))
     results = with_examined_answers(session, cells, results, [pin.name for pin in pins])
     ran = {result.id for result in results}
     stopped = any(cell.id not in ran for cell in cells)
@@ -127,6 +114,25 @@ def run_pins(
     record = with_sides(session, with_replays(session, record, cells), cells)
     record = with_guilty_passes(session, assess(record), cells)
     return replace(record, seconds=round(time.monotonic() - clock, 2))
+
+
+def empty_record(session: Session, command: Literal["run", "bump"], baseline: str) -> Record:
+    """Begin a command's record, which has no pins or results yet."""
+    started = datetime.now(UTC)
+    selector(session.options.select)  # A typo should not have to wait for an install.
+    return Record(
+        id=new_id(started),
+        command=command,
+        started=started.isoformat(timespec="seconds"),
+        harness=harness.__version__,
+        machine=describe_machine(),
+        settings=with_neighbours(_settings(session), session.project, session.suites),
+        baseline=baseline,
+        pins={},
+        results=[],
+        known_failures=read_known(session.project),
+        waivers=read_waivers(session.project),
+    )
 
 
 def _policy_of_run(
@@ -149,7 +155,7 @@ def _policy_of_run(
     )
 
 
-def _policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
+def policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
     """Tell the engine which cells a bump retries, and which count towards --maxfail."""
     known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
     budgets = record.settings.budgets

@@ -75,7 +75,8 @@ def remember(
         data = (*cell.suite.data, *session.flow(cell.id.flow).data)
         sets = [*(name for each in attempts for name in each.reads), *session.reads.declared(data)]
         failed_pack = next((each.failed_pack for each in attempts if each.failed_pack), None)
-        session.results.put(cell.pin, key(session, cell), Attempted(result, [], failed_pack), sets)
+        stored = Attempted(result, [], failed_pack, ran=[r for each in attempts for r in each.ran])
+        session.results.put(cell.pin, key(session, cell), stored, sets)
     elif (found := _stored(session, cell)) and differ(found.result, result):
         session.results.drop(cell.pin, key(session, cell))
 

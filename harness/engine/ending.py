@@ -66,7 +66,8 @@ class Ending:
 
 def to_attempted(job: Job, ending: Ending, worker: str = "") -> Attempted:
     reads = {name for r in ending.replies if isinstance(r, protocol.Read) for name in r.sets}
-    return Attempted(to_result(job, ending, worker), sorted(reads))
+    ran = [reply for reply in ending.replies if isinstance(reply, protocol.Ran)]
+    return Attempted(to_result(job, ending, worker), sorted(reads), ran=ran)
 
 
 def to_result(job: Job, ending: Ending, worker: str = "") -> Result:

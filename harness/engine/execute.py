@@ -1,6 +1,7 @@
 """Make attempts at cells. Each comes from the log of a stopped command, the cache, or a child."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -50,7 +51,9 @@ def resumable(session: Session, *command: object, unasked: bool = False) -> Iter
 
 
 def job_for(session: Session, cell: Cell, repeat: int = 0, search: Search = "never") -> Job:
-    return make_job(session, cell, session.server(cell.pin, repeat), search)
+    job = make_job(session, cell, session.server(cell.pin, repeat), search)
+    wanted = session.watch and session.watch.wanted
+    return dataclasses.replace(job, skipped=~wanted) if wanted else job
 
 
 def run_job(session: Session, job: Job, foreground: Foreground | None = None) -> Ending:
@@ -104,6 +107,8 @@ def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[R
     while batch := next_batch(ledger, session, run.last_run if ledger.waiting else {}):
         run.carry_out(batch)
 
+    if session.watch:
+        session.watch.enter(ledger.cells, ledger.attempts)
     results, planned = ledger.results, {cell.id for cell in cells}
     packs = sorted(ledger.cells.keys() - planned, key=lambda cell: (cell.case, cell.flow))
     not_passed = (c for c in packs if c in results and not results[c].succeeded)
@@ -176,6 +181,8 @@ class _Run:
                 self._dispatch(self._in_order(tasks), workers, receive)
 
     def _may_stand(self, cell: Cell, found: Attempted) -> bool:
+        if (watch := self._session.watch) and not watch.may_stand(cell, found, self._session.reads):
+            return False
         if (cached := found.result).packed and not dealing.packable(
             self._session, self._policy, cell
         ):

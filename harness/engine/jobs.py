@@ -8,7 +8,15 @@ from msgspec import Struct
 
 from harness.engine.servers import Server
 from harness.probe.authoring.shipped import SHIPPED
-from harness.probe.protocol import ExamineCase, ReplayFile, Request, RunCase, RunShipped, Search
+from harness.probe.protocol import (
+    ExamineCase,
+    Ran,
+    ReplayFile,
+    Request,
+    RunCase,
+    RunShipped,
+    Search,
+)
 from harness.results.record import CellId, Result
 
 if TYPE_CHECKING:  # Every worker imports this module, and these would add a third to its start.
@@ -33,6 +41,7 @@ class Job:
     search: Search = "never"
     project: str | None = None
     watched: tuple[str, ...] = ()
+    skipped: int | None = None  # The points of a change not to watch for; by default those seen.
 
 
 Task = tuple[Job, ...]
@@ -51,6 +60,7 @@ class Attempted(Struct, frozen=True):
     workers: int = 1  # How many attempts shared the machine.
     solo: bool = False  # It was given the machine to itself, after a timeout.
     resumed: bool = False  # It comes from the log of a stopped command.
+    ran: list[Ran] = []  # What it ran of a change that was watched.
 
 
 def make_job(selection: "Selection", cell: "Cell", server: Server, search: Search = "never") -> Job:

@@ -13,8 +13,10 @@ from harness.engine.long_cells import showing
 from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache
 from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
+from harness.engine.watch import Watch
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
+from harness.envs.code_change import CodeChange
 from harness.pins.model import Project
 from harness.plan.cells import ListedPin
 from harness.plan.options import Options
@@ -42,16 +44,22 @@ class Session(Selection):
     results: ResultCache
     log: AttemptLog
     on_hosts: Dispatch | None = None
+    watch: Watch | None = None
     leases: Leases = field(default_factory=Leases)
     cancelled: threading.Event = field(default_factory=threading.Event)
     notes: list[str] = field(default_factory=list)
     _servers: dict[str, Server] = field(default_factory=dict)
 
+    @property
+    def change(self) -> CodeChange | None:
+        """How the code of a bump's candidate differs, if it is a commit, a tree or a patch."""
+        return self.watch.change if self.watch else None
+
     def server(self, pin: ListedPin, repeat: int = 0) -> Server:
         """Name a pin's server for a repeat, from 0. Nothing starts until it is leased."""
         assert pin.environment is not None
         if (name := files.key(pin.name, pin.environment.python)[:10]) not in self._servers:
-            self._servers[name] = self._new_server(name, pin.environment)
+            self._servers[name] = self._new_server(name, pin.name, pin.environment)
         return self._servers[name].for_repeat(repeat)
 
     def keep_servers(self, pins: Collection[ListedPin]) -> None:
@@ -59,13 +67,14 @@ class Session(Selection):
         kept = tuple(self.server(pin).address for pin in pins if pin.environment)
         self.leases.keep_only([s for s in self.leases.servers if s.address.startswith(kept)])
 
-    def _new_server(self, name: str, environment: Environment) -> Server:
+    def _new_server(self, name: str, pin: str, environment: Environment) -> Server:
         def folder(kind: str) -> str:
             return str(self.cache.entry(kind, environment.key or files.key(environment.python)))
 
         variables = {"TORCHINDUCTOR_CACHE_DIR": folder("inductor")}
         if environment.key is None:  # Not ours to write to, not even bytecode.
             variables["PYTHONPYCACHEPREFIX"] = folder("bytecode")
+        variables |= self.watch.variables(pin, self.scratch) if self.watch else {}
         address, python = str(self.scratch / name), str(environment.python)
         return Server(
             address, python, FIRST_HASH_SEED, self.options.isolation, (*variables.items(),)

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from harness.credentials import redact
-from harness.engine import opened_files
+from harness.engine import opened_files, reach
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
 from harness.engine.long_cells import StageFile
@@ -63,7 +63,11 @@ def supervise(
         workdir = str(foreground.folder) if foreground else empty
         order = Order(job.request, workdir, (*steps,) if lease.server.isolation == "spawn" else ())
         with opened_files.watching(job.watched, str(scratch), opened):
-            ending = _Child(job, lease, foreground, stack).watch(order, cancelled)
+            ending = reach.watched(
+                job,
+                order,
+                lambda order: _Child(job, lease, foreground, stack).watch(order, cancelled),
+            )
         ending.replies.append(Read(opened))
         if cancelled():  # Then it was we who ended the child, which says nothing of the cell.
             raise KeyboardInterrupt

@@ -36,8 +36,9 @@ def _mount_probe() -> None:
 
 if __name__ == "__main__":
     _mount_probe()
-    from harness.probe import reads
+    from harness.probe import reach, reads
 
+    reach.watch()
     reads.watch(os.getcwd())
     if sys.argv[1] == "server":
         from harness.probe.server import fork_server

@@ -28,12 +28,15 @@ class Request:
 class Order:
     """The one message that a child reads: its request, and the folder to work in.
 
-    `warm_up` is for a child that was not forked from a server, and takes those steps itself.
+    `warm_up` is for a child that was not forked from a server, and takes those steps itself. Where a
+    change is watched, the child writes to `ran_file` what it runs of all but the `skipped` points.
     """
 
     request: Request
     workdir: str
     warm_up: tuple[str, ...] = ()
+    ran_file: str | None = None
+    skipped: int = 0
 
 
 @dataclass(frozen=True)
@@ -302,6 +305,15 @@ class Read(Reply):
     """Reports the files that a child and its servers have read, as sets in the scratch folder."""
 
     sets: list[str]
+
+
+@dataclass(frozen=True)
+class Ran(Reply):
+    """Reports the points of a `change` that an attempt ran, and those that it did not watch for."""
+
+    change: str
+    ran: str
+    unwatched: str
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,9 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _SELF_CONTAINED = ("flatc", "ldconfig", "lscpu", "sysctl", "uname")
 _SERVER = "harness.probe.server.fork_server"
 
+listeners: list[Callable[[str], None]] = []
+"""Each is called with a path when it is first looked at."""
+
 _folder = ""
 _ignored: tuple[str, ...] = ()
 _seen: set[tuple[str, str]] = set()
@@ -178,6 +181,8 @@ def _note_path(kind: str, given: Any) -> None:
         _seen.add((kind, path))
         if not path.startswith(_ignored) or "site-packages" in path:
             _note(kind, path, stamp(kind, path))
+            for listener in listeners:
+                listener(path)
 
 
 def _note(kind: str, name: str, seen: str = "") -> None:

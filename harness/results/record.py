@@ -494,6 +494,29 @@ class Override(Struct, frozen=True):
     installed: str
 
 
+class ChangedCode(Struct, frozen=True, omit_defaults=True):
+    """A function that differs between a bump's pins, and whether the candidate `ran` it.
+
+    `file` is relative to the repository, and `function` is a qualified name or `<module>`. If it
+    ran, `unreached_lines` has the first and last line of each changed statement that did not.
+    """
+
+    package: str
+    file: str
+    function: str
+    ran: bool
+    unreached_lines: list[tuple[int, int]] = []
+
+
+class FileUse(Struct, frozen=True):
+    """A changed file that is not a package's Python, and whether a cell or a test `used` it."""
+
+    package: str
+    file: str
+    kind: str
+    used: bool
+
+
 class Bump(Struct, frozen=True, kw_only=True):
     """What a bump moved, and what it found besides its cells' results.
 
@@ -514,6 +537,13 @@ class Bump(Struct, frozen=True, kw_only=True):
     headers: list[str] = []  # executorch's copies of torch headers that must be refreshed.
     headers_gone: list[str] = []  # Those of them that the candidate's torch no longer has.
     same_code: bool = False  # The candidate's overlay is the very code that the baseline ran.
+    changed_code: list[ChangedCode] = []
+    changed_files: list[FileUse] = []
+    cosmetic: bool = False  # Only comments, documents or CI files changed, so nothing was run.
+    syntax_errors: list[str] = []  # Each names its file. With any, nothing was run.
+    added_tests: list[str] = []  # The repository's test files that ran because of the change.
+    reaching_flows: list[str] = []  # These are meant for changed code that did not run.
+    reaching_tests: list[str] = []  # The test files nearest to that code, which did not run.
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ from harness.engine.prepare import prepare
 from harness.engine.result_cache import code_key
 from harness.engine.scheduler import ServerPool
 from harness.engine.session import start_session
+from harness.engine.watch import Watch
 from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
@@ -86,6 +87,9 @@ class _Agent:
         session = start_session(project, replace(options, workers=workers), Progress())
         self._session = self._stack.enter_context(session)
 
+    def watch(self, watch: Watch | None) -> None:
+        self._session = replace(self._session, watch=watch)
+
     def build(self, pins: Sequence[Pin], frozen: Mapping[str, Frozen]) -> dict[str, PinRecord]:
         found = prepare(self._session, [pin_below(self._mirror, pin) for pin in pins], frozen)
         self._pins |= {pin.name: pin for pin in found}
@@ -107,4 +111,5 @@ class _Agent:
             raise MachineError(f"{suite.name} does not import: {pin.unlisted[suite].message}")
         server = session.server(pin, job.server.repeat)
         cell = Cell(job.cell, suite, pin, examine=isinstance(job.request, ExamineCase))
-        return make_job(session, cell, server, job.search)
+        ours = make_job(session, cell, server, job.search)
+        return replace(ours, skipped=job.skipped)

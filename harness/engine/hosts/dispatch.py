@@ -36,6 +36,7 @@ def on_hosts(session: Session, pins: Sequence[Pin]) -> Iterator[tuple[Session, H
             stack.callback(link.close)
             with session.progress.task(f"{link.host.name}: sending the suites"):
                 link.deliver(upload)
+                link.send("watch", session.watch)
         # A result holds for the machine that measured it, so ours are neither read nor written.
         workers = max(link.workers for link in hosts.links)
         options = replace(options, workers=workers, cache=False)

@@ -118,12 +118,13 @@ class Splitter:
             if isinstance(reply, protocol.Timed)
             else reply
             for reply in ending.replies
-            if isinstance(reply, protocol.Timed | protocol.Warned | protocol.Read)
+            if isinstance(reply, protocol.Timed | protocol.Warned | protocol.Read | protocol.Ran)
         ]
         share, own = round(ending.seconds / count, 4), ending.members[job.cell.name]
         part = Ending([*shared, *own], started=ending.started + number * share, seconds=share)
         found = to_attempted(job, part if part.answered else ending, self._worker)
-        return Attempted(msgspec.structs.replace(found.result, packed=True), found.reads)
+        result = msgspec.structs.replace(found.result, packed=True)
+        return msgspec.structs.replace(found, result=result)
 
 
 def smaller_files(failed: list[T], members: int) -> list[list[T]]:

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from typing import NoReturn
 
+from harness.probe import reach
 from harness.probe.authoring.cases import Skip, Unsuited
 from harness.probe.channel import SocketChannel
 from harness.probe.failure import describe
@@ -26,6 +27,7 @@ def main(channel_fd: int) -> NoReturn:
         os._exit(0)
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    reach.begin_attempt(order.ran_file, order.skipped)
     for step in order.warm_up:
         with contextlib.suppress(Exception):  # The cell will meet that fault at its own stage.
             warm_up.take(step)
