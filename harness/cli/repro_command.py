@@ -53,7 +53,7 @@ def command(
 
     CASE is a case's id, or any part of it that no other case has.
 
-    Exits 0 if the cell passed, 1 if it failed, 2 on bad input, 3 if it could not tell.
+    Exits 0 if the cell passed or lowered, 1 if it failed, 2 on bad input, 3 if it could not tell.
     """
     if budget and not shrink:
         raise click.UsageError("--budget is the time for --shrink; give both")

@@ -59,6 +59,7 @@ def _exchange(
         for result, (old, new) in zip(chosen, pairs, strict=True)
         # These files stand for the regression only if they show it on their own pins.
         if made[old].signature != made[new].signature == result.signature
+        if made[old].outcome is not Outcome.LOWERED  # Its runtime can run neither file.
     }
 
 

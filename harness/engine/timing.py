@@ -19,7 +19,7 @@ from harness.progress import Standing
 from harness.results import chance
 from harness.results.attempts import lost
 from harness.results.budgets import Budget, can_be_timed
-from harness.results.record import CellId, Outcome, Result, Timing
+from harness.results.record import CellId, Result, Timing
 
 _MOST_FAILURES = 3
 
@@ -43,9 +43,8 @@ def with_timings(
     groups = _groups(ready, baseline, alone={result.pin for result in results} == {baseline})
 
     def measures_of(group: tuple[Cell, ...]) -> list[str]:
-        ran = all(by_id[cell.id].outcome is Outcome.PASSED for cell in group)
-        wanted = (name for name in TIMED if name in limits and (ran or name != "latency"))
-        return [name for name in wanted if can_be_timed(name, group[0].id.flow)]
+        sides = [by_id[cell.id] for cell in group]
+        return [name for name in TIMED if name in limits and can_be_timed(name, *sides)]
 
     if not (groups := list(filter(measures_of, groups))):
         return list(results), []

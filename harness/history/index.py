@@ -19,7 +19,7 @@ from harness.probe.stages import AFTER_LOWERING, BUILDING
 from harness.results.names import CaseId
 from harness.results.record import Outcome, PinRecord, Record, Result
 
-_FORMAT = 3
+_FORMAT = 4
 _NOT_LOWERING = (*BUILDING, *AFTER_LOWERING)
 
 
@@ -36,7 +36,7 @@ class Pair(Struct, frozen=True, order=True):
 class CellFigures(Struct, frozen=True, array_like=True):
     """One cell's attempts and measurements in one run.
 
-    The measurements are only of passes, and 0 where nothing was measured.
+    The measurements are only of cells that passed or lowered, and 0 where nothing was measured.
     """
 
     case: str
@@ -61,6 +61,7 @@ class Evidence(Struct, frozen=True, array_like=True):
     passed: int
     known: int
     unlisted: int
+    lowered: int = 0
 
 
 class PinSummary(Struct, frozen=True, kw_only=True):
@@ -163,7 +164,7 @@ def _summary_of(path: Path, entry_path: Path) -> RunSummary:
 
 
 def _figures(result: Result) -> CellFigures:
-    passed = result.outcome is Outcome.PASSED
+    passed = result.succeeded
     lowering = sum(seconds for stage, seconds in result.times.items() if stage not in _NOT_LOWERING)
     return CellFigures(
         case=result.case,
@@ -192,5 +193,6 @@ def _evidence(pin: PinRecord, results: Sequence[Result]) -> Iterator[Evidence]:
         known = sum(result.known is not None for result in members)
         unlisted = sum(result.failing for result in members) - known
         if unlisted or defined[suite] <= {result.case for result in members}:
-            passed = sum(result.outcome is Outcome.PASSED for result in members)
-            yield Evidence(suite, flow, passed, known, unlisted)
+            count = Counter(result.outcome for result in members)
+            passed, lowered = count[Outcome.PASSED], count[Outcome.LOWERED]
+            yield Evidence(suite, flow, passed, known, unlisted, lowered)

@@ -91,7 +91,8 @@ class Move(Struct, frozen=True):
 class Working(Struct, frozen=True):
     """The torch and executorch that passed a suite in past runs: most fully, then newest.
 
-    `known` counts the listed failures, where no pair passes the whole suite.
+    `known` counts the listed failures, where no pair passes the whole suite. `lowered` are the
+    further flows in which its cases were only lowered.
     """
 
     pair: Pair
@@ -99,6 +100,7 @@ class Working(Struct, frozen=True):
     known: int
     run: str
     started: str
+    lowered: list[str] = []
 
 
 class History(Struct, frozen=True, kw_only=True):
@@ -265,7 +267,8 @@ def _working(runs: Sequence[RunSummary]) -> dict[str, Working | None]:
         every_flow = flows.keys() >= set(run.project_flows)
         as_released = pair == Pair(*versions)
         rank = (every_flow, not known, *map(_version, versions), as_released, run.order)
-        ranked[suite].append((rank, Working(pair, passing, known, run.id, run.started)))
+        lowered = sorted(flow for flow, each in flows.items() if each.lowered and not each.passed)
+        ranked[suite].append((rank, Working(pair, passing, known, run.id, run.started, lowered)))
     return {
         suite: max(ranked[suite], key=lambda entry: entry[0])[1] if ranked[suite] else None
         for suite in sorted({suite for suite, _ in latest})

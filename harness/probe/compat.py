@@ -100,6 +100,19 @@ def tosa_serializer() -> Any:
     return importlib.import_module("tosa_serializer").TosaSerializer
 
 
+def vulkan_guide_uses_to_backend() -> bool:
+    """Say whether Vulkan's guide calls `to_edge` and then `to_backend`, as it does before 1.0.1."""
+    return bool(predates({"executorch": "1.0.1"}))
+
+
+def vulkan_operators() -> list[Any]:
+    """Give the keys of Vulkan's table of operators, which moved in 0.5.0."""
+    if has_module(registry := "executorch.backends.vulkan.op_registry"):
+        return list(importlib.import_module(registry).vulkan_supported_ops)
+    table = importlib.import_module("executorch.backends.vulkan.partitioner.supported_ops")
+    return list(table.enumerate_supported_ops()._ops)
+
+
 def pt2e(quantizer: Any) -> Any:
     """Give the module of the prepare and convert that go with a quantizer.
 
@@ -127,6 +140,14 @@ def guards_optional() -> bool:
 def initialises_buffers() -> bool:
     """Say whether a pass can keep the initial values of mutable buffers, as from 0.6.0 on."""
     return has_module("executorch.exir.passes.init_mutable_pass")
+
+
+def registered_backends() -> set[str] | None:
+    """Name the runtime's backends, or give None where it cannot list them, as before 0.6.0."""
+    from executorch.runtime import Runtime
+
+    registry = getattr(Runtime.get(), "backend_registry", None)
+    return None if registry is None else set(registry.registered_backend_names)
 
 
 def loads_data() -> bool:

@@ -37,6 +37,8 @@ def keeping(flow: Flow, request: RunCase, members: Mapping[str, Trial] | None = 
 
     def lower(whole: Trial) -> Any:
         stored, trials = flow.lower(whole), members or {request.case: whole}
+        if isinstance(stored, Stored) and stored.missing_backends:
+            return stored  # Only a file that passes is replayed.
         with whole.stage("keep"):
             try:
                 cases = {name: _kept(whole, trial) for name, trial in trials.items()}

@@ -43,9 +43,13 @@ def _count(results: Sequence[Result]) -> str:
     passed, run = outcomes[Outcome.PASSED], len(results) - skipped
     if not run:
         return "skipped" if skipped else "-"
-    mark = "✅" if passed == run else "❌" if not passed and not lost else "⚠️"
-    extras = counted({"skipped": skipped, "without a result": lost})
-    return ", ".join(filter(None, [f"{mark} {passed}/{run}", extras]))
+    lowered, extras = outcomes[Outcome.LOWERED], {"skipped": skipped, "without a result": lost}
+    if lowered and not passed:  # No program ran, so it gets no tick.
+        share = f"{'' if lowered == run else '⚠️ '}{lowered}/{run} lowered"
+    else:
+        mark = "✅" if passed + lowered == run else "❌" if not passed and not lost else "⚠️"
+        share, extras = f"{mark} {passed}/{run}", {"lowered": lowered, **extras}
+    return ", ".join(filter(None, [share, counted(extras)]))
 
 
 def _failures(results: Sequence[Result]) -> str:

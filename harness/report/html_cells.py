@@ -17,7 +17,7 @@ from harness.results.causes import status
 from harness.results.coverage import operators_of
 from harness.results.culprits import cause_signature
 from harness.results.record import Cause, CellId, Outcome, Record, Result, Status, Verdict
-from harness.results.wording import guilty_pass_diff, guilty_pass_sentence, plural
+from harness.results.wording import guilty_pass_diff, guilty_pass_sentence, lowered_sentence, plural
 
 Titled = Iterable[tuple[str, str | None]]
 _LONGEST_TEXT = 40_000
@@ -165,7 +165,8 @@ def _facts(result: Result, crossed: list[Result]) -> Titled:
     yield "Known", result.known
     if lowered_on := result.flow.partition("@")[2]:
         yield "Replayed", f"The file was made on {lowered_on}, and run on {result.pin}."
-    yield "Packed", "It passed in one program with other cases." if result.packed else None
+    yield "Only lowered", lowered_sentence(result)
+    yield "Packed", "It shared one program with other cases." if result.packed else None
     yield "Excluded upstream", result.excluded
     for other in crossed:
         yield f"On {other.pin}", other.signature or other.outcome
@@ -206,7 +207,7 @@ def _blocks(result: Result, baseline: Result | None) -> Titled:
         if baseline and stage in baseline.graphs:
             diff = _diff(baseline.graphs[stage], graph, baseline.pin, result.pin)
             yield f"Graph diff after {stage}", diff or "The same as on the baseline."
-    if result.outcome is not Outcome.PASSED:
+    if not result.succeeded:
         yield from ((f"Graph after {stage}", graph) for stage, graph in result.graphs.items())
     yield "Standard output", result.stdout
     yield "Standard error", result.stderr

@@ -10,6 +10,7 @@ from harness.report.text import attempts, clipped, first_line, printable
 from harness.results.causes import blocks, status
 from harness.results.culprits import as_regressed, cause_signature
 from harness.results.record import Outcome, Record, Result, Status
+from harness.results.wording import lowered_sentence
 
 # libxml2 refuses a text node of 10 MB.
 _LONGEST_TEXT = 2**20
@@ -91,6 +92,8 @@ def _cell(suite: Element, record: Record, result: Result, card: Card | None) -> 
         _add(case, tag, text, message=message, type=signature)
     elif result.snapshot_diff:
         _add(case, "failure", text, message="changed snapshot", type="snapshot")
+    elif result.outcome is Outcome.LOWERED and not meaning:
+        _add(case, "skipped", message=f"lowered: {lowered_sentence(result)}", type="lowered")
     elif meaning or result.outcome is not Outcome.PASSED:
         # JUnit has no expected failure; pytest writes one as a skip too.
         reason = result.waived or result.known

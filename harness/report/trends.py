@@ -53,6 +53,7 @@ def findings(history: History) -> list[TextTable]:
             found.pair.torch,
             found.pair.executorch,
             ", ".join(found.flows)
+            + (f"; only lowered in {', '.join(found.lowered)}" if found.lowered else "")
             + (f"; {plural(found.known, 'known failure')}" if found.known else ""),
             when(found.started),
         ]

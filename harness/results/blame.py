@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from harness.probe.measures import TIMED
 from harness.results import drift
-from harness.results.budgets import Budgets, figures, over_budget
+from harness.results.budgets import Budgets, comparable, figures, over_budget
 from harness.results.chance import lost_its_passes
 from harness.results.culprits import cause_signature, culprit_key, native_code_fails
 from harness.results.harm import stops_earlier
@@ -98,7 +98,7 @@ class Crossing:
         crossed = self.pairs[package].get((regressed.case, regressed.flow))
         return bool(
             not regressed.only_drift
-            and baseline.outcome is Outcome.PASSED
+            and baseline.succeeded
             and crossed
             and crossed.failing
             and crossed.stage == regressed.stage
@@ -140,8 +140,8 @@ def _shows(
         and not error_grew(baseline, crossed)
     ):
         return False  # It is as flaky as it was.
-    if regressed.outcome is Outcome.PASSED:  # It went over a budget.
-        if crossed.outcome is not Outcome.PASSED:
+    if comparable(baseline, regressed):  # It went over a budget.
+        if not comparable(baseline, crossed):
             return None
         return bool(over_budget(baseline, crossed, budgets).keys() & regressed.over_budget)
     if cause_signature(crossed) == cause_signature(regressed):

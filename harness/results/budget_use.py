@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from harness.probe.measures import BUILT_IN, SIZES, TIMED
-from harness.results.budgets import Budget, can_be_timed, figure, figures, spelt_move
-from harness.results.record import BudgetUse, Outcome, Record, Result
+from harness.results.budgets import Budget, can_be_timed, comparable, figure, figures, spelt_move
+from harness.results.record import BudgetUse, Record, Result
 from harness.results.wording import plural
 
 Pair = tuple[Result, Result]
@@ -20,10 +20,7 @@ class CellMove(NamedTuple):
 
 
 def _passing_pairs(record: Record) -> list[Pair]:
-    pairs = record.pairs()
-    return [
-        (old, new) for old, new in pairs if old and old.outcome is new.outcome is Outcome.PASSED
-    ]
+    return [(old, new) for old, new in record.pairs() if old and comparable(old, new)]
 
 
 def moves(record: Record) -> dict[Budget, list[CellMove]]:
@@ -108,7 +105,7 @@ def _use(budget: Budget, pairs: Sequence[Pair]) -> BudgetUse:
         elif pair:
             judged += 1
         elif name in TIMED:
-            unmeasured += can_be_timed(name, new.flow)
+            unmeasured += can_be_timed(name, old, new)
         elif figure(new, name) is not None:
             unmeasured += 1
         elif name in SIZES:  # Only a flow with this stage makes a program that has a size.

@@ -58,11 +58,16 @@ class Budget:
         return self.limit if isinstance(self.limit, str) else spelt(self.measure, self.limit)
 
 
+def comparable(baseline: Result, candidate: Result) -> bool:
+    """Say whether a cell succeeded on both pins, and got no less far on the candidate."""
+    return baseline.succeeded and candidate.outcome in (baseline.outcome, Outcome.PASSED)
+
+
 def over_budget(
     baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS
 ) -> dict[str, str]:
-    """Give the measures that moved too far in a cell that passes on both pins, and say how."""
-    if not baseline.outcome is candidate.outcome is Outcome.PASSED:
+    """Give the measures that moved too far in a cell that succeeds on both pins, and say how."""
+    if not comparable(baseline, candidate):
         return {}
     found = {
         "delegated": _nothing_delegated(baseline, candidate),
@@ -87,16 +92,19 @@ def figures(baseline: Result, candidate: Result, measure: str) -> tuple[float, f
             return None
         return statistics.median(timing.baseline), statistics.median(timing.own)
     before, after = figure(baseline, measure), figure(candidate, measure)
-    if measure == "snr_db" and (before, after) != (None, None):
+    if measure == "snr_db" and (before, after) != (None, None) and _ran(baseline, candidate):
         return snr_db(baseline), snr_db(candidate)
     return None if before is None or after is None else (before, after)
 
 
-def can_be_timed(measure: str, flow: str) -> bool:
-    """Say whether a flow has a timed measure.
+def can_be_timed(measure: str, *sides: Result) -> bool:
+    """Say whether a cell has a timed measure, given its result on each pin.
 
-    A repository's own test has no program, and a shipped file no lowering.
+    A repository's own test has no program, a shipped file no lowering, and a lowered cell no call.
     """
+    flow = sides[0].flow
+    if measure == "latency" and not _ran(*sides):
+        return False
     return flow != "pytest" and (measure, flow) != ("lowering_time", SHIPPED)
 
 
@@ -124,6 +132,10 @@ def spelt_move(measure: str, before: float, after: float) -> str:
     return f"from {spelt(measure, before)} to {spelt(measure, after)}{share}"
 
 
+def _ran(*sides: Result) -> bool:
+    return all(side.outcome is not Outcome.LOWERED for side in sides)
+
+
 def _over(budget: Budget, baseline: Result, candidate: Result) -> str | None:
     """Say how a cell is over one budget, or give None if it is within it."""
     name, timing = budget.measure, candidate.timings.get(budget.measure)
@@ -146,7 +158,7 @@ def _nothing_delegated(baseline: Result, candidate: Result) -> str | None:
 
 
 def _noisier(baseline: Result, candidate: Result) -> str | None:
-    if snr_db(baseline) - snr_db(candidate) <= SNR_DROP_DB:
+    if not _ran(baseline, candidate) or snr_db(baseline) - snr_db(candidate) <= SNR_DROP_DB:
         return None
     before = baseline.metrics.get("snr_db", float("inf"))
     return f"the signal-to-noise ratio fell from {before:g} dB to {snr_db(candidate):g} dB"

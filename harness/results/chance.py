@@ -28,7 +28,7 @@ _Z = 1.6449  # One-sided, 95%.
 
 def lost_its_passes(baseline: Result, candidate: Result) -> bool:
     """Say whether a cell is flaky on the baseline, and passed no attempt on the candidate."""
-    passed = candidate.outcome in (Outcome.PASSED, Outcome.FLAKY)
+    passed = candidate.succeeded or candidate.outcome is Outcome.FLAKY
     return baseline.outcome is Outcome.FLAKY and not passed
 
 
@@ -84,7 +84,7 @@ def timed_enough(before: Sequence[float], after: Sequence[float], exceeds: Excee
 
 
 def with_stability(pin: PinRecord, results: Sequence[Result], repeat: int) -> PinRecord:
-    """Fill in a pin's stability and pass rate. Skipped cells do not count."""
+    """Fill in a pin's stability and pass rate. Lowered cells count, and skipped ones do not."""
     cells = [result for result in results if result.outcome is not Outcome.SKIPPED]
     if not cells:
         return replace(pin, stability=None, pass_rate=None, pass_rate_low=None)
@@ -92,7 +92,7 @@ def with_stability(pin: PinRecord, results: Sequence[Result], repeat: int) -> Pi
     rate = sum(cell.passes / max(len(cell.attempts), 1) for cell in cells) / len(cells)
     return replace(
         pin,
-        stability=sum(cell.outcome is Outcome.PASSED for cell in cells) / len(cells),
+        stability=sum(cell.succeeded for cell in cells) / len(cells),
         pass_rate=rate,
         pass_rate_low=lower_bound(rate, len(cells) * repeat),
     )

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from harness.results import drift
-from harness.results.record import CellId, Change, Outcome, Record, Result, Verdict
+from harness.results.budgets import comparable
+from harness.results.record import CellId, Change, Record, Result, Verdict
 
 # Smaller moves are noise: alignment padding, and the order of a sum.
 _SIZE_SHARE = 0.02
@@ -25,7 +26,7 @@ def find_changes(record: Record) -> list[Change]:
             continue
         for what in drift.excuses(old, new):
             groups[new.pin, "drift", what].append((new.id, ""))
-        if old.outcome is new.outcome is Outcome.PASSED:
+        if comparable(old, new):
             for kind, what, figures in _moves(old, new):
                 groups[new.pin, kind, what].append((new.id, figures))
     changes = [

@@ -17,7 +17,7 @@ from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Shard, 
 from harness.results.replays import is_replayed
 from harness.results.wording import counted, plural
 
-_PASSED_ON_BOTH = "passed on both pins"
+_PASSED_ON_BOTH, _LOWERED_ON_BOTH = "passed on both pins", "lowered on both pins"
 # How a cell is counted under the verdict: by its status, or else by its verdict or its outcome.
 _BY_STATUS = {
     Status.REGRESSED: "regressed",
@@ -51,10 +51,22 @@ def concluded(record: Record) -> Record:
         exit_code, headline = 0, f"Can land: {none} in {plural(cells.total(), 'cell')}"
     else:
         exit_code, headline = 0, f"Passed: {plural(cells[Outcome.PASSED], 'cell')}"
+    if exit_code == 0:
+        headline += _only_lowered(record)
     if exit_code == 0 and record.bump and record.bump.overrides:
         headline += ", but the pair installs only with an override"
     details = [*reasons[1:], *_evidence(record, cells), *_caveats(record, statuses)]
     return replace(record, exit_code=exit_code, headline=headline, verdict_details=details)
+
+
+def _only_lowered(record: Record) -> str:
+    """Write the end of a green headline, which says how many cells had no answer compared."""
+    bump = record.command == "bump"
+    outcomes = Counter(r.outcome for r in record.results if not (bump and r.pin == record.baseline))
+    if not (lowered := outcomes[Outcome.LOWERED]):
+        return ""
+    count = f", {lowered:,} of them only lowered" if bump else f", and {lowered:,} only lowered"
+    return count + ("" if outcomes[Outcome.PASSED] else "; no program was run")
 
 
 def _concluded_shard(record: Record, shard: Shard) -> Record:
@@ -164,10 +176,17 @@ def _evidence(record: Record, cells: Counter[str]) -> list[str]:
         whose = " on the candidate" if record.command == "bump" else ""
         shares = counted(dict(cells.most_common()))
         found.append(f"of {plural(cells.total(), 'cell')}{whose}: {shares}")
-    if cells[_PASSED_ON_BOTH]:
-        passed = Counter(r.flow for r in record.results if _kind(record, r) == _PASSED_ON_BOTH)
-        flows = ", ".join(f"{passed[flow]:,} in {flow}" for flow in record.coverage)
-        found.append(f"{_PASSED_ON_BOTH}: {flows}")
+    passed, lowered = (
+        Counter(r.flow for r in record.results if _kind(record, r) == kind)
+        for kind in (_PASSED_ON_BOTH, _LOWERED_ON_BOTH)
+    )
+    if passed:
+        running = (flow for flow in record.coverage if flow in passed or flow not in lowered)
+        found.append(f"{_PASSED_ON_BOTH}: {', '.join(f'{passed[f]:,} in {f}' for f in running)}")
+    if lowered:
+        flows = counted({f"in {flow}": count for flow, count in lowered.items()})
+        found.append(f"{_LOWERED_ON_BOTH}, with no answer compared: {flows}")
+    if passed or lowered:
         found += filter(None, [core_shares(record, list(record.coverage.values()))])
     return found
 
@@ -190,6 +209,8 @@ def _kind(record: Record, result: Result) -> str | None:
         return _BY_VERDICT[result.verdict]
     if bump and (meaning or result.outcome is Outcome.PASSED):
         return meaning or _PASSED_ON_BOTH
+    if bump and result.succeeded and result.verdict is Verdict.SAME:
+        return _LOWERED_ON_BOTH
     return result.outcome
 
 
@@ -209,7 +230,7 @@ def _flows_without_a_pass(record: Record) -> list[str]:
     if record.command != "bump":
         return []
     candidates = [result for result in record.results if result.pin != record.baseline]
-    passing = {result.flow for result in candidates if result.outcome is Outcome.PASSED}
+    passing = {result.flow for result in candidates if result.succeeded}
     flows = dict.fromkeys(r.flow for r in record.results if not is_replayed(r.flow))
     settled = passing | idle_flows(record)
     return [f"no cell passed in flow {flow}" for flow in flows if flow not in settled]
@@ -226,6 +247,6 @@ def _uncollected(record: Record) -> list[str]:
 
 
 def _got_past_eager(result: Result) -> bool:
-    if result.outcome in (Outcome.PASSED, Outcome.FLAKY):
+    if result.succeeded or result.outcome is Outcome.FLAKY:
         return True
     return result.failing and result.stage not in BUILDING

@@ -13,7 +13,7 @@ _MOST_LOST = 0.1
 
 
 def find_coverage(record: Record) -> dict[str, Coverage]:
-    """Give, for each flow, the cells and operators that passed on every pin."""
+    """Give, for each flow, the cells and operators that passed or lowered on every pin."""
     by_flow: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in record.results:
         by_flow[result.flow][result.case].append(result)
@@ -22,15 +22,20 @@ def find_coverage(record: Record) -> dict[str, Coverage]:
     for flow, cases in by_flow.items():
         # A replayed flow has no cells on the baseline.
         pins = len(record.pins) - is_replayed(flow)
-        cells, passed, reached = 0, set[str](), set[str]()
+        passed, lowered, reached = list[set[str]](), list[set[str]](), set[str]()
         for results in cases.values():
             operators = {name for result in results for name in operators_of(result)}
             reached |= operators
-            good = (r.outcome is Outcome.PASSED and r.verdict != Verdict.REGRESSED for r in results)
-            if sum(good) >= max(pins, 1):
-                cells += 1
-                passed |= operators
-        coverage[flow] = Coverage(cells, sorted(passed), sorted(core - reached))
+            good = [r.outcome for r in results if r.succeeded and r.verdict != Verdict.REGRESSED]
+            if len(good) >= max(pins, 1):
+                (lowered if Outcome.LOWERED in good else passed).append(operators)
+        coverage[flow] = Coverage(
+            cells=len(passed),
+            passed=sorted(set().union(*passed)),
+            unreached=sorted(core - reached),
+            lowered_cells=len(lowered),
+            lowered=sorted(set().union(*lowered)),
+        )
     return coverage
 
 
@@ -48,12 +53,14 @@ def core_shares(record: Record, flows: Sequence[Coverage]) -> str | None:
     """Say how many core operators passed in these flows, and what became of the others."""
     core = core_operators(record)
     passed = core & {name for flow in flows for name in flow.passed}
+    lowered = core & {name for flow in flows for name in flow.lowered} - passed
     unreached = core.intersection(*(flow.unreached for flow in flows))
     if unreached == core:  # Such as a repository's tests, which record no graphs.
         return None
     shares = {
         "passed": len(passed),
-        "only in cells that did not pass": len(core - passed - unreached),
+        "only lowered": len(lowered),
+        "only in cells that did not pass": len(core - passed - lowered - unreached),
         "not reached": len(unreached),
     }
     return f"of {plural(len(core), 'core operator')}: {counted(shares)}"
@@ -93,7 +100,7 @@ def lost_cases(record: Record) -> Iterator[LostCases]:
             suites[cell.suite].add(cell.case)
     # A shard's own passes are too few to stand for the suite's.
     known = [] if record.shard else record.results
-    passed = {r.case for r in known if r.pin == record.baseline and r.outcome is Outcome.PASSED}
+    passed = {r.case for r in known if r.pin == record.baseline and r.succeeded}
     for name in (name for name, pin in record.pins.items() if not pin.error):
         for suite, cases in suites.items():
             if lost := {case for case in cases if (name, case) not in planned}:

@@ -60,7 +60,7 @@ def regressions(result: Result) -> set[str]:
 def _besides_drift(result: Result) -> set[str]:
     if result.older_runtime:
         return set()
-    if result.outcome is Outcome.PASSED:
+    if result.outcome is Outcome.PASSED or result.over_budget:
         return {Signature.spell(BUDGET, name) for name in result.over_budget}
     if not result.failing:
         return {cause_signature(result)} if result.verdict is Verdict.REGRESSED else set()
@@ -85,6 +85,8 @@ def missing_backend(result: Result) -> str | None:
 
     The runtime raises one code for all backends, so their failures share a signature.
     """
+    if result.outcome is Outcome.LOWERED and not (result.over_budget or result.only_drift):
+        return ", ".join(result.missing_backends) or None
     found = result.failing and _MISSING_BACKEND.search(f"{result.message}\n{result.stderr}")
     return found[1] if found else None
 

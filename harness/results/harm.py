@@ -7,8 +7,9 @@ several scales, and a result is worse if it is worse on any of them, whatever it
     stage    it stops late < it stops early
     answer   none < wrong values < a wrong type or shape < NaN or infinity
     size     a wrong answer < a much larger error, or much more of the answer wrong
+    running  its program runs, rightly or not < it is only lowered
 
-The fifth scale, how often a cell passes, takes statistics and is in `chance`.
+One more scale, how often a cell passes, takes statistics and is in `chance`.
 """
 
 from collections.abc import Iterable
@@ -101,6 +102,14 @@ def worse_failure(baseline: Result, candidate: Result) -> str | None:
     ):
         return "the baseline fails too, but at a later stage"
     return None
+
+
+def no_longer_runs(baseline: Result, candidate: Result) -> bool:
+    """Say whether the candidate only lowers a program that the baseline could run."""
+    old, new = ([attempt for attempt, _ in _attempts(side)] for side in (baseline, candidate))
+    ran = any(a.outcome is Outcome.PASSED or a.stage in ("run", "compare") for a in old)
+    before, now = (any(a.outcome is Outcome.LOWERED for a in side) for side in (old, new))
+    return ran and now and not before
 
 
 def worse_answer(before: WrongAnswer, after: WrongAnswer) -> str | None:

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from harness.probe.measures import TIMED
 from harness.probe.packs.names import PACK
+from harness.probe.stages import AFTER_LOWERING
 from harness.results.culprits import cause_signature, signatures
 from harness.results.names import CaseId, Signature
 from harness.results.patterns import PatternIndex, as_written
@@ -95,8 +96,12 @@ def now_passes(entry: KnownFailure, result: Result) -> bool:
     if signature.is_drift:  # Only the baseline's answers can tell.
         compared = result.answers is not None and result.verdict is Verdict.SAME
         return compared and not entry.flaky
-    if result.outcome is not Outcome.PASSED or entry.flaky:
+    if not result.succeeded or entry.flaky:
         return False
+    if result.outcome is Outcome.LOWERED and (
+        signature.stage in (*AFTER_LOWERING, Outcome.LOWERED) or signature.measure == "snr_db"
+    ):
+        return False  # Only a program that runs can tell.
     if is_replayed(result.flow) and entry.flow is None:
         return False  # The baseline's file says nothing of a fault in this pin's lowering.
     if measure := signature.measure:  # Only a pass on the baseline can tell.

@@ -416,11 +416,16 @@ class StaleWaiver(Struct, frozen=True):
 
 
 class Coverage(Struct, frozen=True):
-    """The operators that one flow tested, in the `cells` that passed on every pin."""
+    """The operators that one flow tested, in the `cells` that passed on every pin.
+
+    `lowered_cells` got as far as a program on every pin, which at least one could not run.
+    """
 
     cells: int
     passed: list[str]  # The operators in the graphs of those cells.
     unreached: list[str]  # The core ATen operators that are in no graph of any cell.
+    lowered_cells: int = 0
+    lowered: list[str] = []  # The operators in the graphs of those cells.
 
 
 class BudgetUse(Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from harness.results import chance, harm
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
 from harness.results.drift import drifted
 from harness.results.record import Outcome, Result, Verdict
+from harness.results.wording import why_not_run
 
 
 class Judgement(NamedTuple):
@@ -28,6 +29,9 @@ def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS)
         return Judgement(Verdict.UNKNOWN)
     if drifted(baseline, candidate):
         return Judgement(Verdict.REGRESSED)
+    if harm.no_longer_runs(baseline, candidate):
+        why = f"its program runs on the baseline, and here {why_not_run(candidate)}"
+        return Judgement(Verdict.REGRESSED, why)
     if baseline.succeeded:
         return _against_a_success(baseline, candidate, budgets)
     if why := harm.worse_failure(baseline, candidate):
@@ -55,8 +59,6 @@ def _against_a_success(baseline: Result, candidate: Result, budgets: Budgets) ->
     before = "passes" if baseline.outcome is Outcome.PASSED else "is lowered"
     if candidate.outcome is Outcome.SKIPPED:
         return Judgement(Verdict.REGRESSED, f"it {before} on the baseline, and is skipped here")
-    if (baseline.outcome, candidate.outcome) == (Outcome.PASSED, Outcome.LOWERED):
-        return Judgement(Verdict.REGRESSED, "it passes on the baseline, and is only lowered here")
     if not candidate.succeeded or over_budget(baseline, candidate, budgets):
         return Judgement(Verdict.REGRESSED)
     return Judgement(Verdict.SAME if candidate.outcome is baseline.outcome else Verdict.FIXED)
@@ -97,6 +99,8 @@ def _no_worse(baseline: Result, candidate: Result) -> Verdict:
         return Verdict.SAME if candidate.outcome is Outcome.SKIPPED else Verdict.NEW
     if baseline.outcome is Outcome.FLAKY:
         return Verdict.FLAKY
+    if candidate.outcome is Outcome.LOWERED and baseline.stage == "load":
+        return Verdict.CHANGED  # Nothing shows that it would load now.
     if candidate.succeeded:
         return Verdict.FIXED
     alike = candidate.outcome is not Outcome.FLAKY and _signatures(candidate) <= _signatures(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from harness.results.record import Result
+from harness.results.record import Outcome, Result
 
 
 def plural(number: int, one: str, many: str | None = None) -> str:
@@ -13,6 +13,20 @@ def plural(number: int, one: str, many: str | None = None) -> str:
 def counted(counts: Mapping[str, int]) -> str:
     """Write counts as in "3 passed, 1 skipped". Those that are zero are left out."""
     return ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
+
+
+def why_not_run(result: Result) -> str:
+    """Say why a lowered cell's program was not run."""
+    if result.missing_backends:
+        return f"the runtime lacks {' and '.join(result.missing_backends)}"
+    return "the flow does not run its programs"
+
+
+def lowered_sentence(result: Result) -> str | None:
+    """Say what a lowered cell shows and what it does not. Any other cell gives None."""
+    if result.outcome is not Outcome.LOWERED:
+        return None
+    return f"the program was written, but no answer was compared: {why_not_run(result)}"
 
 
 def guilty_pass_sentence(result: Result) -> str | None:

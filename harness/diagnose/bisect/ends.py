@@ -82,7 +82,7 @@ class Ends:
             share = max(count // len(self.targets), 2 - bool(repeat))
             for target in self.targets:
                 old, new = self._results(target, range(options.repeat))
-                doubtful = any(a.outcome in (Outcome.PASSED, Outcome.ERROR) for a in old + new)
+                doubtful = any(a.succeeded or a.outcome is Outcome.ERROR for a in old + new)
                 if doubtful and (question := self._compare(target, (repeat,), share)):
                     return question
             self.attempts.keep_warm([])

@@ -24,8 +24,8 @@ _RISK = 0.01
 class Question:
     """A failure that only the end `fails` has. A search finds where it appears or disappears.
 
-    `others` are the signatures of the other end, with None for a pass. `repeats` are the servers,
-    and so the hash seeds, under which the ends differ.
+    `others` are the signatures of the other end, with None for a pass and "lowered" for a program
+    that was not run. `repeats` are the servers, and so the hash seeds, under which the ends differ.
     """
 
     failure: Result
@@ -40,8 +40,9 @@ class Question:
 
     @property
     def plain(self) -> bool:
-        """Whether the case exists at both ends, and passes at one."""
-        return None in self.others and self.failure.exception != "absent"
+        """Whether the case exists at both ends, and passes or lowers at one."""
+        succeeds = not self.others.isdisjoint([None, Outcome.LOWERED])
+        return succeeds and self.failure.exception != "absent"
 
     def read(self, attempt: Result) -> Result:
         """Give an attempt as the search is to judge and show it."""
@@ -49,16 +50,18 @@ class Question:
 
     def hits(self, attempts: Iterable[Result]) -> int:
         """Count the attempts that have the failure."""
-        return sum(attempt.signature == self.failure.signature for attempt in attempts)
+        return sum(_ending(attempt) == self.failure.signature for attempt in attempts)
 
     def misses(self, attempts: Iterable[Result]) -> int:
         """Count the attempts that prove the failure absent. An earlier failure may only hide it."""
-        return sum(a.signature in self.others or self.got_past(a) for a in attempts)
+        return sum(_ending(a) in self.others or self.got_past(a) for a in attempts)
 
     def got_past(self, attempt: Result) -> bool:
         """Say whether an attempt completed the stage in which the failure occurs."""
         if attempt.outcome is Outcome.PASSED:
             return True
+        if attempt.outcome is Outcome.LOWERED:
+            return self.failure.stage not in AFTER_LOWERING
         if attempt.flow != self.failure.flow:  # A trivial case, for a repository's own test.
             return attempt.stage in AFTER_LOWERING
         return stops_earlier(self.failure, attempt)
@@ -103,8 +106,10 @@ def ask(
     ends: dict[Side, Sequence[Result]] = {"new": new, "old": old}
     found: Question | None = None
     for side, attempts in ends.items():
-        others = frozenset(a.signature for a in _ran(old if side == "new" else new))
+        others = frozenset(map(_ending, _ran(old if side == "new" else new)))
         for attempt in _ran(attempts):
+            if attempt.outcome is Outcome.LOWERED:  # It stops where the other end may go on.
+                attempt = replace(attempt, stage="load", signature=_ending(attempt))
             differs = others and attempt.signature and attempt.signature not in others
             if differs and (found is None or stops_earlier(attempt, found.failure)):
                 found = Question(attempt, side, others, repeats)
@@ -143,6 +148,11 @@ def figures(attempts: Iterable[Result], measure: str) -> list[float]:
 def median_figure(attempts: Iterable[Result], measure: str | None) -> float | None:
     found = figures(attempts, measure) if measure else []
     return statistics.median(found) if found else None
+
+
+def _ending(attempt: Result) -> str | None:
+    """Give an attempt's signature, or else "lowered" if its program was not run."""
+    return Outcome.LOWERED.value if attempt.outcome is Outcome.LOWERED else attempt.signature
 
 
 def _ran(attempts: Iterable[Result]) -> list[Result]:

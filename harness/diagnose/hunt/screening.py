@@ -80,7 +80,7 @@ class Screening:
         for pin in filter(None, (scope.against, scope.pin)):
             for result in self._each_alone(pin, [(_TRIVIAL, flow) for flow in scope.flows]):
                 regressed = result.failing and scope.against not in (None, pin)
-                if result.outcome is not Outcome.PASSED and not regressed:
+                if not result.succeeded and not regressed:
                     raise MachineError(
                         f"the pin {pin} cannot run even x + x in the flow {result.flow}, so a hunt "
                         f"there would show nothing: {result.message or result.signature}"
@@ -142,7 +142,7 @@ class Screening:
             return [failure for failure in failures if is_fault(failure.result)]
         others = run(self._scope.against, _wanted(failures))
         _require_evidence(others)
-        return [f for f, o in zip(failures, others, strict=True) if o.outcome is Outcome.PASSED]
+        return [f for f, o in zip(failures, others, strict=True) if o.succeeded]
 
 
 def _wanted(failures: Sequence[Failure]) -> Wanted:

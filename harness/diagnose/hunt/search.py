@@ -155,7 +155,7 @@ class Search:
             if scope.against is None:
                 return is_fault(result)
             other = self._cells.attempt(scope.against, program, first.flow)
-            return other.outcome is Outcome.PASSED
+            return other.succeeded
 
         for program in shrink(self._shrinking[number].program, smaller, shows_fault, passing):
             self._shrinking[number] = Failure(program, first)

@@ -142,7 +142,7 @@ def unconfirmed_passes(results: list[Result], parts: list[ShardFile]) -> Iterato
     for cell, result in by_id.items():
         before = by_id.get(replace(cell, pin=baseline))
         if before and differ(before, result) and shards.get(cell, 0) != shards.get(before.id):
-            sides = [side for side in (before, result) if side.outcome is Outcome.PASSED]
+            sides = [side for side in (before, result) if side.succeeded]
             once |= {side.id for side in sides if len(side.attempts) == 1}
     if once:
         yield (

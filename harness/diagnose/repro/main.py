@@ -26,10 +26,11 @@ from harness.plan.suites import RepoSuite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
 from harness.results import drift
+from harness.results.culprits import regressions
 from harness.results.names import DRIFT, Signature
 from harness.results.record import CellId, Drift, Outcome, Result
 from harness.results.replays import is_replayed
-from harness.results.wording import guilty_pass_diff, guilty_pass_sentence
+from harness.results.wording import guilty_pass_diff, guilty_pass_sentence, lowered_sentence
 
 DEFAULT_BUDGET = 300.0
 # Our metadata, and then our caption: a user's own uv script starts in the same way.
@@ -91,17 +92,20 @@ def repro(
         if baseline := target.drifted_from(cell.id):
             drifts = drift.drifted(baseline, seen.result)
             show("summary", "\n".join(_drift_summary(drifts, baseline, seen.result)))
-        if drifts or seen.result.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
+        if drifts or not (seen.result.succeeded or seen.result.outcome is Outcome.SKIPPED):
             break
     # One flow may skip a case that is meant for another.
     ran = [each for each in tried if each[-1].result.outcome is not Outcome.SKIPPED]
     cell, job, folder, seen = (ran or tried)[-1]
     result = seen.result
-    if options.scripting and (result.failing or result.outcome is Outcome.PASSED):
+    if options.scripting and (result.failing or result.succeeded):
         path = options.script or _near(folder / "repro.py")
         lines = ScriptWriter(session, target, cell, job, seen).write(path, options.budget)
         show("summary", "\n".join(lines))
-    return 1 if drifts else _exit_code(result)
+    before = target.as_recorded(cell.id)
+    # The record may be of a regression in which a cell that used to run is only lowered.
+    lost_its_run = before and result.outcome in regressions(before)
+    return 1 if drifts or (result.succeeded and lost_its_run) else _exit_code(result)
 
 
 def _has_script(session: Session, flow: str) -> bool:
@@ -109,7 +113,7 @@ def _has_script(session: Session, flow: str) -> bool:
 
 
 def _exit_code(result: Result) -> int:
-    return 1 if result.failing else 0 if result.outcome is Outcome.PASSED else 3
+    return 1 if result.failing else 0 if result.succeeded else 3
 
 
 def _job(session: Session, target: Target, cell: Cell) -> Job:
@@ -164,9 +168,9 @@ def _summary(result: Result, before: Result | None, folder: Path) -> list[str]:
     lines = [f"{result.outcome}: {result.signature or result.id}"]
     if result.message and not result.traceback:  # A traceback has been shown, and ends with it.
         lines.append(f"  {result.message}")
-    if said := guilty_pass_sentence(result):
+    if said := guilty_pass_sentence(result) or lowered_sentence(result):
         lines += [f"  {said}", *(f"    {line}" for line in guilty_pass_diff(result))]
-    if before and (before.signature or "") == (result.signature or ""):
+    if before and (before.signature or before.outcome) == (result.signature or result.outcome):
         lines.append("  as in the record")
     elif before:
         lines.append(f"  but the record has {before.outcome}: {before.signature or 'no failure'}")

@@ -48,6 +48,7 @@ class ScriptWriter:
     def write(self, path: Path, budget: float | None) -> list[str]:
         """Write to `path` the first script that ends as the cell did, and give a report's lines."""
         say, wanted = self.session.progress.say, self.attempt.result
+        succeeds = "lowers too" if wanted.outcome is Outcome.LOWERED else "passes too"
         pin = self.cell.pin.record
         loaded = [package for package in PACKAGES if package in pin.loaded]
         versions = " and ".join(f"{p} {metadata.public_name(pin, p)}" for p in loaded)
@@ -62,7 +63,7 @@ class ScriptWriter:
                 say(f"that script does not end as the cell did ({how}), so it is discarded")
                 continue
             files.write(path, text)
-            ends = f"fails in the same way ({proof.signature})" if proof.signature else "passes too"
+            ends = f"fails in the same way ({proof.signature})" if proof.signature else succeeds
             lines = [f"wrote {path}; run on its own, it {ends}"]
             caveat = header.caveat
             # What it was proved under. Before 1.0 executorch finds flatc only on the PATH.
@@ -80,8 +81,9 @@ class ScriptWriter:
     def _models(self, budget: float | None) -> Iterator[ModelCode]:
         """Give the ways to make the script's model, best first: from source, or from the graph."""
         result, say = self.attempt.result, self.session.progress.say
-        if budget is not None and result.outcome is Outcome.PASSED:
-            say("nothing to shrink: the cell passes")
+        if budget is not None and result.succeeded:
+            how = "passes" if result.outcome is Outcome.PASSED else "lowers"
+            say(f"nothing to shrink: the cell {how}")
             budget = None
         source = None
         try:

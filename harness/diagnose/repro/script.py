@@ -10,8 +10,8 @@ from harness.engine.ending import Ending, to_result
 from harness.engine.jobs import Job
 from harness.probe.authoring.cases import QUANTIZED_SNR_DB
 from harness.probe.protocol import Source, Traits
-from harness.probe.stages import BUILDING
-from harness.results.record import Result
+from harness.probe.stages import AFTER_LOWERING, BUILDING
+from harness.results.record import Outcome, Result
 
 # These mismatches are against eager, even where values are compared with a converted graph.
 _AGAINST_EAGER = ("quantization", "dtype", "shape", "type", "output count")
@@ -97,6 +97,8 @@ def write_script(header: str, versions: str, model: ModelCode) -> tuple[str, dic
     result, traits = model.attempt.result, model.attempt.traits
     order = [*BUILDING, *(stage for stage, _ in traits.lines), "run", "compare"]
     reached = order[: order.index(result.stage) + 1] if result.stage in order else order
+    if result.outcome is Outcome.LOWERED:
+        reached = [stage for stage in order if stage not in ("eager", *AFTER_LOWERING)]
     # An import belongs to the stage that first needs it: a runtime may fail to load.
     imports, steps = dict.fromkeys(["import torch", *model.imports], "build"), []
     running = [*_running(traits, result), *_calls(traits, result), *_constants(traits, result)]
@@ -227,5 +229,7 @@ def _caption(versions: str, result: Result) -> str:
     said = next(iter(redact(result.message or "").strip().splitlines()), "")[:300]
     kind = f"{result.exception}: " if result.traceback else ""
     text = f"With {versions}: {kind}{said}" if result.stage else f"This passes with {versions}."
+    if result.outcome is Outcome.LOWERED:
+        text = f"With {versions}: this writes a program, and does not run it."
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return textwrap.fill(text.replace("///", "/"), 100, initial_indent="# ", subsequent_indent="# ")

@@ -159,7 +159,7 @@ class _Shrinker:
         if seen.result.outcome is Outcome.TIMEOUT and job.timeout < self._job.timeout:
             raise _OutOfTime  # Our own limit, which must not pass for the cell's timeout.
         self._tried += 1
-        self._passed = seen.result.outcome is Outcome.PASSED
+        self._passed = seen.result.succeeded
         same = seen.result.signature == self._wanted.result.signature
         if same:
             self._latest = seen

@@ -34,6 +34,7 @@ _ARGUMENTS = {
     "constant_methods": "constant_methods",
 }
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
+_XNNPACK = "XnnpackBackend"
 # What no delegate took needs kernels from a separate library, linked to the runtime's.
 _KERNELS = f"import {_BINDINGS}\nimport executorch.kernels.quantized  # For what no delegate took."
 _OWN_MEMORY = """programs = {{}}
@@ -44,9 +45,10 @@ for name in {names}:  # Each method has its own memory, as in the C++ Module.
 
 def flow(to_edge: ToEdge, quantizer: MakeQuantizer | None = None, **settings: Any) -> Flow:
     """Make a flow that writes a `.pte` file and runs it. `settings` are fields of `Flow`."""
-    loading = {"load": _load, "runtime": "executorch"} if settings.get("runs", True) else {}
+    runs = settings.get("runs", True)
+    loading = {"load": _load, "runtime": "executorch"} if runs else {}
     usual = {**loading, "honours": OPTIONS}
-    lower = partial(_lower, to_edge=to_edge, quantizer=quantizer)
+    lower = partial(_lower, to_edge=to_edge, quantizer=quantizer, runs=runs)
     return Flow(lower, **{"packs": True, "script": True, **usual, **settings})
 
 
@@ -70,8 +72,8 @@ def delegating(example: Example, **defaults: str) -> list[str]:
     ]
 
 
-def _lower(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> Stored:
-    return _store(trial, make_program(trial, make_edge(trial, to_edge, quantizer)))
+def _lower(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None, runs: bool) -> Stored:
+    return _store(trial, make_program(trial, make_edge(trial, to_edge, quantizer)), runs)
 
 
 def make_edge(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> Any:
@@ -102,11 +104,27 @@ def make_program(trial: Trial, edge: Any, *settings: str) -> Any:
     return finished
 
 
-def _store(trial: Trial, finished: Any) -> Stored:
+def missing_backends(trial: Trial, path: Path) -> list[str]:
+    """Name the backends that a file needs and the runtime lacks, if that excuses it from running.
+
+    Every wheel has XNNPACK, so a file that needs it in vain is loaded, and fails.
+    """
+    if (needed := pte_file.backends(path)) <= {_XNNPACK}:
+        return []
+    with trial.stage("load"):
+        registered = compat.registered_backends()
+    missing = set() if registered is None else needed - registered
+    return [] if _XNNPACK in missing else sorted(missing)
+
+
+def _store(trial: Trial, finished: Any, runs: bool) -> Stored:
     path, programs = Path("program.pte").absolute(), _programs(trial, finished)
     trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
     path.write_bytes(finished.buffer)
-    data = _store_data(trial, finished)
+    missing = missing_backends(trial, path) if runs and trial.example.partitioners else []
+    data = _store_data(trial, finished, runs and not missing)
+    if missing or not runs:
+        return Stored(path, data, missing_backends=missing)
     shared = len(programs) > 1 and _shares_buffers(trial.example.backend_config)
     if shared and data and _mutable_buffers(programs) and not compat.loads_data():
         skip("this release's Python runtime cannot share state between methods that use a .ptd")
@@ -206,7 +224,7 @@ def _mutated_inputs(program: Any) -> tuple[int, ...]:
     return tuple(map(inputs.index, mutated))
 
 
-def _store_data(trial: Trial, finished: Any) -> Path | None:
+def _store_data(trial: Trial, finished: Any, runs: bool) -> Path | None:
     """Write the weights that the program keeps outside itself, if there are any."""
     if not hasattr(finished, "write_tensor_data_to_file"):
         return None
@@ -216,7 +234,7 @@ def _store_data(trial: Trial, finished: Any) -> Path | None:
     if not files:
         return None
     trial.measure("data_size", sum(file.stat().st_size for file in files))
-    if len(files) > 1:
+    if runs and len(files) > 1:
         skip(f"the weights are in {len(files)} .ptd files, and the Python runtime loads only one")
     trial.quote('lowered.write_tensor_data_to_file(".")')
     return files[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 # Fields by their place in the tables of executorch's schema/program.fbs.
 _PLANS, _SEGMENTS, _MUTABLE_SEGMENTS, _FIELDS_OF_A_PLAN = 1, 4, 6, 9
+_DELEGATES_OF_A_PLAN = 7
 
 
 def mapped(path: Path) -> mmap.mmap:
@@ -30,6 +31,17 @@ def has_initial_state(path: Path) -> bool:
         return False
     with mapped(path) as file:
         return file[4:6] == b"ET" and any(_tables(file, _follow(file, 0), _MUTABLE_SEGMENTS))
+
+
+def backends(path: Path) -> set[str]:
+    """Name the backends to which any method of the program delegates."""
+    if not path.stat().st_size:
+        return set()
+    with mapped(path) as file:
+        plans = _tables(file, _follow(file, 0), _PLANS) if file[4:6] == b"ET" else ()
+        delegates = [d for plan in plans for d in _tables(file, plan, _DELEGATES_OF_A_PLAN)]
+        names = [_follow(file, place) for each in delegates if (place := _field(file, each, 0))]
+        return {file[at + 4 : at + 4 + _number(file, "I", at)].decode() for at in names}
 
 
 def end_of_program(file: mmap.mmap) -> int:

@@ -6,7 +6,8 @@ from harness.probe.authoring.cases import OPTIONS, Example
 from harness.probe.flows import pte
 
 
-def _to_edge(example: Example) -> list[str]:
+def to_edge(example: Example) -> list[str]:
+    """Give the statements that call `to_edge`, with the options of the case."""
     given = [name for name in ("compile_config", "constant_methods") if name in example.options]
     config = "".join(f", {name}={name}" for name in given)
     passes = ".transform(passes)" * ("passes" in example.options)
@@ -15,4 +16,4 @@ def _to_edge(example: Example) -> list[str]:
 
 
 _HONOURS = [option for option in OPTIONS if option != "partitioners"]
-FLOWS = [pte.flow(_to_edge, name="portable", warm_up=["portable"], honours=_HONOURS)]
+FLOWS = [pte.flow(to_edge, name="portable", warm_up=["portable"], honours=_HONOURS)]
