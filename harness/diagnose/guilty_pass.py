@@ -103,9 +103,9 @@ def may_be_a_pass(result: Result) -> bool:
         return False
     if result.stage in (*BUILDING, "export", *RUNTIME) or is_replayed(result.flow):
         return False
-    lowered = "edge" in result.times or result.flow not in built_in_flows()
-    # A graph that is wrong once it is quantised has not yet met a pass.
-    return lowered and not str(result.exception).startswith(("metadata", "quantization"))
+    has_passes = {"quantize", "edge"} & result.times.keys() or result.flow not in built_in_flows()
+    # A graph that is wrong once it is quantised, and was right before, has not met a guilty pass.
+    return bool(has_passes) and not str(result.exception).startswith(("metadata", "quantization"))
 
 
 def watch_again(session: Session, job: Job, result: Result) -> Result:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
 from harness.probe import compat
-from harness.probe.authoring.calls import Reference, Runner, buffers_of, runner_of
-from harness.probe.checks import graphs
+from harness.probe.authoring.calls import Call, Reference, Runner, buffers_of, runner_of
+from harness.probe.checks import graphs, tolerances
+from harness.probe.checks.tolerances import has_values, wide
 from harness.probe.flows import steps
 from harness.probe.flows.trial import Trial, input_arguments, shapes_argument, strict_argument
 
@@ -29,7 +31,7 @@ def convert(exported: Mapping[str, Any], trial: Trial, quantizer: Any) -> dict[s
     # The observers' buffers are not among these, so they keep what they saw.
     state = [b for m in prepared.values() for name, b in buffers_of(m).items() if name in own]
     with steps.restoring(state):
-        trial.call(_runner(prepared))
+        floats = trial.call(_runner(prepared))
     converted = {name: pt2e.convert_pt2e(module) for name, module in prepared.items()}
 
     # With none, quantising shows no more than the float flow does.
@@ -38,7 +40,46 @@ def convert(exported: Mapping[str, Any], trial: Trial, quantizer: Any) -> dict[s
     calls = steps.call_and_restore(_runner(converted), converted.values(), trial)
     stepped = steps.stepped(converted, trial)
     trial.reference = Reference("the converted graph", calls, stepped=stepped)
+    if not _is_qat(quantizer) and (errors := _errors_of_preparing(trial.eager, floats)):
+        trial.note(reference="model")
+        calls, *stepped = (_corrected(run, errors) for run in (calls, *stepped))
+        trial.reference = Reference("eager, with the rounding of quantisation", calls, {}, stepped)
     return converted
+
+
+def _errors_of_preparing(eager: list[Call], prepared: list[Call]) -> dict[tuple[int, int], Any]:
+    """Give, by call and output, eager's value and the prepared graph's where the two differ.
+
+    A quantizer's passes rewrite the graph, and observers change no value. So a difference beyond
+    rounding is a fault of those passes, which the converted graph has as well as the program.
+    """
+    errors = {}
+    for number, calls in enumerate(zip(eager, prepared, strict=True)):
+        for index, (want, got) in enumerate(zip(*(c.outputs for c in calls), strict=False)):
+            if not (has_values(want) and has_values(got) and want.shape == got.shape):
+                continue
+            limits = tolerances.EXACT
+            if want.is_floating_point():
+                limits = tolerances.scaled(
+                    tolerances.dtype_of(want), tolerances.size_of(wide(want))
+                )
+            # A quantizer may replace infinity, which has no integer.
+            if not (limits.close(wide(got), wide(want)) | ~want.isfinite()).all():
+                errors[number, index] = want, got
+    return errors
+
+
+def _corrected(run: list[Call], errors: dict[tuple[int, int], Any]) -> list[Call]:
+    """Take the errors of preparing out of the converted graph's calls, and leave its rounding."""
+    run = [replace(call, outputs=list(call.outputs)) for call in run]
+    for (number, index), (want, got) in errors.items():
+        outputs = run[number].outputs
+        if want.is_floating_point():
+            rounding = (outputs[index] - got).nan_to_num(0.0, 0.0, 0.0)
+            outputs[index] = (want + rounding).where(want.isfinite(), outputs[index]).to(want.dtype)
+        else:
+            outputs[index] = want
+    return run
 
 
 def _quote(trial: Trial, pt2e: str, prepare: str) -> None:

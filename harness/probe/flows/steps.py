@@ -32,7 +32,9 @@ class _Trial(Protocol):
 def stepped(modules: Mapping[str, Any], trial: _Trial) -> list[list[Call]]:
     """Run the case's calls a few times with moved activations. A float graph gives no runs."""
     draws = range(_DRAWS if _has_activations(modules.values()) else 0)
-    return [_calls({n: _OffByAStep(m, draw) for n, m in modules.items()}, trial) for draw in draws]
+    return [
+        interpreted({n: _OffByAStep(m, draw) for n, m in modules.items()}, trial) for draw in draws
+    ]
 
 
 def already_quantized(programs: Mapping[str, Any], trial: _Trial) -> Reference | None:
@@ -43,7 +45,7 @@ def already_quantized(programs: Mapping[str, Any], trial: _Trial) -> Reference |
     if not _has_activations(program.graph_module for program in programs.values()):
         return None
     modules = {name: program.module() for name, program in programs.items()}
-    unrounded = _calls({name: _Unrounded(module) for name, module in modules.items()}, trial)
+    unrounded = interpreted({name: _Unrounded(module) for name, module in modules.items()}, trial)
     return Reference("eager", trial.eager, stepped=stepped(modules, trial), unrounded=unrounded)
 
 
@@ -73,7 +75,9 @@ def call_and_restore(runner: Runner, modules: Iterable[Any], trial: _Trial) -> l
         return trial.call(runner)
 
 
-def _calls(methods: Mapping[str, Any], trial: _Trial) -> list[Call]:
+def interpreted(methods: Mapping[str, Any], trial: _Trial) -> list[Call]:
+    """Make the case's calls with an interpreter for each method, and put their buffers back."""
+
     def run(args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "forward") -> Any:
         return methods[method].run(*tree_leaves((args, kwargs)), enable_io_processing=False)
 

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from harness.probe.authoring.calls import Outputs
 from harness.probe.checks import graphs
+from harness.probe.passes import arm
 
 
 class GraphRunner(torch.fx.Interpreter):
@@ -18,8 +19,9 @@ class GraphRunner(torch.fx.Interpreter):
     `values` has what each node gave in the first call, by the node's name.
     """
 
-    def __init__(self, graph: Any, program: Any) -> None:
+    def __init__(self, graph: Any, program: Any, quantized_bounds: bool = False) -> None:
         super().__init__(graph)
+        self._quantized_bounds = quantized_bounds
         self._signature = program.graph_signature
         self._state = copy.deepcopy(weights_of(program))
         self.values: dict[str, Any] = {}
@@ -41,7 +43,14 @@ class GraphRunner(torch.fx.Interpreter):
         return Outputs(outputs, mutated)
 
     def run_node(self, n: Any) -> Any:
-        value = super().run_node(n)
+        if arm.is_tosa(n):
+            value = arm.run_tosa(n, self.env)
+        elif arm.is_folded(n):
+            value = arm.run_folded(n, *self.fetch_args_kwargs_from_env(n), self._quantized_bounds)
+        else:
+            value = super().run_node(n)
+        if n.op == "placeholder":
+            value = arm.channels_moved(value, n.meta.get("val"))
         if (limits := fused_limits(n)) and isinstance(value, torch.Tensor):
             value = value.clamp(*limits)
         self.values.setdefault(n.name, value)

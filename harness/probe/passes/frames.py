@@ -40,12 +40,19 @@ def pass_in(frame: FrameType) -> tuple[Pass, Any] | None:
         kind = type(arguments.pop(0)) if arguments else object
         if not any(c.__name__ in _BASES or c.__name__.endswith("Pass") for c in kind.__mro__):
             return None
+        if _is_adapter(frame.f_locals[code.co_varnames[0]]):
+            return None
         name, module = kind.__name__, kind.__module__
     else:
         name, module = code.co_name, str(frame.f_globals.get("__name__"))
     if module.partition(".")[0] == "torch" or not (arguments and graph_in(arguments[0])):
         return None
     return Pass(name, _file_of(module)), arguments[0]
+
+
+def _is_adapter(instance: Any) -> bool:
+    """Say whether a pass is a private one of a pass manager's, which only runs those it holds."""
+    return type(instance).__name__.startswith("_") and any("pass" in key for key in vars(instance))
 
 
 def graph_in(value: Any) -> Any:

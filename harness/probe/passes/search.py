@@ -17,13 +17,14 @@ from harness.probe import cell
 from harness.probe.authoring.calls import Call, call_all
 from harness.probe.authoring.cases import Example, Skip
 from harness.probe.channel import Channel
-from harness.probe.checks import tolerances
+from harness.probe.checks import graphs, tolerances
 from harness.probe.comparison import Comparison
 from harness.probe.culprit import quietly
 from harness.probe.failure import describe, frames_of
+from harness.probe.flows import steps
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial
-from harness.probe.passes import evaluate, frames
+from harness.probe.passes import arm, evaluate, frames
 from harness.probe.passes.guilt import GraphChange, State, find_guilt
 from harness.probe.passes.hook import PassEvent, PassWatcher
 from harness.probe.protocol import FindPass, PassesWatched
@@ -107,7 +108,7 @@ class _GraphChecker:
 
     def __init__(self, trial: Trial, flow: Flow) -> None:
         self._trial, self._flow = trial, flow
-        self._graphs: dict[FrameType | None, _Graph] = {None: _Graph(0)}
+        self._graphs: dict[FrameType | str | None, _Graph] = {None: _Graph(0)}
         self._values: dict[str, Any] = {}
         self.changes: list[GraphChange] = []
         self.passes = 0
@@ -117,17 +118,24 @@ class _GraphChecker:
 
         This runs inside the lowering, so it must neither raise nor leave a trace.
         """
+        stage, flow = self._trial.current_stage, self._flow
+        if stage == "program" and not (flow.runtime or flow.file):
+            return  # Such a built-in flow runs the edge graph, so these passes change no answer.
+        preparing = stage == "quantize"
         # Quantising is meant to change the values, and a graph does not say which method it is.
-        if self._trial.current_stage == "quantize" or self._trial.example.methods:
+        if self._trial.example.methods or (
+            preparing and any(map(steps.quantizes, graphs.calls(event.graph)))
+        ):
             return
         self.passes += event.ended
-        graph = self._graphs.setdefault(frames.partition_of(event.frame), _Graph(len(self._graphs)))
+        key = "quantize" if preparing else frames.partition_of(event.frame)
+        graph = self._graphs.setdefault(key, _Graph(len(self._graphs)))
         before, state = graph.text, None
         try:
             plain = torch.utils._python_dispatch._disable_current_modes()
             with plain, warnings.catch_warnings(), torch.random.fork_rng([]):
                 warnings.simplefilter("ignore")
-                state = self._check(graph, event)
+                state = (self._check_prepared if preparing else self._check)(graph, event)
         except Exception:
             state = "unknown"
         if state:
@@ -142,17 +150,40 @@ class _GraphChecker:
         graph.fingerprint = graph.text, _besides_text(event.graph, program)
         if graph.fingerprint == last:
             return None
-        runner, trial = evaluate.GraphRunner(event.graph, program), self._trial
+        trial = self._trial
         if graph.number:
             inputs = evaluate.partition_inputs
             graph.example = graph.example or Example(
                 torch.nn.Identity(), inputs(event.graph, program, self._values)
             )
-            calls = call_all(runner, graph.example, trial.seed)
-            graph.first = graph.first or calls
-            return "right" if self._agree(graph.first[0], calls[0]) else "wrong"
-        calls, self._values = trial.call(runner), runner.values
-        return "wrong" if Comparison(trial, self._flow.tolerances).check(calls) else "right"
+        for reading in arm.readings(event.graph):
+            runner = evaluate.GraphRunner(event.graph, program, reading)
+            if graph.example:
+                calls = call_all(runner, graph.example, trial.seed)
+                graph.first = graph.first or calls
+                if self._agree(graph.first[0], calls[0]):
+                    return "right"
+            else:
+                calls, self._values = trial.call(runner), runner.values
+                if not Comparison(trial, self._flow.tolerances).check(calls):
+                    return "right"
+        return "wrong"
+
+    def _check_prepared(self, graph: _Graph, event: PassEvent) -> State | None:
+        """Run the float graph that a quantizer's passes rewrite, and compare it with eager."""
+        last, graph.fingerprint = graph.fingerprint, None
+        graph.text = event.text()
+        graph.fingerprint = graph.text, _besides_text(event.graph, None)
+        if graph.fingerprint == last:
+            return None
+        calls = steps.interpreted({"forward": torch.fx.Interpreter(event.graph)}, self._trial)
+        for eager, call in zip(self._trial.eager, calls, strict=True):
+            if len(eager.outputs) != len(call.outputs):
+                return "wrong"
+            # A quantizer may replace infinity, which has no integer.
+            if not all(map(self._close, map(_finite, eager.outputs, call.outputs), call.outputs)):
+                return "wrong"
+        return "right"
 
     def _agree(self, first: Call, now: Call) -> bool:
         old, new = first.outputs + first.inputs, now.outputs + now.inputs
@@ -161,6 +192,7 @@ class _GraphChecker:
     def _close(self, old: Any, new: Any) -> bool:
         if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
             return type(old) is type(new) and bool(old == new)
+        old = arm.channels_moved(old, new)
         if (old.dtype, old.shape) != (new.dtype, new.shape):
             return False
         if self._trial.reference:
@@ -173,12 +205,19 @@ class _GraphChecker:
         return bool(tolerances.Limits(share * tolerances.largest(old), 0).close(new, old).all())
 
 
+def _finite(old: Any, new: Any) -> Any:
+    """Give `old` with the elements of `new` wherever its own are not finite."""
+    alike = all(isinstance(each, torch.Tensor) for each in (old, new)) and old.shape == new.shape
+    return old.where(old.isfinite(), new.to(old.dtype)) if alike else old
+
+
 def _besides_text(module: Any, program: Any) -> list[Any]:
     """Fingerprint what a graph's text does not show: its weights and its fused activations.
 
     A tensor's version counts the writes to it.
     """
-    held = [*evaluate.weights_of(program).values(), *module.buffers(), *module.parameters()]
+    weights = evaluate.weights_of(program) if program else {}
+    held = [*weights.values(), *module.buffers(), *module.parameters()]
     tensors = [t for t in held if isinstance(t, torch.Tensor)]
     return [
         [(id(t), t.untyped_storage()._cdata, t._version) for t in tensors],

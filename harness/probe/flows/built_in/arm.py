@@ -166,12 +166,12 @@ def _names(operators: Collection[Any]) -> set[str]:
 
 
 _flow = partial(Flow, packs=True, script=True)
-# 1.3 is the first release whose extra installs TOSA's tools.
+# 1.3 is the first release that has the extra, but a commit over 1.2 may have it too.
 _through_tosa = partial(
     _flow,
     packages=("executorch[ethos-u]",),
-    since={"executorch": "1.3"},
-    honours=("passes", "compile_config", "backend_config"),
+    since={"executorch": "1.2"},
+    honours=("passes", "compile_config"),
     sources=["backends/arm"],
 )
 FLOWS = [
@@ -201,7 +201,6 @@ FLOWS = [
         _lower_to_cortex_m,
         name="cortex-m",
         since={"executorch": "1.4"},
-        honours=("backend_config",),
         warm_up=["portable", "cortex-m"],
         operators=_cortex_m_operators,
         sources=["backends/cortex_m"],
