@@ -6,6 +6,8 @@ SIZES = ("program_size", "planned_memory")
 """These belong to a whole program, so a member of a pack has neither."""
 BYTES = (*SIZES, "data_size")
 LESS_IS_WORSE = ("snr_db", "delegated", "quantized_tensors")
+UNREACHED = "unreached"
+"""Names the budget for changed functions that did not run, which belongs to no one cell."""
 
 BUILT_IN = (*BYTES, "undelegated", *TIMED, *LESS_IS_WORSE)
 

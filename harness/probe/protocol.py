@@ -28,8 +28,8 @@ class Request:
 class Order:
     """The one message that a child reads: its request, and the folder to work in.
 
-    `warm_up` is for a child that was not forked from a server, and takes those steps itself. Where a
-    change is watched, the child writes to `ran_file` what it runs of all but the `skipped` points.
+    `warm_up` is for a child that was not forked from a server, and takes those steps itself.
+    The child writes to `ran_file` what it runs of a change, but for the `skipped` points.
     """
 
     request: Request
@@ -309,11 +309,15 @@ class Read(Reply):
 
 @dataclass(frozen=True)
 class Ran(Reply):
-    """Reports the points of a `change` that an attempt ran, and those that it did not watch for."""
+    """Reports the points of a `change` that an attempt ran, and those that it did not watch for.
+
+    In a pack, any of the cases that are its `members` may have run them.
+    """
 
     change: str
     ran: str
     unwatched: str
+    members: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

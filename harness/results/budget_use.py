@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from harness.probe.measures import BUILT_IN, SIZES, TIMED
+from harness.probe.measures import BUILT_IN, SIZES, TIMED, UNREACHED
 from harness.results.budgets import Budget, can_be_timed, comparable, figure, figures, spelt_move
 from harness.results.record import BudgetUse, Record, Result
 from harness.results.wording import plural
@@ -57,6 +57,7 @@ def summary(record: Record, budget: Budget, moved: list[CellMove]) -> str:
 def find_budget_use(record: Record) -> dict[str, BudgetUse]:
     """Count the cells that each budget judged. A run of one pin compares nothing, so has none."""
     budgets = record.settings.budgets if len(record.pins) > 1 else {}
+    budgets = {name: limit for name, limit in budgets.items() if name != UNREACHED}
     pairs = _passing_pairs(record) if budgets else []
     return {name: _use(Budget(name, limit), pairs) for name, limit in budgets.items()}
 
