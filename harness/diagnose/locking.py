@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from harness import files
+from harness.engine.flow_environments import lock_flows
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError
 from harness.pins.file import load_project
@@ -19,11 +20,11 @@ def lock(session: Session, names: Sequence[str] = ()) -> dict[str, Frozen]:
             continue
         try:
             settled = session.builder.settle(pin, session.packages, refresh=True)
+            fresh[pin.name] = lock_flows(session, settled, pin.name)
         except MachineError as error:
             raise MachineError(f"pin {pin.name}: {error}") from None
         for note in settled.notes:
             session.progress.say(f"{pin.name}: warning: {note}")
-        fresh[pin.name] = settled.frozen
     with files.locked(project.folder):  # Another command may have written since we began.
         now = load_project(project.file)
         if stale := [name for name in fresh if now.pins.get(name) != project.pins[name]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.engine import cell_cache
 from harness.engine.ledger import Policy
 from harness.engine.session import Session
-from harness.plan.cells import Cell, ListedPin
+from harness.plan.cells import Cell, ListedPin, in_its_environment
 from harness.probe.packs.names import pack_name
 from harness.results.record import CellId, Result
 from harness.results.replays import replayed_flow
@@ -46,4 +46,5 @@ def replaying(maker: Cell, made: Result, pin: ListedPin) -> Cell:
     assert made.kept
     cell = CellId(pin.name, made.case, replayed_flow(made.flow, made.pin))
     together = made.kept if made.packed else None
-    return Cell(cell, maker.suite, pin, file=maker.keep / made.kept, together=together)
+    file = maker.keep / made.kept
+    return in_its_environment(Cell(cell, maker.suite, pin, file=file, together=together))

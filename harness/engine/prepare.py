@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import TypeVar, cast
 
@@ -13,6 +13,7 @@ from harness import files
 from harness.credentials import shareable, shorten_paths
 from harness.engine.ending import to_attempted
 from harness.engine.execute import run_job
+from harness.engine.flow_environments import FlowEnvironments
 from harness.engine.jobs import Job, folders_of
 from harness.engine.servers import KEPT_SERVERS
 from harness.engine.session import Session
@@ -26,7 +27,7 @@ from harness.pins.packages import wheel_advice
 from harness.pins.sources import without_credentials
 from harness.plan.cells import Cell, ListedPin
 from harness.plan.flows import available_flows
-from harness.plan.repo_tests import Ask, Collection, collect
+from harness.plan.repo_tests import PYTEST, Ask, Collection, collect
 from harness.plan.suites import RepoSuite, Suite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.flow import TORCH_STEPS
@@ -79,7 +80,10 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
     definition = shareable(without_credentials(pin_to_toml(pin, session.project.folder)))
     try:
         environment = session.builder.build(pin, session.packages, frozen)
-        asker = _Asker(session, ListedPin(pin.name, PinRecord(), environment))
+        others = FlowEnvironments(session, pin, frozen, environment)
+        asker = _Asker(
+            session, ListedPin(pin.name, PinRecord(), environment, environment_of=others)
+        )
         about = asker.describe()
         answers = {
             s: asker.collect(s, pin, about) if isinstance(s, RepoSuite) else asker.list_cases(s)
@@ -111,7 +115,11 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "notes": list(dict.fromkeys(map(shorten_paths, [*environment.notes, *notes]))),
     }
     record = msgspec.convert(facts, PinRecord)
-    return ListedPin(pin.name, record, environment, cases, unlisted, collections, pin, asker.flows)
+    locked = record.frozen and record.frozen | {"added": others.added}
+    record = msgspec.structs.replace(record, frozen=locked, flow_packages=others.packages)
+    return ListedPin(
+        pin.name, record, environment, cases, unlisted, collections, pin, asker.flows, others
+    )
 
 
 @dataclass(frozen=True)
@@ -153,10 +161,11 @@ class _Asker:
         return failure or (listed.cases if listed else [])
 
     def collect(self, suite: RepoSuite, pin: Pin, about: PinDescribed) -> Collection | Result:
-
-        session, repo, environment = self.session, suite.tests.repo, self.pin.environment
-        assert environment is not None
+        session, repo = self.session, suite.tests.repo
+        assert self.pin.environment_of is not None
         whole = CellId(pin.name, f"{suite.name}::{WHOLE_SUITE}", "")
+        if isinstance(environment := self.pin.environment_of(PYTEST.name, suite), Result):
+            return msgspec.structs.replace(environment, case=whole.case)
         if repo not in about.loaded:
             return lost(whole, f"[tests.{suite.name}]: this pin has no {repo}", "no checkout")
         try:
@@ -165,7 +174,9 @@ class _Asker:
         except MachineError as error:  # The pin's other suites can still run.
             return lost(whole, f"[tests.{suite.name}]: {error}", "no checkout")
 
-        ask = partial(self._ask, suite, checkout.key)
+        ask = partial(
+            _Asker(session, replace(self.pin, environment=environment))._ask, suite, checkout.key
+        )
         return collect(suite, checkout, session.options.seed, cast(Ask, ask))
 
     def _ask(

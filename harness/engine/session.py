@@ -33,7 +33,8 @@ Dispatch = Callable[[Mapping[str, ListedPin], Sequence[Task], int, Receive], Non
 class Session(Selection):
     """A selection with the services that run its cells. Copies made by `replace` share those.
 
-    `on_hosts` runs cells on other machines. `notes` are for the run's record.
+    `on_hosts` runs cells on other machines. `notes` are for the run's record. `first_added` has,
+    by a flow's requirements, the versions that they first brought to a pin.
     """
 
     progress: Progress
@@ -48,6 +49,7 @@ class Session(Selection):
     leases: Leases = field(default_factory=Leases)
     cancelled: threading.Event = field(default_factory=threading.Event)
     notes: list[str] = field(default_factory=list)
+    first_added: dict[str, dict[str, str]] = field(default_factory=dict)
     _servers: dict[str, Server] = field(default_factory=dict)
 
     @property
@@ -58,13 +60,14 @@ class Session(Selection):
     def server(self, pin: ListedPin, repeat: int = 0) -> Server:
         """Name a pin's server for a repeat, from 0. Nothing starts until it is leased."""
         assert pin.environment is not None
-        if (name := files.key(pin.name, pin.environment.python)[:10]) not in self._servers:
+        name = files.key(pin.name)[:4] + files.key(pin.name, pin.environment.python)[:6]
+        if name not in self._servers:
             self._servers[name] = self._new_server(name, pin.name, pin.environment)
         return self._servers[name].for_repeat(repeat)
 
     def keep_servers(self, pins: Collection[ListedPin]) -> None:
         """Let the servers of every other pin end."""
-        kept = tuple(self.server(pin).address for pin in pins if pin.environment)
+        kept = tuple(str(self.scratch / files.key(pin.name)[:4]) for pin in pins)
         self.leases.keep_only([s for s in self.leases.servers if s.address.startswith(kept)])
 
     def _new_server(self, name: str, pin: str, environment: Environment) -> Server:

@@ -1,7 +1,8 @@
 """Decide which cells a run has, and which of them the budgets measure."""
 
+import dataclasses
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class ListedPin:
     """A pin that has been set up, with the cases that each suite has on it.
 
     Without an `environment`, `record.error` says why. A suite is in `cases` or in `unlisted`.
+    `environment_of` gives the environment of a flow and a suite, which a cell's own pin then has.
     """
 
     name: str
@@ -46,11 +48,19 @@ class ListedPin:
     collections: dict[Suite, Collection] = field(default_factory=dict)  # Of repositories' tests.
     definition: Pin | None = None
     flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.
+    environment_of: Callable[[str, Suite | None], Environment | Result] | None = None
 
     @property
     def content(self) -> str:
         """A hash of what the pin has installed."""
         return files.key(self.environment and self.environment.key, self.record.packages)
+
+    def why_not(self, flow: str) -> str | None:
+        """Say why a flow's own environment cannot be built, if it cannot."""
+        found = self.environment_of and self.environment_of(flow, None)
+        if isinstance(found, Result):
+            return f"pin {self.name} has no flow {flow}: {found.message}"
+        return None
 
 
 @dataclass(frozen=True)
@@ -179,6 +189,19 @@ def cells_for(
     ]
 
 
+def in_its_environment(cell: Cell) -> Cell:
+    """Move a cell to its flow's environment, building that if need be, or else settle it."""
+    if not cell.pin.environment_of:
+        return cell
+    found = cell.pin.environment_of(cell.id.flow, cell.suite)
+    if isinstance(found, Result):
+        settled = replace(found, case=cell.id.case, flow=cell.id.flow)
+        return dataclasses.replace(cell, settled=settled)
+    if found is cell.pin.environment:
+        return cell
+    return dataclasses.replace(cell, pin=dataclasses.replace(cell.pin, environment=found))
+
+
 def needless_exclusions(pins: Sequence[ListedPin], results: Sequence[Result]) -> list[str]:
     """Give a note on each test exclusion in a repository's configuration whose tests now pass."""
     return [note for pin in pins for note in needless(pin.name, pin.collections.values(), results)]
@@ -213,7 +236,7 @@ def _cell(cell: CellId, suite: Suite, pin: ListedPin) -> Cell:
         hung = pin.collections[suite].uncollected.get(CaseId.parse(cell.case).file)
         if hung and hung.outcome is Outcome.TIMEOUT:  # Each of its tests would wait as long.
             return Cell(cell, suite, pin, replace(hung, case=cell.case, flow=cell.flow))
-    return Cell(cell, suite, pin)
+    return in_its_environment(Cell(cell, suite, pin))
 
 
 def measured(selection: Selection, cells: Sequence[Cell], known: KnownFailures) -> list[Cell]:

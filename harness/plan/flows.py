@@ -28,6 +28,9 @@ def available_flows(project: Project) -> dict[str, Flow]:
     available = built_in_flows() | {SHIPPED: Flow(in_a_pin, name=SHIPPED, warm_up=["portable"])}
     for entry in filter(_is_file, project.flows):
         flow = _from_file(entry, project)
+        # A project may have its own way to a device, under that backend's name.
+        if (taken := available.get(flow.name)) and taken.operators:
+            del available[flow.name]
         if flow.name == PYTEST_FLOW or available.setdefault(flow.name, flow) != flow:
             raise InputError(
                 f"{project.file.name}: flows: {entry}: there is already a flow called "
@@ -56,6 +59,11 @@ def choose_flows(project: Project, names: tuple[str, ...] = ()) -> dict[str, Flo
             )
         raise InputError(where + unknown("flow", name, available))
     return {name: available[name] for name in names or listed or DEFAULT_FLOWS}
+
+
+def own_packages(flow: Flow) -> tuple[str, ...]:
+    """Give the packages for which a flow has its own environment. A user's go into the pin's."""
+    return flow.packages if built_in_flows().get(flow.name) is flow else ()
 
 
 def _is_file(entry: str) -> bool:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from harness import files
 from harness.errors import InputError
 from harness.pins.model import Project
-from harness.plan.flows import choose_flows
+from harness.plan.flows import choose_flows, own_packages
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import Suite, builtin_names, choose_suites, code_of
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.flow import Flow
+from harness.probe.flows.registry import built_in_flows
 from harness.results.replays import lowering_flow
 
 
@@ -19,7 +20,8 @@ from harness.results.replays import lowering_flow
 class Selection:
     """A project and a command's options, with the suites and flows that they select.
 
-    `packages` are what those need. A copy with fewer suites keeps them, and so its environments.
+    `packages` are what those need in each pin. A copy with other suites keeps them, and so its
+    environments.
     """
 
     project: Project
@@ -34,7 +36,9 @@ class Selection:
 
     def flow(self, name: str) -> Flow:
         """Look up a cell's flow. A replayed one, such as `xnnpack@stable`, is that of its file."""
-        return self.flow_specs[lowering_flow(name)]
+        name = lowering_flow(name)
+        # A bump may add a built-in flow, or tests, to those that were chosen.
+        return self.flow_specs.get(name) or {**built_in_flows(), PYTEST.name: PYTEST}[name]
 
     def code_keys(self) -> dict[str, str]:
         """Hash the code and declared data of each suite, and of each flow of the user's."""
@@ -76,5 +80,6 @@ def select(project: Project, options: Options) -> Selection:
         )
     used = {name for suite in suites for name in suite.flows_among(flows)}
     flows = {name: flow for name, flow in flows.items() if name in used}
-    needs = [*(suite.packages for suite in suites), *(flow.packages for flow in flows.values())]
+    needs = [suite.packages for suite in suites]
+    needs += [flow.packages for flow in flows.values() if not own_packages(flow)]
     return Selection(project, options, suites, flows, sorted(set[str]().union(*needs)))

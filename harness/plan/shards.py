@@ -145,7 +145,8 @@ class BumpShare(Share):
         cells = plan(listed, listed[0].name, selection.suites, selection.flows, select)
         self._contents = _contents(listed, self._all)
         self._planned = {
-            pin.name: [(c.id.case, c.id.flow) for c in cells if c.pin is pin] for pin in listed
+            pin.name: [(c.id.case, c.id.flow) for c in cells if c.id.pin == pin.name]
+            for pin in listed
         }
         return self._by_case(cells)
 

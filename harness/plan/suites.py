@@ -76,10 +76,14 @@ class Suite:
 
 @dataclass(frozen=True, kw_only=True)
 class RepoSuite(Suite):
-    """A suite made of a repository's own tests, from `[tests.NAME]`. `path` is the pins file."""
+    """A suite made of a repository's own tests, from `[tests.NAME]`. `path` is the pins file.
+
+    If it is `apart`, pytest and its `packages` go into an environment beside the pin's.
+    """
 
     label: str
     tests: RepoTests
+    apart: bool = False
 
     @property
     def name(self) -> str:

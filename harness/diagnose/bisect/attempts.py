@@ -16,7 +16,7 @@ from harness.errors import InputError, MachineError
 from harness.parallel import parallel_map
 from harness.pins.lock import read_lock
 from harness.pins.model import PACKAGES, Build, Commit, Pin, Release, binaries_of
-from harness.plan.cells import Cell, ListedPin, cells_for, plan
+from harness.plan.cells import Cell, ListedPin, cells_for, in_its_environment, plan
 from harness.plan.flows import choose_flows
 from harness.plan.suites import BUILTIN, Suite
 from harness.probe.measures import TIMED
@@ -167,7 +167,7 @@ class Attempts:
             return Attempted(lost(cell_id, pin.record.error, "pin not set up"))
         if case in TRIVIAL_CASES:
             session = replace(session, flow_specs=choose_flows(session.project, (flow,)))
-            cell = Cell(cell_id, _TRIVIAL, pin)
+            cell = in_its_environment(Cell(cell_id, _TRIVIAL, pin))
         else:
             # Where the case is not listed, its child says why: it is absent, or its file is broken.
             (cell,) = cells_for([pin], [self._suites[case]], [(case, flow)])

@@ -8,7 +8,7 @@ from harness.engine.execute import attempt, job_for, run_cells, run_job
 from harness.engine.ledger import Policy
 from harness.engine.packs.splitting import pack_job
 from harness.engine.session import Session
-from harness.plan.cells import Cell, ListedPin
+from harness.plan.cells import Cell, ListedPin, in_its_environment
 from harness.plan.suites import Suite
 from harness.probe.programs.model import Program
 from harness.probe.programs.source import CASE, render
@@ -67,14 +67,15 @@ class ProgramCells:
     def _alone(self, pin: str, program: Program, flow: str) -> Cell:
         """Make a cell for one program, from the exact text that its finding would have."""
         suite = Suite(self._write(render(program, is_suite=True)), self._folder)
-        return Cell(CellId(pin, f"{suite.name}::{CASE}", flow), suite, self._pins[pin])
+        cell = CellId(pin, f"{suite.name}::{CASE}", flow)
+        return in_its_environment(Cell(cell, suite, self._pins[pin]))
 
     def _pack(self, pin: str, programs: Sequence[Program], flow: str) -> list[Cell]:
         sources = {f"{CASE}{number}": render(each) for number, each in enumerate(programs)}
         path = self._write(_SUITE_OF_MANY.format(sources=sources))
         suite = Suite(path, self._folder, packed=True)
         ids = [CellId(pin, f"{suite.name}::{name}", flow) for name in sources]
-        return [Cell(cell, suite, self._pins[pin]) for cell in ids]
+        return [in_its_environment(Cell(cell, suite, self._pins[pin])) for cell in ids]
 
     def _write(self, text: str) -> Path:
         path = self._folder / f"programs_{next(self._numbers)}.py"

@@ -32,6 +32,8 @@ def hunt(
     for each in prepared:
         if each.environment is None:
             raise MachineError(f"the pin {each.name} could not be set up: {each.record.error}")
+        for why in filter(None, map(each.why_not, scope.flows)):
+            raise MachineError(why)
 
     # The engine would count each of the hunt's many small batches aloud.
     progress, session = session.progress, replace(session, progress=Progress())

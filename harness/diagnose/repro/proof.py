@@ -24,6 +24,7 @@ from harness.engine.session import Session
 from harness.engine.supervise import Foreground
 from harness.pins.model import PACKAGES
 from harness.plan.cells import Cell
+from harness.plan.flows import own_packages
 from harness.probe.protocol import RunScript
 from harness.probe.stages import BUILDING
 from harness.results.record import Outcome, Result
@@ -104,12 +105,20 @@ class ScriptWriter:
 
     def _metadata(self, model: ModelCode) -> metadata.Metadata:
         session, pin, frozen = self.session, self.target.pin, self.target.frozen
-        extras = [*pin.requirements, *session.flow(self.cell.id.flow).packages]
+        flow, pin_record = session.flow(self.cell.id.flow), self.cell.pin.record
+        extras = [*pin.requirements, *flow.packages]
         if model.attempt is self.attempt or "import torchvision" in model.imports:
             extras += self.cell.suite.packages
         if pin.interpreter:
-            return metadata.for_interpreter(self.cell.pin.record, extras)
+            return metadata.for_interpreter(pin_record, extras)
         settled = session.builder.settle(pin, session.packages, frozen)
+        if own := own_packages(flow):
+            settled = session.builder.adding(
+                settled, own, pin_record.flow_packages[flow.name], pin.name
+            )
+        # An extra of torch or executorch has become what it requires.
+        unused = {*session.packages} - {*extras}
+        extras = [line for line in settled.wanted.requirements if line not in unused]
         return metadata.for_pin(settled.wanted, settled.resolution, extras)
 
     def _prove(self, text: str, stages: dict[int, str]) -> Result:

@@ -107,6 +107,9 @@ def find_cells(session: Session, target: Target) -> list[Cell]:
 
     flows = [target.flow] if target.flow else session.flows
     cells = plan([pin], name, session.suites, flows, target.case)
+    first = cells[0].id.flow
+    if not (cells := [cell for cell in cells if not pin.why_not(cell.id.flow)]):
+        raise MachineError(pin.why_not(first))
     # A suite that does not import is in every plan, since nobody can say what it holds.
     suite = CaseId.parse(target.case).suite
     cells = [cell for cell in cells if not cell.settled or cell.suite.name == suite] or cells

@@ -27,7 +27,7 @@ from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin, Project
-from harness.plan.cells import Cell, ListedPin
+from harness.plan.cells import Cell, ListedPin, in_its_environment
 from harness.plan.options import Options
 from harness.plan.suites import BUILTIN
 from harness.probe.protocol import ExamineCase
@@ -109,7 +109,8 @@ class _Agent:
         (suite,) = [s for s in session.suites if s.name == job.cell.suite]
         if suite in pin.unlisted:
             raise MachineError(f"{suite.name} does not import: {pin.unlisted[suite].message}")
-        server = session.server(pin, job.server.repeat)
         cell = Cell(job.cell, suite, pin, examine=isinstance(job.request, ExamineCase))
-        ours = make_job(session, cell, server, job.search)
+        if (cell := in_its_environment(cell)).settled:
+            raise MachineError(f"flow {job.cell.flow}: {cell.settled.message}")
+        ours = make_job(session, cell, session.server(cell.pin, job.server.repeat), job.search)
         return replace(ours, skipped=job.skipped)
