@@ -105,5 +105,7 @@ def _summary(found: Hunt, pin: str, settings: Settings) -> str:
             f"  {shlex.join(repro)}",
             "",
         ]
+    if flows := ", ".join(found.only_lowered):
+        lines.append(f"In {flows} the programs were only lowered, and no answer was compared.")
     counts = f"{plural(len(found.findings), 'finding')} in {plural(found.programs, 'program')}"
     return "\n".join([*lines, f"{counts} on {pin}, with --seed {found.seed}."])

@@ -14,7 +14,7 @@ from harness.results.record import KnownFailure, NumericError, Result
 from harness.results.severity import size_of, within
 from harness.results.verdicts import judge
 
-PASS, SKIP = result(), result("skipped", "build", "skipped")
+PASS, LOWERED, SKIP = result(), result("lowered"), result("skipped", "build", "skipped")
 REDNESS = {"fixed": 0, "same": 0, "changed": 0, "new": 0, "flaky": 0, "unknown": 1, "regressed": 2}
 ENDINGS = {"failed": "Error", "timeout": "timeout", "crashed": "SIGSEGV"}
 
@@ -48,7 +48,7 @@ def any_attempts(draw):
 def worse_than(attempt):
     """Yield attempts that are worse in one respect, and better in none."""
     if attempt is PASS:
-        yield from (SKIP, stop("failed", "run"), stop("crashed", "edge"), answer())
+        yield from (LOWERED, SKIP, stop("failed", "run"), stop("crashed", "edge"), answer())
     elif attempt is SKIP:
         yield from (*(stop(outcome, "run") for outcome in ENDINGS), answer())
     elif error := attempt.error:

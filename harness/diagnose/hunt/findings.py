@@ -30,12 +30,16 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 
 class Hunt(Struct, kw_only=True):
-    """The result of a hunt, as `hunt --json` writes it. `programs` counts those that were run."""
+    """The result of a hunt, as `hunt --json` writes it. `programs` counts those that were run.
+
+    In the flows `only_lowered` no program ran, so no wrong answer could be found.
+    """
 
     schema: int = 1
     seed: int = 0
     programs: int = 0
     findings: list[Finding] = []
+    only_lowered: list[str] = []
 
 
 def keep(failure: Failure, folder: Path) -> Finding:

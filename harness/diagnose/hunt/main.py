@@ -49,7 +49,7 @@ def hunt(
     try:
         search.run(draw(so_far.seed), seconds)
     finally:
-        so_far.programs = search.programs
+        so_far.programs, so_far.only_lowered = search.programs, search.only_lowered
 
 
 def _flows(session: Session) -> list[str]:

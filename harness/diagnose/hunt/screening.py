@@ -73,12 +73,15 @@ class Screening:
         self._scope, self._cells = scope, cells
         self._seconds: dict[str, list[float]] = defaultdict(list)
         self._broke_packs: dict[str, list[bool]] = defaultdict(list)
+        self.only_lowered: set[str] = set()
 
     def check_pins(self) -> None:
         """Raise if a pin cannot run `x + x`, since finding nothing there would mean nothing."""
         scope = self._scope
         for pin in filter(None, (scope.against, scope.pin)):
             for result in self._each_alone(pin, [(_TRIVIAL, flow) for flow in scope.flows]):
+                if result.outcome is Outcome.LOWERED:
+                    self.only_lowered.add(result.flow)
                 regressed = result.failing and scope.against not in (None, pin)
                 if not result.succeeded and not regressed:
                     raise MachineError(

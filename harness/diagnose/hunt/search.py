@@ -49,6 +49,10 @@ class Search:
         self._stop_shrinking = 0.0
         self.programs = 0
 
+    @property
+    def only_lowered(self) -> list[str]:
+        return sorted(self._screening.only_lowered)
+
     def run(self, programs: Iterator[Program], seconds: float) -> None:
         """Hunt for so many seconds. At any stop, each failure is kept as far as it was shrunk.
 
