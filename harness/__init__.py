@@ -3,6 +3,7 @@
 from harness.probe.authoring.calls import Outputs, Reference, Runner
 from harness.probe.authoring.cases import Example, Output, case, cases_from, needs, skip
 from harness.probe.authoring.shipped import Shipped
+from harness.probe.check import check
 from harness.probe.flows.flow import Flow, Stored
 from harness.probe.flows.trial import Trial
 
@@ -18,6 +19,7 @@ __all__ = [
     "Trial",
     "case",
     "cases_from",
+    "check",
     "needs",
     "skip",
 ]

@@ -14,9 +14,9 @@ from harness.probe import compat, culprit
 from harness.probe.authoring import suites
 from harness.probe.authoring.calls import Call, runner_of, seed_everything
 from harness.probe.authoring.cases import Example, Unsuited, find_case, skip
-from harness.probe.authoring.shipped import Shipped
+from harness.probe.authoring.shipped import OWN, Shipped
 from harness.probe.channel import Channel
-from harness.probe.checks import answers, constants, deprecations, metadata
+from harness.probe.checks import answers, constants, deprecations, metadata, standard
 from harness.probe.comparison import Comparison
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
@@ -59,10 +59,13 @@ def build(request: RunCase) -> Example:
 
 def load_suite(request: RunCase) -> None:
     """Import the request's suite, or skip the cell if this release is from before its flow."""
-    flow = registry.find(request.flow)
+    require_release(registry.find(request.flow))
+    import_suite(request)
+
+
+def require_release(flow: Flow) -> None:
     if reason := compat.predates(flow.since):
         skip(f"{reason}, the first to have what the {flow.name} flow uses")
-    import_suite(request)
 
 
 def import_suite(request: RunCase) -> None:
@@ -92,6 +95,16 @@ def build_loaded(request: RunCase, name: str) -> Example:
         )
     if not isinstance(example, Example):
         raise TypeError(f"a case must return an Example, not {type(example).__name__}")
+    if bool(example.lower) != (flow.name == OWN):
+        raise TypeError(
+            "the listing did not see whether this case has lower; give it a function of its own "
+            "in the suite's file, in which Example either always or never gets lower="
+        )
+    return suited(example, flow)
+
+
+def suited(example: Example, flow: Flow) -> Example:
+    """Give an example as a flow takes it, or skip the cell if the two do not go together."""
     # The plan leaves such a cell out, unless the listing could not build the case.
     if example.flows is not None and flow.name not in example.flows:
         raise Unsuited(f"the case belongs in {', '.join(example.flows)} only")
@@ -131,6 +144,7 @@ def lower_and_run(trial: Trial, flow: Flow) -> list[Call] | None:
     """Lower a case and make its calls. Give None if this host cannot run the program."""
     with meta.device_of(flow):
         trial.begin("lower")  # Until the flow names a stage; eager is not to blame.
+        trial.copies.clear()  # Eager's copy of a large model would stay in memory to the end.
         if (runner := flow.runner(trial)) is None:
             return None
         with trial.stage("run"):
@@ -152,6 +166,7 @@ def compare(trial: Trial, flow: Flow, actual: list[Call], measuring: bool = True
     comparison.check(actual)
     snr_db, mismatch = comparison.check_snr(actual)
     if not (mismatch := mismatch or wrong_constant):
+        standard.require_an_output(example, actual)
         answers.require_evidence(example, trial.eager, actual)
     hashed = answers.digest_of_calls(actual) if example.check_values else None
     trial.channel.send(OutputsCompared(comparison.error if example.check_values else None, hashed))

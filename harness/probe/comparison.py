@@ -11,7 +11,7 @@ import torch
 
 from harness.probe.authoring.calls import Call, Reference, buffers_of, plain
 from harness.probe.authoring.cases import QUANTIZED_SNR_DB
-from harness.probe.checks import quantized, snr, tolerances
+from harness.probe.checks import quantized, snr, standard, tolerances
 from harness.probe.checks.extent import Extent
 from harness.probe.checks.metadata import FLAT
 from harness.probe.checks.tolerances import EXACT, FEW, Limits, has_values, largest, wide
@@ -21,11 +21,15 @@ from harness.probe.flows.trial import Trial
 
 @dataclass(frozen=True)
 class _Slot:
-    """The position of one output, input or buffer of one call. `key` is its index or its name."""
+    """The position of one output, input or buffer of one call. `key` is its index or its name.
+
+    A `stated` one is compared with the case's `expected`.
+    """
 
     call: int
     group: Literal["output", "input", "buffer"]
     key: Any
+    stated: bool = False
 
     def __str__(self) -> str:
         when = "" if self.group == "output" else "afterwards, "
@@ -43,7 +47,8 @@ class Comparison:
         example, eager = trial.example, trial.eager
         self._trial, self._example, self._flow_tolerances = trial, example, flow_tolerances
         self._eager, self._reference = eager, trial.reference or Reference("eager", eager)
-        self._name, self._first_buffers = self._reference.name, buffers_of(example.module)
+        self._stated = standard.stated(example, eager)
+        self._first_buffers = buffers_of(example.module)
         self._floats = self._reference.unrounded or eager
         self._floor = QUANTIZED_SNR_DB if example.min_snr_db is None else float(example.min_snr_db)
         self._peaks: dict[_Slot, float] = {}
@@ -65,13 +70,20 @@ class Comparison:
             # A flow's reference may have the same fault as the program, so eager comes first.
             eager = self._eager[number]
             found = None if expected is eager else _check_outline(number, eager, actual, "eager")
-            if found := found or _check_outline(number, expected, actual, self._name):
+            found = found or _check_outline(number, expected, actual, self._reference.name)
+            slots = list(_slots(number, expected, actual))
+            if self._stated and not number:
+                found = found or _check_outline(0, self._stated.calls[0], actual, self._stated.name)
+                count = min(len(self._stated.calls[0].outputs), len(actual.outputs))
+                slots += [_Slot(0, "output", index, stated=True) for index in range(count)]
+            if found:
                 self._mismatch = self._mismatch or found
                 self._extent.add(expected.outputs, actual.outputs)
-            for slot in _slots(number, expected, actual):
+            for slot in slots:
                 if found := self._leaf(slot, self._at(slot, calls)):
                     self._mismatch = self._mismatch or found
-                    self._extent.add(self._at(slot, self._eager), self._at(slot, calls))
+                    right = self._source(slot).calls if slot.stated else self._eager
+                    self._extent.add(self._at(slot, right), self._at(slot, calls))
         return self._mismatch
 
     def check_snr(self, calls: list[Call]) -> tuple[float | None, Mismatch | None]:
@@ -89,7 +101,7 @@ class Comparison:
 
         ratios = snr.ratios(self._floats, calls, self._floor, is_noise)
         under = [ratio for ratio in ratios if ratio.db < self._floor]
-        if under and not self._mismatch:
+        if under and not self._mismatch and (by_case or not self._example.judge):
             self._mismatch = under[0].mismatch(self._floor, by_case)
             # The program may equal its reference, and then only these say how wrong it is.
             for slot in (_Slot(n, "output", ratio.index) for ratio in under for n in ratio.calls):
@@ -108,23 +120,59 @@ class Comparison:
         values = call.outputs if slot.group == "output" else call.inputs
         return values[slot.key] if slot.key < len(values) else None
 
+    def _source(self, slot: _Slot) -> Reference:
+        return self._stated if slot.stated and self._stated else self._reference
+
     def _leaf(self, slot: _Slot, actual: Any) -> Mismatch | None:
         """Compare one output, input or buffer with the reference, and give its mismatch, if any."""
-        expected = self._at(slot, self._reference.calls)
-        own = slot.group != "buffer" and self._reference.calls is not self._eager
+        name, calls = self._source(slot).name, self._source(slot).calls
+        expected, own = self._at(slot, calls), slot.group != "buffer" and calls is not self._eager
         if own and (found := _check_form(slot, self._at(slot, self._eager), actual, "eager")):
             return found
-        if found := _check_form(slot, expected, actual, self._name):
+        if found := _check_form(slot, expected, actual, name):
             return found
-        if not self._example.check_values:
+        if not self._example.check_values or self._is_replaced(slot):
+            return None
+        if self._example.judge and slot.group == "output":
+            return self._judged(slot, actual)
+        if self._meets_the_floor(slot, expected, actual):
+            self._note(*tolerances.errors(wide(expected), wide(actual)), EXACT, passed=True)
             return None
         if not isinstance(expected, torch.Tensor):
             same = self._same_scalar(slot, expected, actual)
-            text = f"has values {actual!r}, where {self._name} has {expected!r}"
+            text = f"has values {actual!r}, where {name} has {expected!r}"
             return None if same else slot.mismatch("values", text)
         if not expected.numel() or expected.is_meta:
             return None
         return self._tensor(slot, plain(expected), plain(actual))
+
+    def _is_replaced(self, slot: _Slot) -> bool:
+        """Say whether only `expected` counts for an output. A flow's reference counts as well."""
+        has_twin = self._stated and (slot.call, slot.group, slot.stated) == (0, "output", False)
+        return bool(has_twin and (self._example.judge or not self._trial.reference))
+
+    def _judged(self, slot: _Slot, actual: Any) -> Mismatch | None:
+        """Ask the case's judge about an output, with `expected` or else eager's as `want`."""
+        source = self._source(slot) if slot.stated else Reference("eager", self._eager)
+        want = self._at(slot, source.calls)
+        right, errors = standard.judged(self._example, actual, want), standard.errors(want, actual)
+        self._note(*errors, EXACT, right)
+        text = f"is too far from {source.name} for the case's judge (largest error {errors[0]:.3g})"
+        return None if right else slot.mismatch("values", text)
+
+    def _meets_the_floor(self, slot: _Slot, want: Any, got: Any) -> bool:
+        """Say whether a float value passes by its signal-to-noise ratio, where that is the test.
+
+        It is the test where no graph is known that rounds as the program does: after a case's own
+        lowering, and between `expected` and a quantised program.
+        """
+        quantised = slot.stated and self._trial.reference
+        if not ((quantised or standard.by_floor(self._example)) and snr.comparable(want, got)):
+            return False
+        if snr.ratio_of(want, got) >= self._floor:
+            return True
+        # `check_snr` takes the calls of an output together, and words the failure.
+        return slot.group == "output" and not (slot.stated or self._is_rounding_error(slot))
 
     def _same_scalar(self, slot: _Slot, expected: Any, actual: Any) -> bool:
         if not isinstance(expected, float):
@@ -164,9 +212,10 @@ class Comparison:
         first = tuple(wrong[0].tolist())
         return slot.mismatch(
             "values",
-            f"differs from {self._name} in {len(wrong)} of {close.numel()} elements; "
+            f"differs from {self._source(slot).name} in {len(wrong)} of {close.numel()} elements; "
             f"at {list(first)} it is {actual[first].item()}, not {expected[first].item()} "
-            f"(largest error {error:.3g}, atol {limits.atol:.3g}, rtol {limits.rtol:.3g})",
+            f"(largest error {error:.3g}, atol {limits.atol:.3g}, rtol {limits.rtol:.3g})"
+            + (standard.advice(self._example) if floats and not slot.stated else ""),
         )
 
     def _float_limits(self, slot: _Slot, dtype: str, want: Any, got: Any) -> Limits:
@@ -178,7 +227,7 @@ class Comparison:
         def fits(limits: Limits) -> bool:
             return bool(limits.plus(slack).close(got, want).all())
 
-        of_flow = self._reference.slack.get(slot.key, 0.0) if slot.group == "output" else 0.0
+        of_flow = self._source(slot).slack.get(slot.key, 0.0) if slot.group == "output" else 0.0
         limits = self._chosen(dtype, tolerances.scaled(dtype, tolerances.size_of(want)))
         # Measuring only ever widens the limits, so a value within these needs no further run.
         if not fits(limits.plus(of_flow)):
@@ -196,7 +245,7 @@ class Comparison:
         if slot not in self._peaks:
             method = self._eager[slot.call].method
             slots = [replace(slot, call=n) for n, c in enumerate(self._eager) if c.method == method]
-            values = [self._at(each, self._reference.calls) for each in slots]
+            values = [self._at(each, self._source(slot).calls) for each in slots]
             peak = max((tolerances.peak(v) for v in values if has_values(v)), default=0.0)
             self._peaks.update(dict.fromkeys(slots, peak))
         return self._peaks[slot]
@@ -231,7 +280,7 @@ class Comparison:
 
     def _quantized_runs(self, slot: _Slot, want: Any) -> list[Any]:
         """Give a slot's value in float and then in each run of `Reference.stepped`, if any."""
-        stepped = self._alike(slot, list(self._reference.stepped), want)
+        stepped = self._alike(slot, list(self._source(slot).stepped), want)
         exact = self._alike(slot, [self._floats], want) if stepped else []
         return exact + stepped if exact else []
 
@@ -244,7 +293,8 @@ class Comparison:
         self._note(error, relative, limits, passed=False)
         return slot.mismatch(
             "quantization",
-            f"follows {self._name}, but that differs from eager by more than quantisation explains "
+            f"follows {self._reference.name}, but that differs from eager by more than "
+            "quantisation explains "
             f"(largest error {error:.3g}, in values up to {largest(runs[0]):.3g})",
         )
 

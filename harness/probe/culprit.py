@@ -42,7 +42,7 @@ def report(
     `attempt` takes another trial through the same flow, which a search needs.
     """
     with contextlib.suppress(Exception, Skip, SystemExit), quietly():
-        if named := _from_error(error, trial):
+        if named := from_error(error, trial):
             trial.channel.send(Culprit(named))
         elif _worth_a_search(error, trial, search):
             for named in _narrow(error, trial, attempt):
@@ -68,7 +68,7 @@ def quietly() -> Iterator[None]:
         signal.alarm(0)
 
 
-def _from_error(error: Exception, trial: Trial) -> str | None:
+def from_error(error: Exception, trial: Trial) -> str | None:
     """Name the culprit from an error's stack or message, without lowering anything again."""
     if isinstance(error, Mismatch):
         return None
@@ -109,6 +109,8 @@ def _worth_a_search(error: Exception, trial: Trial, search: Search) -> bool:
     """
     if not trial.programs or trial.current_stage == "export" or isinstance(error, ImportError):
         return False
+    if trial.example.judge and trial.current_stage == "compare":  # It knows only whole outputs.
+        return False
     if isinstance(error, Mismatch):
         return search != "never" and not error.kind.startswith(("metadata", "constant"))
     return search == "always" and any(True for _ in trial.example.module.children())
@@ -121,7 +123,7 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
     if trial.example.calls:  # The graph is that of `forward` alone.
         return
     example = dataclasses.replace(
-        trial.example, dynamic_shapes=None, more_args=(), checks={}, outputs=None
+        trial.example, dynamic_shapes=None, more_args=(), checks={}, outputs=None, expected=None
     )
     whole = Trial(example, Channel(), trial.seed).export().module()
     operators = list(filter(_is_operator, whole.graph.nodes))
@@ -142,6 +144,9 @@ def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) ->
 
     # A fault that needs no operator at all is no operator's.
     if fails(0):
+        return
+    # Nor is it any operator's if the program equals eager, and only `expected` differs.
+    if trial.example.expected is not None and not fails(len(operators)):
         return
     if len(operators) == 1 and fails(1):
         yield _describe(operators)

@@ -10,6 +10,7 @@ from harness.engine.ending import Ending, to_result
 from harness.engine.jobs import Job
 from harness.probe.authoring.cases import QUANTIZED_SNR_DB
 from harness.probe.protocol import Source, Traits
+from harness.probe.repro.source import RENAMED
 from harness.probe.stages import AFTER_LOWERING, BUILDING
 from harness.results.record import Outcome, Result
 
@@ -25,6 +26,12 @@ def assert_snr(actual, expected, floor):
             assert snr >= floor, f"the signal-to-noise ratio is {snr:.2f} dB, under {floor}"
 
 """
+_ASSERT_JUDGED = """
+def assert_judged(actual, expected):
+    for got, want in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        assert want is None or judge(got, want), f"{got} and {want} are not close enough"
+
+"""
 # The harness's statements use these names freely, and a script imports those that occur.
 _IMPORTS = {
     r"\bcopy\.(deep)?copy\(": "import copy",
@@ -32,6 +39,8 @@ _IMPORTS = {
     r"\bPath\(": "from pathlib import Path",
     r"\btree_leaves\(": "from torch.utils._pytree import tree_leaves",
 }
+_HELPERS = {"assert_snr": _ASSERT_SNR, "assert_judged": _ASSERT_JUDGED}
+_COMPARING = (None, "compare")  # The stages of a result whose answers were compared.
 _ONE_IMPORT = re.compile(r"(import|from) [\w.].*")
 
 Line = tuple[str, str]
@@ -78,6 +87,10 @@ def from_source(attempt: WatchedAttempt) -> ModelCode:
 
 def own_options(attempt: WatchedAttempt) -> tuple[list[str], str]:
     """Give the imports and code that make the case's options, for a model made from its graph."""
+    if "lower" in attempt.traits.given:
+        raise Unscriptable("the case's own lower takes the whole module")
+    if {"expected", "judge"} & {*attempt.traits.given} and attempt.result.stage in _COMPARING:
+        raise Unscriptable("the case's expected or judge is about the whole module's outputs")
     if not attempt.traits.options:
         return [], ""
     if "calls" in attempt.traits.options:
@@ -89,20 +102,24 @@ def own_options(attempt: WatchedAttempt) -> tuple[list[str], str]:
 
 
 def _taken(source: Source, names: list[str]) -> str:
-    return "" if source.inlined else "".join(f'\n{name} = options["{name}"]' for name in names)
+    lines = (f'\n{RENAMED.get(name, name)} = options["{name}"]' for name in names)
+    return "" if source.inlined else "".join(lines)
 
 
 def write_script(header: str, versions: str, model: ModelCode) -> tuple[str, dict[int, str]]:
     """Give the text of a script, and the stage of each of its statements by line number."""
     result, traits = model.attempt.result, model.attempt.traits
     order = [*BUILDING, *(stage for stage, _ in traits.lines), "run", "compare"]
-    reached = order[: order.index(result.stage) + 1] if result.stage in order else order
+    # A case's own lowering is one statement, at whichever stage it fails.
+    last = "lower" if "lower" in traits.given and result.stage not in order else result.stage
+    reached = order[: order.index(last) + 1] if result.stage and last in order else order
     if result.outcome is Outcome.LOWERED:
         reached = [stage for stage in order if stage not in ("eager", *AFTER_LOWERING)]
     # An import belongs to the stage that first needs it: a runtime may fail to load.
     imports, steps = dict.fromkeys(["import torch", *model.imports], "build"), []
     running = [*_running(traits, result), *_calls(traits, result), *_constants(traits, result)]
-    helpers = [("run", _ASSERT_SNR)] if result.exception == "quantization" else []
+    used = " ".join(code for _, code in running)
+    helpers = [("compare", text) for name, text in _HELPERS.items() if f"{name}(" in used]
     for stage, code in (*traits.lines, *helpers, *running):
         if stage.partition(" ")[0] not in reached:
             continue
@@ -131,7 +148,7 @@ def write_script(header: str, versions: str, model: ModelCode) -> tuple[str, dic
 def _reference(traits: Traits, result: Result) -> str:
     """Name the module whose outputs a script expects."""
     against_eager = result.stage == "eager" or result.exception in _AGAINST_EAGER
-    return "model" if against_eager else traits.reference
+    return "model" if against_eager or "judge" in traits.given else traits.reference
 
 
 def _running(traits: Traits, result: Result) -> list[Line]:
@@ -140,7 +157,7 @@ def _running(traits: Traits, result: Result) -> list[Line]:
         return []
     args = "args" if "more_args" in traits.given else "inputs"
     keywords = ", **kwargs" if "kwargs" in traits.given else ""
-    comparing, eager = result.stage in (None, "compare"), _reference(traits, result)
+    comparing, eager = result.stage in _COMPARING, _reference(traits, result)
     copies = comparing and (traits.mutates_inputs or str(result.exception).startswith("input "))
 
     setup = []
@@ -156,12 +173,17 @@ def _running(traits: Traits, result: Result) -> list[Line]:
     lines.append(("run", f"actual = {traits.call}({given})"))
 
     def close(stage: str, actual: str, expected: str) -> Line:
-        return stage, _assertion(actual, expected, traits, result)
+        return stage, _assertion(actual, expected, traits, result, outputs=stage == "compare")
 
     shapes = {"one": "[expected]", "flat": "expected", "tree": "tree_leaves(expected)"}
     count = len(traits.returned_inputs) if traits.flat else 0
     actual = f"actual[{count}:]" if count else "actual"
-    lines.append(close("compare", actual, shapes[traits.outputs] if traits.flat else "expected"))
+    wanted = shapes[traits.outputs] if traits.flat else "expected"
+    if "expected" in traits.given and result.exception != "quantization":
+        later = " if args is inputs else expected" * (args == "args")
+        lines.append(("compare", f"expected = {RENAMED['expected']}{later}"))
+        actual, wanted = actual if traits.flat else "tree_leaves(actual)", shapes["tree"]
+    lines.append(close("compare", actual, wanted))
     if copies and count:  # The runtime returns the inputs that it changed, ahead of the outputs.
         flat = "eager_inputs" if traits.flat_inputs else "tree_leaves(eager_inputs)"
         changed = ", ".join(f"{flat}[{position}]" for position in traits.returned_inputs)
@@ -185,7 +207,7 @@ def _calls(traits: Traits, result: Result) -> list[Line]:
         # The runtime returns the inputs that it changed, ahead of the outputs.
         ("compare", _assertion("actual[-len(expected) :]", "expected", traits, result)),
     ]
-    needs_eager = result.stage in (None, "compare", "eager")
+    needs_eager = result.stage in (*_COMPARING, "eager")
     return _loop("name, args in calls", lines if needs_eager else lines[1:])
 
 
@@ -204,8 +226,14 @@ def _loop(clause: str, body: list[Line]) -> list[Line]:
     return [(body[0][0], f"for {clause}:"), *((stage, f"    {code}") for stage, code in body)]
 
 
-def _assertion(actual: str, expected: str, traits: Traits, result: Result) -> str:
-    if result.exception == "quantization":
+def _assertion(
+    actual: str, expected: str, traits: Traits, result: Result, outputs: bool = True
+) -> str:
+    """Write the comparison that the cell failed, or passed. A judge sees only `outputs`."""
+    if outputs and "judge" in traits.given and result.exception in (None, "values"):
+        return f"assert_judged({actual}, {expected})"
+    by_floor = "lower" in traits.given and traits.min_snr_db and result.exception is None
+    if by_floor or result.exception == "quantization":
         return f"assert_snr({actual}, {expected}, floor={traits.min_snr_db or QUANTIZED_SNR_DB:g})"
     return f"torch.testing.assert_close({actual}, {expected}{_limits(traits, result)})"
 

@@ -13,12 +13,11 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar, overload
 
 from harness.probe.authoring.shipped import Shipped
-from harness.probe.stages import LOWERING
+from harness.probe.authoring.validation import METHODS, check_flows, validate
 
 MOST_CASES = 500_000
 QUANTIZED_SNR_DB = 12.0
 """The lowest signal-to-noise ratio at which a quantised cell passes, unless its case sets one."""
-METHODS = ("calls", "constant_methods")
 OPTIONS = ("compile_config", "backend_config", "passes", "partitioners", "quantizer", *METHODS)
 """The fields of an `Example` that ask something of a flow, which either honours them or skips."""
 _LAYOUTS = ("torch.contiguous_format", "torch.channels_last", "torch.channels_last_3d")
@@ -75,6 +74,11 @@ class Example:
     `calls` are further methods with their arguments, run in order after the calls of `forward`.
     `method_shapes` has their dynamic shapes, by name. `constant_methods` are values that the
     program holds as methods without arguments. A module with no `forward` has `args=None`.
+
+    `lower(module, args)` is the user's own lowering, which gives the `.pte` file as bytes, a path
+    or a program manager. The case then has only the flow `own`, where `min_snr_db` replaces the
+    default tolerances. `expected` has the right outputs for `args`, in place of eager's.
+    `judge(got, want)` says of each output whether it is right, in place of the tolerances.
     """
 
     module: Any
@@ -100,6 +104,9 @@ class Example:
     method_shapes: Mapping[str, Any] | None = None
     constant_methods: Mapping[str, Any] | None = None
     flows: Sequence[str] | None = None
+    lower: Callable[[Any, Any], Any] | None = None
+    expected: Any = None
+    judge: Callable[[Any, Any], Any] | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -131,79 +138,12 @@ class Example:
         return list(dict.fromkeys(method for method, _, _ in self.all_calls))
 
     def __post_init__(self) -> None:
-        for args in (() if self.args is None else self.args, *self.more_args):
-            if not isinstance(args, tuple):
-                raise TypeError(
-                    f"arguments must be a tuple, such as (x,), not {type(args).__name__}"
-                )
-        if self.kwargs is not None and not isinstance(self.kwargs, Mapping):
-            raise TypeError(
-                f'kwargs must be a dict, such as {{"mask": x}}, not {type(self.kwargs).__name__}; '
-                "all positional arguments go into one tuple"
-            )
         if self.outputs is not None and not (
             isinstance(self.outputs, (tuple, list))
             and all(output is None or isinstance(output, Output) for output in self.outputs)
         ):
             raise TypeError("outputs must be a list, such as [Output(torch.float32, (2, 3))]")
-        # A check on a misspelt stage would never run, and so never fail.
-        for stage in self.checks:
-            if stage not in LOWERING:
-                raise ValueError(f"checks: no stage {stage!r}; use {', '.join(LOWERING)}")
-        self._check_limits()
-        self._check_options()
-        self._check_methods()
-
-    def _check_limits(self) -> None:
-        for name, limit in (("atol", self.atol), ("rtol", self.rtol)):
-            if limit is not None and not _number(name, limit, "1e-3") >= 0:
-                raise ValueError(f"{name} is {limit!r}; give 0 or more, such as 1e-3")
-        if self.min_snr_db is None:
-            return
-        if not 0 < _number("min_snr_db", self.min_snr_db, "20") < math.inf:
-            raise ValueError(
-                f"min_snr_db is {self.min_snr_db!r}; give a finite number above 0, such as 20 "
-                "(an output of zeros has 0 dB)"
-            )
-        if not self.check_values:
-            raise ValueError("min_snr_db needs the values that check_values=False leaves out")
-
-    def _check_options(self) -> None:
-        if not isinstance(self.partitioners, (list, tuple, Mapping, type(None))):
-            raise TypeError("partitioners must be a list, such as [XnnpackPartitioner()]")
-        if not (isinstance(self.calls, (list, tuple)) and all(map(_is_call, self.calls))):
-            raise TypeError('calls must be a list of names and tuples, such as [("put", (x,))]')
-        for name, _ in self.calls if callable(self.module) else ():  # A replay has no module.
-            if not callable(getattr(self.module, name, None)):
-                raise ValueError(f"calls: {type(self.module).__name__} has no method {name!r}")
-        _check_flows(self.flows)
-
-    def _check_methods(self) -> None:
-        for field_name in ("method_shapes", "constant_methods"):
-            by_name = getattr(self, field_name)
-            named = isinstance(by_name, Mapping) and all(isinstance(key, str) for key in by_name)
-            if not (named or by_name is None):
-                raise TypeError(f"{field_name} must be a dict whose keys are names of methods")
-        for name in self.method_shapes or ():
-            if name not in self.methods:
-                fix = "use dynamic_shapes" if name == "forward" else "add a call of it to calls"
-                raise ValueError(f"method_shapes: {name!r} is not a further method; {fix}")
-        for name in self.constant_methods or ():
-            if name in self.method_names:
-                raise ValueError(f"constant_methods: {name!r} is a method that the case calls")
-        if self.args is not None:
-            forward = getattr(getattr(self.module, "forward", None), "__name__", "")
-            if self.calls and forward == "_forward_unimplemented":
-                raise ValueError(f"{type(self.module).__name__} has no forward; pass args=None")
-            return
-        if not self.calls or any(name == "forward" for name, _ in self.calls):
-            raise ValueError(
-                "args=None is for a module with no forward, whose methods are in calls; "
-                "for forward give a tuple, such as (x,) or ()"
-            )
-        for name in ("kwargs", "more_args", "dynamic_shapes", "outputs"):
-            if getattr(self, name):
-                raise ValueError(f"{name} is about forward, which args=None leaves out")
+        validate(self)
 
 
 @dataclass(frozen=True)
@@ -323,7 +263,7 @@ def skip(reason: str, *, flows: Sequence[str] | None = None) -> NoReturn:
 
     `flows` is for a case that skips before it has made the `Example` that would name them.
     """
-    _check_flows(flows)
+    check_flows(flows)
     skipping = Skip(reason)
     skipping.flows = flows
     raise skipping
@@ -348,27 +288,6 @@ def needs(
     caller = sys._getframe(1)
     if (file := os.path.basename(caller.f_code.co_filename)).startswith("_"):
         raise RuntimeError(f"{file}:{caller.f_lineno}: needs() is read only from the suite's file")
-
-
-def _number(name: str, value: Any, example: str) -> float:
-    if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise TypeError(f"{name} is {value!r}; give a number, such as {example}")
-    return float(value)
-
-
-def _check_flows(flows: object) -> None:
-    names = isinstance(flows, (list, tuple)) and flows and all(isinstance(f, str) for f in flows)
-    if not (flows is None or names):
-        raise TypeError(f'flows is {flows!r}; give a list of names, such as ["xnnpack"]')
-
-
-def _is_call(call: object) -> bool:
-    return (
-        isinstance(call, (tuple, list))
-        and len(call) == 2
-        and isinstance(call[0], str)
-        and isinstance(call[1], tuple)
-    )
 
 
 def _is_count(value: object) -> bool:

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from harness.probe.authoring.calls import seed_everything
 from harness.probe.authoring.cases import Case, Skip
-from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.shipped import OWN, SHIPPED
 from harness.probe.authoring.suites import from_a_fork
 
 # Building may be slow, so it is done only for a case whose code can reach one of these words.
-_WORDS = {"flows", "Shipped"}
+_LOWER, _NO_LOWER = "lower=", "Example()"
+_WORDS = {"flows", "Shipped", _LOWER}
 _SECONDS_EACH = 60
 
 
@@ -24,15 +25,17 @@ def own_flows(
     """Give the flows of each case that names any. `modules` are those that the suite imported.
 
     A case that cannot be built names none, so that its cells can say what is wrong with it. One
-    that can only be a `Shipped` is taken for that, since a listing is cached and may outlast the
-    fault.
+    that can only be a `Shipped`, or only have `lower`, is taken for that, since a listing is cached
+    and may outlast the fault.
     """
     statements = [s for file in _files(modules, root) for s in ast.parse(file.read_bytes()).body]
     uses = [(set(_defined(s)), set(_words(s))) for s in statements]
     reaching = _reaching(uses, _WORDS)
     shipped = _reaching(uses, {"Shipped"}) - _reaching(uses, {"Example"})
+    lowering = _reaching(uses, {_LOWER}) - _reaching(uses, {_NO_LOWER, "Shipped"})
     waiting = [case for case in cases if _builder(case) in reaching]
     found = {case.name: [SHIPPED] for case in waiting if _builder(case) in shipped}
+    found |= {case.name: [OWN] for case in waiting if _builder(case) in lowering}
     while waiting:
         answers = from_a_fork(_flows_of(waiting, seed), len(waiting))
         found |= {c.name: a for c, a in zip(waiting, answers, strict=False) if a is not None}
@@ -77,6 +80,11 @@ def _words(statement: ast.stmt) -> Iterator[str]:
     """Give the names, attributes, keywords and strings in a statement."""
     for node in ast.walk(statement):
         yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
+        match node:  # The bare word would also be `str.lower`.
+            case ast.keyword("lower") | ast.Constant("lower"):
+                yield _LOWER
+            case ast.Call(ast.Name("Example") | ast.Attribute(_, "Example"), _, keywords):
+                yield from [_NO_LOWER] * all(keyword.arg != "lower" for keyword in keywords)
 
 
 def _flows_of(cases: Sequence[Case], seed: int) -> Iterator[Sequence[str] | None]:
@@ -89,7 +97,8 @@ def _flows_of(cases: Sequence[Case], seed: int) -> Iterator[Sequence[str] | None
         signal.alarm(_SECONDS_EACH)
         seed_everything(seed)
         try:
-            yield case.build().flows or ()
+            built = case.build()
+            yield [OWN] if getattr(built, "lower", None) else built.flows or ()
         except Skip as skipping:
             yield skipping.flows
         except Exception:

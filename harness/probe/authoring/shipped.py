@@ -8,6 +8,10 @@ from typing import Any, ClassVar
 
 SHIPPED = "shipped"
 """The name of the only flow that a `Shipped` case has."""
+OWN = "own"
+"""The name of the only flow that an `Example` with `lower` has."""
+CASE_FLOWS = (SHIPPED, OWN)
+"""The flows that a case selects by its kind. Every run has them, and no other case is in them."""
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,18 @@ def ratios(
     return sorted(found, key=lambda ratio: ratio.db)
 
 
+def comparable(want: Any, got: Any) -> bool:
+    """Say whether a ratio tells all: `want` has a signal, and `got` has its NaN and infinities."""
+    if not _has_signal(want):
+        return False
+    want, got = wide(want), wide(got)
+    return bool((want.isfinite() | tolerances.EXACT.close(got, want)).all())
+
+
+def ratio_of(want: Any, got: Any) -> float:
+    return decibels(*_sizes(want, got))
+
+
 def decibels(signal: float, noise: float) -> float:
     """Give the ratio of two norms in decibels. It is infinite where there is no noise."""
     if not noise:

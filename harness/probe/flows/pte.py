@@ -46,7 +46,7 @@ for name in {names}:  # Each method has its own memory, as in the C++ Module.
 def flow(to_edge: ToEdge, quantizer: MakeQuantizer | None = None, **settings: Any) -> Flow:
     """Make a flow that writes a `.pte` file and runs it. `settings` are fields of `Flow`."""
     runs = settings.get("runs", True)
-    loading = {"load": _load, "runtime": "executorch"} if runs else {}
+    loading = {"load": load, "runtime": "executorch"} if runs else {}
     usual = {**loading, "honours": OPTIONS}
     lower = partial(_lower, to_edge=to_edge, quantizer=quantizer, runs=runs)
     return Flow(lower, **{"packs": True, "script": True, **usual, **settings})
@@ -122,16 +122,32 @@ def _store(trial: Trial, finished: Any, runs: bool) -> Stored:
     trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
     path.write_bytes(finished.buffer)
     missing = missing_backends(trial, path) if runs and trial.example.partitioners else []
-    data = _store_data(trial, finished, runs and not missing)
+    data = store_data(trial, finished, runs and not missing)
     if missing or not runs:
         return Stored(path, data, missing_backends=missing)
     shared = len(programs) > 1 and _shares_buffers(trial.example.backend_config)
-    if shared and data and _mutable_buffers(programs) and not compat.loads_data():
+    mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
+    return runnable(trial, Stored(path, data), programs, mutated, shared)
+
+
+def runnable(
+    trial: Trial,
+    files: Stored,
+    programs: Mapping[str, Any],
+    mutated: Mapping[str, tuple[int, ...]],
+    shared: bool,
+) -> Stored:
+    """Add to a program's files what `load` needs, or skip if this runtime cannot run it rightly.
+
+    `programs` are the graphs of its methods, if they are known. `mutated` has, by method, the
+    inputs that it changes. `shared` says that the methods share their mutable buffers.
+    """
+    path, data = files.path, files.data
+    if shared and data and (not programs or _mutable_buffers(programs)) and not compat.loads_data():
         skip("this release's Python runtime cannot share state between methods that use a .ptd")
     if len(programs) > 1 and compat.loads_every_method() and _initial_states_overlap(programs):
         skip("this release's Python runtime writes one method's initial state over another's")
     _quote_loading(trial, path, data, shared)
-    mutated = {name: _mutated_inputs(program) for name, program in programs.items()}
     constants = list(trial.example.constant_methods or ())
     return Stored(path, data, {"mutated": mutated, "shared_memory": shared, "constants": constants})
 
@@ -160,7 +176,8 @@ def _quote_loading(trial: Trial, path: Path, data: Path | None, shared_memory: b
     trial.note(flat=True, call="method.execute", method="methods[name].execute")
 
 
-def _load(stored: Stored) -> Runner:
+def load(stored: Stored) -> Runner:
+    """Load a `.pte` file in executorch's Python runtime."""
     from torch.utils._pytree import tree_leaves
 
     if pte_file.names_quantized_kernels(stored.path):
@@ -224,7 +241,7 @@ def _mutated_inputs(program: Any) -> tuple[int, ...]:
     return tuple(map(inputs.index, mutated))
 
 
-def _store_data(trial: Trial, finished: Any, runs: bool) -> Path | None:
+def store_data(trial: Trial, finished: Any, runs: bool) -> Path | None:
     """Write the weights that the program keeps outside itself, if there are any."""
     if not hasattr(finished, "write_tensor_data_to_file"):
         return None

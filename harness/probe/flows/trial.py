@@ -8,6 +8,7 @@ import functools
 import hashlib
 import linecache
 import math
+import mmap
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -158,7 +159,7 @@ class Trial:
         if name in self.example.checks:
             self.example.checks[name](program)
 
-    def observe_file(self, content: bytes) -> None:
+    def observe_file(self, content: bytes | mmap.mmap) -> None:
         """Record the size and hash of the finished program."""
         digest = hashlib.sha256(content).hexdigest()[:16]
         self.channel.send(FileMade(len(content), digest))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 from harness.probe import cell
@@ -25,13 +26,22 @@ def replay(request: ReplayFile, channel: Channel) -> None:
         flow = registry.find(first.flow)
         # A suite may register operators and classes that its files need. Whether it still works on
         # this pin is for its fresh cells to say.
+        judge = None
         with contextlib.suppress(Exception, Skip):
-            cell.load_suite(first) if request.packed else cell.build(first)
+            if request.packed:
+                cell.load_suite(first)
+            else:
+                judge = cell.build(first).judge
         try:
             stored, example, cases = read(Path(request.file))
         except Exception as error:  # That says nothing of the runtime.
             message = f"the kept inputs and outputs do not load on this pin: {error!r}"
             raise Relayed(Failed(type(error).__name__, message, by_machine=True)) from error
+        if example.judge:  # A function cannot be kept with the file.
+            if judge is None:
+                message = "the case does not build on this pin, so its judge cannot be asked"
+                raise Relayed(Failed("no judge", message, by_machine=True))
+            cases[first.case].example = replace(cases[first.case].example, judge=judge)
     with stage(channel, "load"):
         assert flow.load is not None
         runner = flow.load(stored)

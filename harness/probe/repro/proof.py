@@ -10,6 +10,7 @@ from types import ModuleType
 
 from harness.probe.channel import Channel
 from harness.probe.failure import Mismatch
+from harness.probe.flows.built_in.own import stage_of
 from harness.probe.protocol import Began, RunScript
 
 # What torch.testing.assert_close says, for each kind of mismatch.
@@ -41,6 +42,8 @@ def run_script(request: RunScript, channel: Channel) -> None:
         exec(compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True), vars(main))
     except Exception as error:
         stage, _, subject = current[0].partition(" ")
+        if stage == "lower" and "lower" in vars(main):
+            enter(stage_of(error))
         for kind, words in _KINDS.items():
             if stage == "compare" and re.search(words, str(error)):
                 raise Mismatch(f"{subject} {kind}".strip(), str(error)) from None

@@ -18,7 +18,17 @@ from typing import Any
 from harness.probe.authoring import cases
 from harness.probe.protocol import RunCase, Source
 
-VARIABLES = ("kwargs", "dynamic_shapes", "more_args", "checks", "method_shapes", *cases.OPTIONS)
+VARIABLES: tuple[str, ...] = (
+    "kwargs",
+    "dynamic_shapes",
+    "more_args",
+    "checks",
+    "method_shapes",
+    *cases.OPTIONS,
+)
+VARIABLES += ("lower", "expected", "judge")
+RENAMED = {"expected": "right_outputs"}
+"""The variables that are not called as their fields are, since a script uses that name itself."""
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _STAND_INS = """
@@ -169,7 +179,7 @@ def _inlined(definition: ast.FunctionDef, arguments: dict[str, ast.expr]) -> lis
     given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
     if definition.decorator_list or len(definition.args.args) != len(arguments) or "None" in given:
         return None
-    variables = {"model": "module", "inputs": "args", **{name: name for name in VARIABLES}}
+    variables = {"model": "module", "inputs": "args"} | {RENAMED.get(n, n): n for n in VARIABLES}
     last_values = {name: given[key] for name, key in variables.items() if key in given}
     lines = [f"{name} = {ast.unparse(value)}" for name, value in arguments.items()]
     lines += [ast.unparse(step) for step in steps]

@@ -40,7 +40,7 @@ _GRAPHS = {
     "edge": "edge.exported_program({})",
     "program": "lowered.exported_program({})",
 }
-_GIVEN = ("kwargs", "more_args", "checks", "method_shapes")
+_GIVEN = ("kwargs", "more_args", "checks", "method_shapes", "lower", "judge")
 
 
 def watch_case(request: WatchCase, channel: Channel) -> None:
@@ -58,7 +58,9 @@ def watch_case(request: WatchCase, channel: Channel) -> None:
                 with contextlib.suppress(Exception):  # A script can still be made from the graph.
                     channel.send(source.quote(case))
         passes = PassWatcher(channel, GraphWriter(Path("passes")).see)
-        trial = _WatchedTrial(example, passes, case.seed, flow, keep=True)
+        # The hook has to be off during an export, and a case's own lowering hides when that is.
+        watching = channel if example.lower else passes
+        trial = _WatchedTrial(example, watching, case.seed, flow, keep=True)
         try:
             cell.carry_out(trial, flow)
         finally:
@@ -121,8 +123,9 @@ class _WatchedTrial(Trial):
         self._keep, self._traits = keep, Traits(on_meta=flow.tensors == "meta")
         with _reporting_errors("look at the case"):
             given = [name for name in _GIVEN if getattr(example, name)]
+            given += [n for n in ("dynamic_shapes", "expected") if getattr(example, n) is not None]
             self.note(
-                given=given + ["dynamic_shapes"] * (example.dynamic_shapes is not None),
+                given=given,
                 options=list(example.options),
                 forward=example.args is not None,
                 flat_inputs=not example.kwargs and all(map(_is_leaf, example.args or ())),
@@ -140,7 +143,10 @@ class _WatchedTrial(Trial):
         self.note(lines=[*self._traits.lines, *lines])
 
     def begin(self, name: str) -> None:
-        super().begin(name)  # It is `lower`, so eager has run.
+        eager_has_run = self.current_stage == "eager"
+        super().begin(name)
+        if not eager_has_run:
+            return
         with _reporting_errors("look at what eager did"):
             expected = [call.outputs for call in self.eager]
             self._save("expected", expected)
