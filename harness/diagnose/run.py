@@ -30,7 +30,7 @@ from harness.plan.cells import Cell, cases_without_a_cell, measured, needless_ex
 from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
 from harness.plan.shards import BumpShare, Share
-from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.shipped import CASE_FLOWS
 from harness.results import doubts
 from harness.results.assess import assess, judged
 from harness.results.known import KnownFailures
@@ -181,7 +181,7 @@ def _settings(session: Session) -> Settings:
         pins_file=min(os.path.relpath(project.file), shareable(str(project.file)), key=len),
         suite_options=shareable(options.suites),
         suites=shareable(options.suites or project.suites),
-        flows=[flow for flow in session.flows if flow != SHIPPED or flow in options.flows],
+        flows=[flow for flow in session.flows if flow not in CASE_FLOWS or flow in options.flows],
         select=options.select,
         repeat=options.repeat,
         timeout=options.timeout,

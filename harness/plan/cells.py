@@ -16,7 +16,7 @@ from harness.plan.keywords import selector, terms_of
 from harness.plan.repo_tests import Collection, needless
 from harness.plan.selection import Selection
 from harness.plan.suites import Suite
-from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.shipped import CASE_FLOWS, OWN, SHIPPED
 from harness.probe.measures import SIZES, TIMED
 from harness.probe.packs.names import PACK
 from harness.results.attempts import lost
@@ -112,7 +112,7 @@ def plan(
             # A suite that no pin can list is one cell, whatever -k and the flows are.
             if suite in pin.unlisted and not cases:
                 chosen = [pin.unlisted[suite].case]
-                its_flows = [flow for flow in its_flows if flow != SHIPPED][:1]
+                its_flows = [flow for flow in its_flows if flow not in CASE_FLOWS][:1]
             elif not exact:
                 hidden = _uncollected_matches(pin, suite, cases, select)
                 chosen = list(dict.fromkeys([*chosen, *hidden]))
@@ -120,9 +120,10 @@ def plan(
                 chosen += [t for t in terms_of(select) if t.startswith(f"{suite.name}::{PACK}[")]
             wanted.append((pin, suite, chosen, its_flows))
 
-    # A case is in `shipped` only where it is in no other flow.
+    # A case is in `shipped` or `own` only where it is in no other flow.
     count = sum(
-        len(chosen) * max(len({*its_flows} - {SHIPPED}), 1) for _, _, chosen, its_flows in wanted
+        len(chosen) * max(len({*its_flows} - {*CASE_FLOWS}), 1)
+        for _, _, chosen, its_flows in wanted
     )
     if count > MOST_CELLS:
         raise InputError(
@@ -139,14 +140,16 @@ def plan(
         for pin, suite, chosen, its_flows in wanted
         for case in chosen
         for flow in its_flows
-        if (flow in own[case] if case in own else flow != SHIPPED)
+        if (flow in own[case] if case in own else flow not in CASE_FLOWS)
     ]
     if count and not cells:
         named = (case for _, _, chosen, _ in wanted for case in chosen if case in own)
         if (case := next(named, None)) is None:
+            flow = OWN if OWN in flows else SHIPPED
+            kind = "an Example with lower" if flow == OWN else "a harness.Shipped"
             raise NothingSelected(
-                f"no case has a cell in {SHIPPED}: that flow runs only cases that return "
-                "a harness.Shipped; choose another --flow"
+                f"no case has a cell in {flow}: that flow runs only cases that return {kind}; "
+                "choose another --flow"
             )
         raise NothingSelected(
             f"no case has a cell in {', '.join(flows)}; for {case}, pass --flow {own[case][0]}"

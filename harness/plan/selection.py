@@ -10,7 +10,7 @@ from harness.plan.flows import choose_flows, own_packages
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import Suite, builtin_names, choose_suites, code_of
-from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.shipped import CASE_FLOWS
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.registry import built_in_flows
 from harness.results.replays import lowering_flow
@@ -68,7 +68,7 @@ def select(project: Project, options: Options) -> Selection:
             "use --shard, or add --no-replay"
         )
     named = tuple(name for name in options.flows if name != PYTEST.name)
-    flows = choose_flows(project, named) | choose_flows(project, (SHIPPED,)) | {PYTEST.name: PYTEST}
+    flows = choose_flows(project, named) | choose_flows(project, CASE_FLOWS) | {PYTEST.name: PYTEST}
     flows = {name: flow for name, flow in flows.items() if name in (options.flows or flows)}
     suites = [
         s for s in choose_suites(project, options.suites) if flows.keys() & s.flows_among(flows)

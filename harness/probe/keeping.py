@@ -18,7 +18,7 @@ import torch
 from harness.probe.authoring.calls import buffers_of
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
-from harness.probe.checks import constants
+from harness.probe.checks import constants, standard
 from harness.probe.flows.flow import Flow, Stored
 from harness.probe.flows.fresh_process import in_plain_containers
 from harness.probe.flows.trial import Trial
@@ -123,4 +123,7 @@ def _without_module(example: Example) -> Example:
         outputs=example.outputs,
         calls=in_plain_containers(list(example.calls)),
         constant_methods=constants.as_stored(example),
+        expected=standard.expected_outputs(example),
+        lower=example.lower and standard.left_behind,
+        judge=example.judge and standard.left_behind,
     )

@@ -183,6 +183,8 @@ def stops_earlier(result: Result | Attempt, than: Result | Attempt) -> bool:
         return than.stage not in BUILDING
     if result.stage in STAGES and than.stage in STAGES:
         return STAGES.index(result.stage) < STAGES.index(than.stage)
+    if result.stage == "quantize" and than.stage in STAGES:  # A case's own lowering times no step.
+        return STAGES.index(than.stage) >= STAGES.index("edge")
     return result.stage in than.times  # A flow may have stages of its own.
 
 

@@ -394,7 +394,7 @@ def test_tests_that_cannot_be_had_are_never_a_pass(project, repo):
 def test_what_runs(project, repo, top, options, suites, flows):
     configure(project, repo, top=top)
     session = select(load_project(project.folder / "pins.toml"), Options(**options))
-    lowering = tuple(flow for flow in session.flows if flow != "shipped")  # Any suite may ship.
+    lowering = tuple(f for f in session.flows if f not in ("shipped", "own"))  # Any may have them.
     assert ([suite.name for suite in session.suites], lowering) == (suites, flows)
     assert ("own" in session.other_suites) == ("own" not in suites)
 

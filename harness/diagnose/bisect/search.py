@@ -19,7 +19,7 @@ from harness.diagnose.bisect.attempts import (
 from harness.diagnose.bisect.evidence import DriftQuestion, Question, median_figure, passes_needed
 from harness.diagnose.bisect.probes import Weight, bracket, next_probes, remaining
 from harness.plan.repo_tests import PYTEST
-from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.shipped import CASE_FLOWS
 from harness.results.attempts import fold
 from harness.results.bisection import Side, Step
 from harness.results.budgets import spelt
@@ -59,8 +59,8 @@ class Search:
         self._options, self._say = attempts.session.options, attempts.session.progress.say
         flow, drifts = question.failure.flow, isinstance(question, DriftQuestion)
         self.target = Target(question.failure.case, flow, examine=drifts)
-        # Trivial cases say nothing of a measure or of drift, and have no shipped file.
-        self.has_trivial_cases = not (attempts.measure or drifts or flow == SHIPPED)
+        # Trivial cases say nothing of a measure or of drift, and have no file or lowering.
+        self.has_trivial_cases = not (attempts.measure or drifts or flow in CASE_FLOWS)
         self.checks_overlays = self.has_trivial_cases
         if flow == PYTEST.name:
             flow = "aten" if attempts.package == "torch" else "portable"

@@ -12,7 +12,7 @@ from harness.engine.prepare import prepare
 from harness.engine.session import Session
 from harness.errors import InputError, MachineError
 from harness.pins.lock import read_lock
-from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.authoring.shipped import CASE_FLOWS, OWN, SHIPPED
 from harness.progress import Progress
 
 
@@ -56,7 +56,9 @@ def _flows(session: Session) -> list[str]:
     """Choose the flows to search. By default `aten` is left out, as `portable` repeats its work."""
     if SHIPPED in session.options.flows:
         raise InputError(f"--flow {SHIPPED} runs stored files, not programs; name another flow")
-    flows = [flow for flow in session.flows if flow != SHIPPED]
+    if OWN in session.options.flows:
+        raise InputError(f"--flow {OWN} runs a case's own lowering; name another flow")
+    flows = [flow for flow in session.flows if flow not in CASE_FLOWS]
     if "portable" in flows and not session.options.flows:
         return [flow for flow in flows if flow != "aten"]
     return flows

@@ -34,8 +34,9 @@ def can_pack(example: Example) -> bool:
     """Say whether a case can be lowered in a pack without losing any check that it asks for."""
     special = example.kwargs or example.checks or example.outputs is not None
     own_limits = example.atol is not None or example.rtol is not None or not example.check_values
+    own_standard = example.judge or example.expected is not None
     return (
-        not (example.alone or example.options or special or own_limits)
+        not (example.alone or example.options or special or own_limits or own_standard)
         and isinstance(example.module, torch.nn.Module)
         and _is_plain(example.module)
         and bool(example.args)
