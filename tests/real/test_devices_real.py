@@ -94,8 +94,9 @@ def test_a_pack_is_lowered_and_each_member_has_its_own_delegated_operators(done,
     for layer in ("ReLU", "Sigmoid", "Tanh"):
         cell = done.cell(f"after_linear[{layer}]", flow=flow)
         assert (cell["outcome"], cell["packed"], cell["error"]) == ("lowered", True, None)
-        own = f"aten.{layer.lower()}.default"
-        assert cell["delegated_operators"] == sorted(["aten.linear.default", own])
+        taken = {name.split(".")[1] for name in cell["delegated_operators"]}
+        assert taken & {"relu", "sigmoid", "tanh"} == {layer.lower()}
+        assert cell["metrics"]["undelegated"] == 0
     assert done.cell("phone[alone]", flow=flow)["unsuited"]
 
 

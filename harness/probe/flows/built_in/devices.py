@@ -25,7 +25,8 @@ def _to_vulkan(example: Example) -> list[str]:
 
 def _to_core_ml(example: Example) -> list[str]:
     _require_own_recipe(example, "coreml", _CORE_ML)
-    _require_coremltools()
+    if not compat.has_module("coremltools"):
+        skip("this executorch does not install coremltools on this platform and Python")
     return [
         f"from {_CORE_ML}.partition import CoreMLPartitioner",
         *pte.delegating(example, partitioners="[CoreMLPartitioner()]"),
@@ -47,11 +48,6 @@ def _require_own_recipe(example: Example, flow: str, package: str) -> None:
                 raise Unsuited(f"the {flow} flow cannot honour another backend's {option}")
 
 
-def _require_coremltools() -> None:
-    if not compat.has_module("coremltools"):
-        skip("this executorch does not install coremltools on this platform and Python")
-
-
 def _vulkan_operators() -> set[str]:
     from harness.probe.checks import graphs
 
@@ -63,7 +59,8 @@ def _core_ml_operators() -> set[str]:
     """Ask coremltools about each ATen operator, as the partitioner does about each node."""
     import torch
 
-    _require_coremltools()
+    if not compat.has_module("coremltools"):
+        return set()
     importlib.import_module(f"{_CORE_ML}.partition")  # It adds operators to coremltools' table.
     frontend = importlib.import_module("coremltools.converters.mil.frontend.torch")
     found = set()
