@@ -50,7 +50,7 @@ def with_guilty_passes(session: Session, record: Record, cells: Sequence[Cell]) 
     with session.progress.task("watching the passes of each cause"):
         for pin in {cell.pin.name: cell.pin for cell in chosen}.values():
             session.keep_servers([pin])
-            its_cells = [cell for cell in chosen if cell.pin is pin]
+            its_cells = [cell for cell in chosen if cell.pin.name == pin.name]
             watched = parallel_map(watch, its_cells, session.options.workers, session.cancelled)
             results |= {result.id: result for result in watched}
     if examples[MOST_CAUSES:]:

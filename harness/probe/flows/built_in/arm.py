@@ -53,9 +53,9 @@ def _lower(
     """Write a trial's `.pte` file. With `runs`, give the module of its edge graph."""
     edge, module = pte.make_edge(trial, to_edge, quantizer), None
     if runs:
-        with trial.stage("edge"):  # `to_executorch` changes the edge graph.
-            copying = "module = copy.deepcopy(edge.exported_program().module())"
-            module = trial.execute(copying, edge=edge, copy=copy)["module"]
+        trial.begin("program")  # `to_executorch` changes the edge graph, so that is copied first.
+        copying = "module = copy.deepcopy(edge.exported_program().module())"
+        module = trial.execute(copying, edge=edge, copy=copy)["module"]
     finished = pte.make_program(trial, edge, *settings)
     trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
     Path("program.pte").write_bytes(finished.buffer)
@@ -165,11 +165,11 @@ def _names(operators: Collection[Any]) -> set[str]:
     return {name for name in map(operator_name, operators) if name.startswith("aten.")}
 
 
-_flow = partial(Flow, packs=True, script=True)
+# Cortex-M builds on Arm's passes, and those import TOSA's tools too.
+_flow = partial(Flow, packs=True, script=True, packages=("executorch[ethos-u]",))
 # 1.3 is the first release that has the extra, but a commit over 1.2 may have it too.
 _through_tosa = partial(
     _flow,
-    packages=("executorch[ethos-u]",),
     since={"executorch": "1.2"},
     honours=("passes", "compile_config"),
     sources=["backends/arm"],
@@ -201,7 +201,7 @@ FLOWS = [
         _lower_to_cortex_m,
         name="cortex-m",
         since={"executorch": "1.4"},
-        warm_up=["portable", "cortex-m"],
+        warm_up=["tosa", "tosa-int8", "cortex-m"],
         operators=_cortex_m_operators,
         sources=["backends/cortex_m"],
     ),
