@@ -114,3 +114,30 @@ def test_a_malformed_option_is_refused(options, words):
 def test_a_flow_cannot_honour_a_misspelt_option():
     with pytest.raises(ValueError, match="list some of compile_config"):
         Flow(print, honours=["quantiser"])
+
+
+def test_a_case_with_lower_has_its_one_cell_even_if_it_does_not_build(project):
+    project.pins(ALL, old=("10.0.0", "20.0.0"))
+    project.suite(
+        """
+        def export(module, args):
+            raise KeyError("ours")
+
+        @case
+        def unfetched():
+            return Example(open("/no/such/weights"), (1.0,), lower=export)
+
+        @case(how=[None, export])
+        def either(how):
+            return Example(Ops("add".lower()), (1.0,), lower=how)
+        """
+    )
+    done = project.harness("run", "--retries", 0, "-n1", code=1)
+    assert cells(done) == {
+        ("unfetched", "own"): "failed",
+        ("either[export]", "own"): "failed",
+        **{("either[None]", flow): "passed" for flow in ("aten", "portable", "xnnpack")},
+    }
+    assert done.cell("either[export]")["signature"] == "lower: KeyError"
+    refused = project.harness("run", "--flow", "own", "-k", "None", code=2)
+    assert "only cases that return an Example with lower" in refused.err
