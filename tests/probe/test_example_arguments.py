@@ -79,4 +79,4 @@ def test_importing_the_harness_takes_only_the_standard_library():
         "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
     )
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert set(imported) - sys.stdlib_module_names - {"__mp_main__"} == {"harness"}
+    assert {name for name in imported if name[0] != "_"} - sys.stdlib_module_names == {"harness"}

@@ -141,7 +141,8 @@ def test_right():
     harness.check(harness.Example(torch.nn.ReLU(), (torch.ones(2),)), flow="portable")
 
 def test_wrong():
-    harness.check(harness.Example(torch.nn.ReLU(), (torch.ones(2),), expected=torch.zeros(2)), "aten")
+    x = torch.ones(2)
+    harness.check(harness.Example(torch.nn.ReLU(), (x,), expected=-x), flow="aten")
 """
 
 
