@@ -5,6 +5,7 @@ import click
 from harness.cli.outputs import Outputs, output_options
 from harness.cli.shared import (
     machine_options,
+    minutes,
     open_session,
     pins_option,
     replay_option,
@@ -40,6 +41,12 @@ from harness.history.store import Store
     metavar="N",
     help="Stop and refuse at N regressions; 0 never stops.",
 )
+@click.option(
+    "--minutes",
+    type=minutes,
+    metavar="M",
+    help="Run the most telling cells first, and give a verdict after M minutes.",
+)
 @run_options
 @replay_option
 @resume_option
@@ -61,6 +68,11 @@ def command(
         raise click.UsageError(
             "--write needs the whole bump's verdict, which a shard lacks; "
             "leave it out, run `harness merge`, and then edit the pins file"
+        )
+    if write and arguments["minutes"]:
+        raise click.UsageError(
+            "--write needs every cell's result, and --minutes may leave some out; "
+            "leave out one of the two"
         )
     if write and revision is not None:
         raise click.UsageError(

@@ -46,6 +46,12 @@ def seconds(text: str) -> float:
     return number
 
 
+def minutes(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError("it must be a number of minutes above 0")
+    return number
+
+
 def _in_a_tidy_project(context: click.Context, option: click.Parameter, pins_file: Path) -> Path:
     """Remove a killed command's temporary files. As the callback of --pins, it always runs."""
     pins_file = Path(os.path.expanduser(pins_file))  # A report's command quotes its `~`.

@@ -1,5 +1,6 @@
 """Run the cases on some pins, and give the assessed record. `run` and `bump` both do this."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,16 +13,17 @@ import harness
 from harness.credentials import shareable
 from harness.diagnose.drift import with_examined_answers
 from harness.diagnose.guilty_pass import with_guilty_passes
+from harness.diagnose.policies import policy_of_bump, policy_of_run
 from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
-from harness.engine.ledger import Policy
 from harness.engine.prepare import prepare, require_runtime
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
+from harness.errors import MachineError
 from harness.expectations.known_file import read_known, read_waivers
 from harness.expectations.neighbours import with_neighbours
-from harness.expectations.snapshots import snapshot_path, with_snapshot_diff
+from harness.expectations.snapshots import with_snapshot_diff
 from harness.history.store import new_id
 from harness.machine import describe_machine
 from harness.pins.lock import Frozen, read_lock
@@ -31,12 +33,9 @@ from harness.plan.flows import choose_flows
 from harness.plan.keywords import selector
 from harness.plan.shards import BumpShare, Share
 from harness.probe.authoring.shipped import CASE_FLOWS
-from harness.results import doubts
-from harness.results.assess import assess, judged
+from harness.results.assess import assess
 from harness.results.known import KnownFailures
-from harness.results.record import CellId, PinRecord, Record, Result, Settings, Verdict
-from harness.results.shard import listed_unevenly
-from harness.results.waivers import waivers_by_pin
+from harness.results.record import PinRecord, Record, Settings
 
 
 def run(session: Session, names: Sequence[str] = ()) -> Record:
@@ -83,7 +82,7 @@ def run_pins(
         else plan(listed, baseline, session.suites, session.flows, options.select)
     )
     if command == "bump" or baseline == session.project.baseline:
-        require_runtime(session, [cell for cell in cells if cell.id.pin == baseline])
+        _require_runtime(session, cells, baseline)
     cells = keep_files(session, cells, baseline)
     elsewhere = {baseline: PinRecord(notes=["other shards run this pin"])}
     record = replace(record, pins=elsewhere | {pin.name: pin.record for pin in listed})
@@ -91,14 +90,14 @@ def run_pins(
     budgeted = measured(session, cells, KnownFailures(entries, record.pins))
     alone = {cell.id for cell in budgeted}
     if command == "run":
-        results = run_cells(session, cells, _policy_of_run(session, record, cells, pins, alone))
+        results = run_cells(session, cells, policy_of_run(session, record, cells, pins, alone))
         folder, namesakes = session.project.folder, record.settings.namesakes
         results = [with_snapshot_diff(folder, result, namesakes) for result in results]
     else:
-        results = run_cells(session, cells, policy_of_bump(record, options.maxfail, alone))
+        results = run_cells(session, cells, policy_of_bump(session, record, cells, alone))
     results = with_examined_answers(session, cells, results, [pin.name for pin in pins])
     ran = {result.id for result in results}
-    stopped = any(cell.id not in ran for cell in cells)
+    stopped = session.time_is_up if session.deadline else any(c.id not in ran for c in cells)
     results, untimed = with_timings(session, [] if stopped else budgeted, results, baseline)
     unlisted = {suite.name for pin in listed for suite in pin.unlisted}
     notes = [] if options.flows else cases_without_a_cell(listed, session.flows, options.select)
@@ -111,8 +110,9 @@ def run_pins(
         shard=share.describe(frozen, entries, record.waivers) if share else None,
         notes=notes + session.notes + untimed + needless_exclusions(listed, results),
     )
-    record = with_sides(session, with_replays(session, record, cells), cells)
-    record = with_guilty_passes(session, assess(record), cells)
+    record = with_replays(session, record, cells)
+    record = assess(record if session.time_is_up else with_sides(session, record, cells))
+    record = record if session.time_is_up else with_guilty_passes(session, record, cells)
     return replace(record, seconds=round(time.monotonic() - clock, 2))
 
 
@@ -135,44 +135,12 @@ def empty_record(session: Session, command: Literal["run", "bump"], baseline: st
     )
 
 
-def _policy_of_run(
-    session: Session, record: Record, cells: Sequence[Cell], pins: Sequence[Pin], alone: set[CellId]
-) -> Policy:
-    """Tell the engine which cells `harness run` retries, and which it must not pack."""
-    known, folder = KnownFailures(record.known_failures, record.pins), session.project.folder
-    uneven: set[CellId] = set()
-    if session.options.part:
-        names = [pin.name for pin in pins]
-        uneven = listed_unevenly([cell.id for cell in cells], record.known_failures, names)
-    # A pack has no graph of its own for a member, so it could not show a changed snapshot.
-    snapshots = {c.id for c in cells if c.suite.packed and snapshot_path(folder, c.id).exists()}
-    budgets = record.settings.budgets
-    return Policy(
-        baseline=record.baseline,
-        known=known,
-        doubts=lambda results: uneven | doubts.in_a_run(results, record.baseline, known, budgets),
-        alone=alone | snapshots,
-    )
-
-
-def policy_of_bump(record: Record, maxfail: int, alone: set[CellId]) -> Policy:
-    """Tell the engine which cells a bump retries, and which count towards --maxfail."""
-    known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
-    budgets = record.settings.budgets
-
-    def blocks(baseline: Result, result: Result) -> bool:
-        found = judged(baseline, result, budgets)
-        return found.verdict is Verdict.REGRESSED and not waivers[found.pin].reason(found, baseline)
-
-    return Policy(
-        baseline=record.baseline,
-        known=known,
-        comparing=True,
-        doubts=lambda results: doubts.in_a_bump(results, record.baseline, known, budgets, blocks),
-        alone=alone,
-        maxfail=maxfail,
-        blocks=blocks,
-    )
+def _require_runtime(session: Session, cells: Sequence[Cell], baseline: str) -> None:
+    """Stop if the baseline cannot load a program. In a hurry, a candidate that can will do."""
+    if session.deadline:
+        with contextlib.suppress(MachineError):
+            return require_runtime(session, [cell for cell in cells if cell.id.pin != baseline])
+    return require_runtime(session, [cell for cell in cells if cell.id.pin == baseline])
 
 
 def _settings(session: Session) -> Settings:
@@ -190,6 +158,7 @@ def _settings(session: Session) -> Settings:
         workers=options.workers,
         isolation=options.isolation,
         replay=options.replay,
+        minutes=options.minutes,
         project_pins=list(project.pins),
         project_flows=list(choose_flows(project)),
         needed_packages=session.packages,

@@ -1,4 +1,4 @@
-"""What the result cache holds of cells: passes, and expected failures that were seen twice."""
+"""Which results of cells may stand for another attempt, in a later run or on another pin."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from harness.engine.read_sets import file_hash
 from harness.engine.result_cache import is_whole
 from harness.engine.session import Session
 from harness.plan.cells import Cell
+from harness.plan.suites import BUILTIN
 from harness.probe import reads
 from harness.probe.flows.flow import Flow
 from harness.results.attempts import is_steady
@@ -66,11 +67,14 @@ def remember(
 ) -> None:
     """Store the result of a cell's attempts, or else drop an entry that it contradicts.
 
-    A failure is stored only if it is `expected`: any other may be the machine's fault.
+    A failure is stored only if it is `expected` and was seen twice: any other may be the machine's
+    fault. A user's case may skip for a reason that no read shows, such as a server being down.
     """
     if result.outcome is Outcome.ERROR or not is_cacheable(session, cell):
         return
-    lasting = result.succeeded or (expected and is_steady(result))
+    ours = cell.suite.root == BUILTIN and not session.flow(cell.id.flow).file
+    skipped = ours and result.outcome is Outcome.SKIPPED
+    lasting = result.succeeded or skipped or (expected and is_steady(result))
     if session.options.reuses and lasting:
         data = (*cell.suite.data, *session.flow(cell.id.flow).data)
         sets = [*(name for each in attempts for name in each.reads), *session.reads.declared(data)]
@@ -79,6 +83,24 @@ def remember(
         session.results.put(cell.pin, key(session, cell), stored, sets)
     elif (found := _stored(session, cell)) and differ(found.result, result):
         session.results.drop(cell.pin, key(session, cell))
+
+
+def carries_over(session: Session, source: Cell, target: Cell, found: Attempted) -> bool:
+    """Say whether a cell's result holds on another pin, because it read nothing that differs."""
+    result, difference = found.result, session.results.difference(source.pin, target.pin)
+    # A crash loses the reads of its last stage, and only a program's run imports nothing.
+    whole = result.outcome is not Outcome.CRASHED or result.stage == "run"
+    settled = result.succeeded or result.outcome is Outcome.SKIPPED or is_steady(result)
+    return (
+        difference is not None
+        and session.options.reuses
+        and settled
+        and whole
+        and not (source.settled or target.settled or source.keep or target.keep)
+        and is_cacheable(session, source)
+        and key(session, source) == key(session, target)
+        and not session.reads.touch(found.reads, difference)
+    )
 
 
 def _stored(session: Session, cell: Cell) -> Attempted | None:

@@ -97,7 +97,7 @@ def attempt(session: Session, cell: Cell, repeat: int, earlier: list[Attempted])
 
 
 def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[Result]:
-    """Give the cells' results in their order, less those that `policy.maxfail` left out.
+    """Give the cells' results in their order, less those that `maxfail` or a hurry left out.
 
     A pack that failed although its members pass is run as a case on each pin, and comes last.
     """
@@ -119,10 +119,9 @@ def run_cells(session: Session, cells: Sequence[Cell], policy: Policy) -> list[R
         for pack in sorted(ledger.failed_packs & results.keys())
         if (pack.case, pack.flow) not in failing
     )
-    missing = ledger.cells.keys() - results.keys()
+    settled = results.keys() - {result.id for result in ledger.unsettled}
     shown = [*(cell.id for cell in cells), *(c for c in packs if (c.case, c.flow) in failing)]
-    # A result says nothing without the baseline's, if that was left out.
-    return [results[c] for c in shown if missing.isdisjoint([c, policy.on_baseline(c)])]
+    return [results[cell] for cell in shown if cell in settled]
 
 
 class _Run:
@@ -143,7 +142,7 @@ class _Run:
     def recall(self, cells: Sequence[Cell]) -> None:
         """Enter the cached results that may stand. A resumed command takes those that it had."""
         session, policy, recalled = self._session, self._policy, {}
-        for cell in cells:
+        for cell in (cell for cell in cells if cell.id not in self.ledger.results):
             key = _log_key(session, cell, "cached")
             if found := session.log.take(key):
                 self.ledger.add(found)
@@ -152,6 +151,7 @@ class _Run:
             elif (found := cell_cache.recall(session, cell)) and self._may_stand(cell, found):
                 self.ledger.add(found)
                 recalled[key] = found
+            self._pass_on(cell)
         session.log.append(recalled)
 
     def carry_out(self, batch: Batch) -> None:
@@ -174,11 +174,18 @@ class _Run:
             for each in attempts:
                 self._enter(each)
                 tracker.attempted(each.result)
-            return not (batch.first and ledger.has_enough)
+            return not self._stops(batch)
 
         if tasks and not (batch.first and ledger.has_enough):
             with tracker.batch(batch, [job.cell for task in tasks for job in task]):
                 self._dispatch(self._in_order(tasks), workers, receive)
+
+    def _stops(self, batch: Batch) -> bool:
+        """Say whether the rest of a batch is left out, because there is enough or no time."""
+        ledger, was_late = self.ledger, self.ledger.out_of_time
+        if hurry := self._policy.hurry:
+            ledger.out_of_time = hurry.deadline.is_near(refused=bool(ledger.blocking))
+        return batch.first and (ledger.has_enough or (ledger.out_of_time and not was_late))
 
     def _may_stand(self, cell: Cell, found: Attempted) -> bool:
         if (watch := self._session.watch) and not watch.may_stand(cell, found, self._session.reads):
@@ -187,15 +194,42 @@ class _Run:
             self._session, self._policy, cell
         ):
             return False
-        return cached.succeeded or self._policy.expects(cached, self.ledger.results)
+        return not cached.failing or self._policy.expects(cached, self.ledger.results)
 
     def _enter(self, attempted: Attempted) -> None:
         ledger, cell = self.ledger, self.ledger.cells[attempted.result.id]
+        first = ledger.cells.get(self._policy.on_baseline(cell.id))
+        # In a hurry the candidate went first. If it met no change, it has measured the baseline.
+        if first and cell.id not in ledger.results and self._reuses(cell, first, attempted):
+            cell, attempted = first, _on_pin_of(first, attempted)
         ledger.add(attempted)
         if not self._policy.lists_as_flaky(cell.id):
             result = ledger.results[cell.id]
             expected = self._policy.expects(result, ledger.results)
             cell_cache.remember(self._session, cell, result, ledger.attempts[cell.id], expected)
+        self._pass_on(cell)
+
+    def _pass_on(self, cell: Cell) -> None:
+        """Give a result of the baseline to the other pins, where it is sure to be theirs too."""
+        ledger = self.ledger
+        if cell.id.pin != self._policy.baseline or cell.id not in ledger.results:
+            return
+        reads = [name for each in ledger.attempts[cell.id] for name in each.reads]
+        found = Attempted(replace(ledger.results[cell.id], cached=True, reused=True), reads)
+        for pin in ledger.other_pins:
+            other = ledger.cells.get(replace(cell.id, pin=pin))
+            if other and self._reuses(cell, other, found):
+                ledger.add(_on_pin_of(other, found))
+
+    def _reuses(self, source: Cell, target: Cell, found: Attempted) -> bool:
+        session, policy = self._session, self._policy
+        return (
+            policy.reusing
+            and target.id not in self.ledger.results
+            and not (policy.lists_as_flaky(source.id) or policy.lists_as_flaky(target.id))
+            and (not found.result.packed or dealing.packable(session, policy, target))
+            and cell_cache.carries_over(session, source, target, found)
+        )
 
     def _search(self, cell: Cell) -> Search:
         """Choose when to look for a culprit. A packed suite has too many old failures for that."""
@@ -210,8 +244,12 @@ class _Run:
     def _in_order(self, tasks: list[Task]) -> list[Task]:
         """Sort tasks by server, and on each by the flows that are ready soonest.
 
-        Long tasks go first, so that no worker is left alone with one at the end.
+        Long tasks go first, so that no worker is left alone with one at the end. In a hurry, the
+        baseline's go first, and then the most telling.
         """
+        if (policy := self._policy).hurry:
+            ranks = {task[0].cell: min(policy.rank(job.cell) for job in task) for task in tasks}
+            return sorted(tasks, key=lambda t: (t[0].cell.pin != policy.baseline, ranks[t[0].cell]))
         servers = {server: n for n, server in enumerate(dict.fromkeys(t[0].server for t in tasks))}
 
         def place(task: Task) -> tuple[int, ...]:
@@ -230,6 +268,10 @@ class _Run:
             on_hosts(pins, tasks, workers, receive)
         else:
             run_locally(self._session, tasks, workers, receive)
+
+
+def _on_pin_of(cell: Cell, attempted: Attempted) -> Attempted:
+    return replace(attempted, result=replace(attempted.result, pin=cell.id.pin))
 
 
 def _log_key(session: Session, cell: Cell, attempt: int | str) -> str:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from harness.engine.deadline import Hurry
 from harness.engine.jobs import Attempted
 from harness.plan.cells import Cell
 from harness.probe.packs.names import tag, tags_in
@@ -24,7 +25,9 @@ class Policy:
     `comparing`, a failure of the baseline is expected: it gets a second attempt and is then cached,
     as a `known` one is. `doubts` is a pure function that names the cells which need all their
     retries. Cells in `alone` are never packed. The engine stops once `maxfail` cells, if that is
-    above 0, are such that `blocks(baseline's result, result)`.
+    above 0, are such that `blocks(baseline's result, result)`. `order` numbers cases and flows, the
+    most telling first. In a `hurry` the baseline runs last, and only where it has to. With
+    `reusing`, a cell that reads no file in which the pins differ is run on only one of them.
     """
 
     baseline: str | None = None
@@ -34,6 +37,12 @@ class Policy:
     alone: Collection[CellId] = ()
     maxfail: int = 0
     blocks: Callable[[Result, Result], bool] = lambda baseline, result: False
+    order: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    hurry: Hurry | None = None
+    reusing: bool = False
+
+    def rank(self, cell: CellId) -> int:
+        return self.order.get((cell.case, cell.flow), len(self.order))
 
     def on_baseline(self, cell: CellId) -> CellId:
         return replace(cell, pin=self.baseline or cell.pin)
@@ -64,16 +73,40 @@ class Ledger:
         self.other_pins = {cell.id.pin for cell in cells} - {policy.baseline}
         self.blocking: set[CellId] = set()
         self.failed_packs: set[CellId] = set()
+        self.out_of_time = False
 
     @property
     def has_enough(self) -> bool:
-        return 0 < self.policy.maxfail <= len(self.blocking)
+        found = len(self.blocking)
+        return 0 < self.policy.maxfail <= found or (self.out_of_time and found > 0)
+
+    @property
+    def unsettled(self) -> list[Result]:
+        """The results that say nothing, because their cells have not run on the baseline."""
+        policy, results = self.policy, self.results
+        if policy.hurry and policy.baseline:
+            found = policy.hurry.unsettled(results, policy.baseline)
+        else:
+            found = [r for r in results.values() if policy.on_baseline(r.id) not in results]
+        return [result for result in found if policy.on_baseline(result.id) in self.cells]
 
     @property
     def waiting(self) -> list[Cell]:
-        """The cells that are still to get their first attempt."""
+        """The cells that are still to get their first attempt.
+
+        However late it is, a result gets the baseline that it needs, unless the bump is refused.
+        """
+        policy, late = self.policy, self.out_of_time
         missing = [cell for cell in self.cells.values() if cell.id not in self.results]
-        return [] if self.has_enough else missing
+        if self.has_enough or not policy.hurry:
+            return [] if self.has_enough else missing
+        owed = [result.id for result in self.unsettled]
+        # The members of a failed pack have passed, so only its own case can show its fault.
+        ahead = [c for c in missing if not late or c.id in self.failed_packs]
+        return [
+            *(self.cells[policy.on_baseline(cell)] for cell in owed),
+            *(cell for cell in ahead if cell.id.pin != policy.baseline),
+        ]
 
     def made_alone(self, cell: CellId) -> int:
         """Count a cell's attempts outside packs, with those that gave no result."""

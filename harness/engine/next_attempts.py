@@ -36,7 +36,7 @@ class Batch:
 def next_batch(ledger: Ledger, selection: Selection, last_run: Results) -> Batch | None:
     """Give the attempts that are due, or None once every result is settled."""
     options, policy, waiting = selection.options, ledger.policy, ledger.waiting
-    if len(waiting) >= MANY_LEFT and ledger.blocking:
+    if ledger.blocking and (len(waiting) >= MANY_LEFT or (waiting and policy.hurry)):
         sides = ledger.blocking | set(map(policy.on_baseline, ledger.blocking))
         if early := _confirming(ledger, options, _doubted(ledger) & sides, {}):
             return early
@@ -45,9 +45,11 @@ def next_batch(ledger: Ledger, selection: Selection, last_run: Results) -> Batch
         packs = list(dealing.packs(selection, policy, wave, ledger.results, last_run))
         return Batch([(pack, n) for n in range(options.repeat) for pack in packs], first=True)
     least = dict.fromkeys(_blocking_from_packs(ledger), 1)
-    if options.retries and not ledger.has_enough and (options.reuses or policy.comparing):
+    goes_on = not (ledger.has_enough or ledger.out_of_time)
+    if options.retries and goes_on and (options.reuses or policy.comparing):
         least |= dict.fromkeys(_expected_failures(ledger), 2)
-    return _confirming(ledger, options, _doubted(ledger), least) or _flake_round(ledger, options)
+    batch = _confirming(ledger, options, _doubted(ledger), least)
+    return batch or (_flake_round(ledger, options) if goes_on else None)
 
 
 def _doubted(ledger: Ledger) -> set[CellId]:
@@ -87,7 +89,7 @@ def _confirming(
 def _flake_round(ledger: Ledger, options: Options) -> Batch | None:
     """Take both sides of each undecided pair to their next round of attempts."""
     policy = ledger.policy
-    if not (policy.baseline and policy.comparing and options.retries) or ledger.has_enough:
+    if not (policy.baseline and policy.comparing and options.retries):
         return None
     tasks = []
     for cell in _runnable(ledger, doubts.undecided(ledger.results, policy.baseline)):

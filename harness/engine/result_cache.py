@@ -121,8 +121,8 @@ class ResultCache:
                 path.unlink(missing_ok=True)
 
     def _contents_of(self, pin: ListedPin) -> Contents:
-        assert pin.environment and (key := pin.environment.key)
-        if key not in self._contents:
+        assert pin.environment and pin.environment.key
+        if (key := pin.environment.key) not in self._contents:
             self._contents[key] = contents_of(pin.environment.python, key)
         return self._contents[key]
 

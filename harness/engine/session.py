@@ -3,11 +3,12 @@
 import contextlib
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import files, litter
 from harness.engine.attempt_log import AttemptLog
+from harness.engine.deadline import Deadline
 from harness.engine.jobs import Attempted, Task
 from harness.engine.long_cells import showing
 from harness.engine.read_sets import ReadSets
@@ -46,6 +47,7 @@ class Session(Selection):
     log: AttemptLog
     on_hosts: Dispatch | None = None
     watch: Watch | None = None
+    deadline: Deadline | None = None
     leases: Leases = field(default_factory=Leases)
     cancelled: threading.Event = field(default_factory=threading.Event)
     notes: list[str] = field(default_factory=list)
@@ -56,6 +58,16 @@ class Session(Selection):
     def change(self) -> CodeChange | None:
         """How the code of a bump's candidate differs, if it is a commit, a tree or a patch."""
         return self.watch.change if self.watch else None
+
+    @property
+    def time_is_up(self) -> bool:
+        """Whether the deadline has passed, so that whatever the verdict does not need is left."""
+        return bool(self.deadline and self.deadline.left <= 0)
+
+    def against_the_clock(self) -> "Session":
+        """Give the session in which the time of `--minutes` runs from now on."""
+        minutes = self.options.minutes
+        return replace(self, deadline=Deadline(60 * minutes)) if minutes else self
 
     def server(self, pin: ListedPin, repeat: int = 0) -> Server:
         """Name a pin's server for a repeat, from 0. Nothing starts until it is leased."""

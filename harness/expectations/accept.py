@@ -52,9 +52,11 @@ class Excuse:
 def check_acceptable(record: Record) -> None:
     """Raise an `InputError` if a run is too incomplete for `accept` to store anything from it."""
     if record.not_run:
+        option = "--maxfail" if record.stopped else "--minutes"
+        whole = "with --maxfail 0" if record.stopped else "without --minutes"
         raise InputError(
-            f"the last bump stopped at --maxfail with {plural(len(record.not_run), 'cell')} not "
-            "run, and those may hold other regressions; run it with --maxfail 0, and accept that"
+            f"the last bump stopped at {option} with {plural(len(record.not_run), 'cell')} not "
+            f"run, and those may hold other regressions; run it {whole}, and accept that"
         )
     broken = [f"pin {name}" for name, pin in record.pins.items() if pin.error]
     broken += [str(result.id) for result in record.results if result.outcome is Outcome.ERROR]

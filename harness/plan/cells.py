@@ -49,6 +49,7 @@ class ListedPin:
     definition: Pin | None = None
     flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.
     environment_of: Callable[[str, Suite | None], Environment | Result] | None = None
+    operators: Callable[[], dict[str, list[str]]] = dict
 
     @property
     def content(self) -> str:

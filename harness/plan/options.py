@@ -41,6 +41,7 @@ class Options:
     pack: bool = True
     replay: bool = False
     maxfail: int = 0  # A bump stops at this many regressions, unless it is 0.
+    minutes: float | None = None  # A bump gives its verdict after this long.
     isolation: str = "fork" if sys.platform == "linux" else "spawn"
     part: Part | None = None
     hosts: tuple[Host, ...] = ()

@@ -67,6 +67,11 @@ def select(project: Project, options: Options) -> Selection:
             "--replay cannot be used with --host, since a file stays on the host that made it; "
             "use --shard, or add --no-replay"
         )
+    if options.replay and options.minutes:
+        raise InputError(
+            "a replay needs every file of the baseline, which --minutes does not make; "
+            "leave it out, or add --no-replay"
+        )
     named = tuple(name for name in options.flows if name != PYTEST.name)
     flows = choose_flows(project, named) | choose_flows(project, CASE_FLOWS) | {PYTEST.name: PYTEST}
     flows = {name: flow for name, flow in flows.items() if name in (options.flows or flows)}

@@ -172,7 +172,8 @@ def _facts(result: Result, crossed: list[Result]) -> Titled:
         yield f"On {other.pin}", other.signature or other.outcome
     yield "Numeric error", ", ".join(_numeric_error(result))
     yield "Measured", _listed(result.metrics, "{:.4g}")
-    cached = " (from the cache)" if result.cached else ""
+    source = "reused from the baseline" if result.reused else "from the cache"
+    cached = f" ({source})" if result.cached else ""
     yield "Attempts", ", ".join(attempt.outcome for attempt in result.attempts) + cached
     yield "Varies in", ", ".join(result.varies)
     yield "Seconds", _listed(_times(result), "{:.2f}")

@@ -132,7 +132,7 @@ class Summary:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.level = {0: "good", 1: "bad"}.get(record.exit_code, "doubt")
-        cached = sum(result.cached for result in record.results)
+        cached = sum(result.cached and not result.reused for result in record.results)
         self.cost = f"{record.seconds:.1f} s" + (f", {cached:,} cached" if cached else "")
         self.moves = record.bump.moves if record.bump else {}
         self.next_steps = list(filter(None, [_landing_order(record), _written(record)]))

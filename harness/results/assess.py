@@ -33,6 +33,8 @@ def assess(record: Record) -> Record:
         if result.pin != record.baseline:
             if is_replayed(result.flow):
                 result = judged_replay(result, record.baseline, record.pins)
+            elif before is None and (result.case, result.flow) in not_run and result.succeeded:
+                pass  # --minutes spared the baseline, against which it cannot have regressed.
             elif before is None and (record.shard or (result.case, result.flow) in not_run):
                 result = replace(result, verdict=Verdict.UNKNOWN)  # The baseline may have the case.
             else:

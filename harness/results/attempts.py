@@ -37,6 +37,7 @@ def fold(results: Sequence[Result]) -> Result:
         outcome=Outcome.FLAKY if mixed else shown.outcome,
         attempts=sorted(attempts, key=lambda attempt: (attempt.hash_seed, attempt.started)),
         cached=all(result.cached for result in counted),
+        reused=all(result.reused for result in counted),
         deterministic=False if varies else measured or None,
         varies=varies,
         answers=merged([result.answers for result in counted]),

@@ -85,7 +85,7 @@ def doubts(record: Record) -> Iterator[str]:
     whole = set(settings.flows) >= set(settings.project_flows)
     whole = whole and not (settings.select or settings.suite_options)
     for name, use in record.budgets.items():
-        if record.not_run or use.judged:
+        if record.stopped or use.judged:
             continue
         if record.command == "bump" and (use.unmeasured or use.noisy):
             yield f"no cell was judged by the budget for {name}"

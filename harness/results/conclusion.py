@@ -15,6 +15,7 @@ from harness.results.coverage import cases_without_a_flow, core_shares, idle_flo
 from harness.results.names import CaseId
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Shard, Status, Verdict
 from harness.results.replays import is_replayed
+from harness.results.share import barely_tried_flows, share_of
 from harness.results.wording import counted, plural
 
 _PASSED_ON_BOTH, _LOWERED_ON_BOTH = "passed on both pins", "lowered on both pins"
@@ -48,11 +49,12 @@ def concluded(record: Record) -> Record:
         exit_code, headline = 3, f"Could not tell: {reasons[0]}"
     elif bump:
         none = "no unwaived regression" if statuses[Status.WAIVED] else "no regression"
-        exit_code, headline = 0, f"Can land: {none} in {plural(cells.total(), 'cell')}"
+        judged = plural(cells.total() - cells["not run"], "cell")
+        exit_code, headline = 0, f"Can land: {none} in {judged}"
     else:
         exit_code, headline = 0, f"Passed: {plural(cells[Outcome.PASSED], 'cell')}"
     if exit_code == 0:
-        headline += _only_lowered(record)
+        headline += _only_lowered(record) + share_of(record).ending
     if exit_code == 0 and record.bump and record.bump.overrides:
         headline += ", but the pair installs only with an override"
     details = [*reasons[1:], *_evidence(record, cells), *_caveats(record, statuses)]
@@ -95,7 +97,7 @@ def _faults(record: Record) -> list[str]:
         causes = plural(sum(blocks(record, cause.status) for cause in record.causes), "cause")
         what = plural(cells, "regression" if record.command == "bump" else "unlisted failure")
         found.append(what if record.shard else f"{what} from {causes}")
-    if record.not_run:
+    if record.stopped:
         found.append(f"stopped at --maxfail, with {plural(len(record.not_run), 'cell')} not run")
     if record.stale:
         found.append(
@@ -128,7 +130,7 @@ def _doubts(record: Record) -> list[str]:
         found.insert(0, "the candidate runs the same code as the baseline")
     gaps = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
     gaps += [str(loss) for loss in lost_cases(record) if loss.blocks]
-    if found or record.not_run:  # Either explains why something has no pass, or no verdict.
+    if found or record.stopped:  # Either explains why something has no pass, or no verdict.
         return found + gaps
     if bump and (undecided := [r for r in record.results if r.verdict is Verdict.UNKNOWN]):
         first = ": ".join(filter(None, [str(undecided[0].id), undecided[0].regression]))
@@ -137,6 +139,7 @@ def _doubts(record: Record) -> list[str]:
             f"the first undecided cell is {first}",
         ]
     return gaps + _never_tested(record) or [
+        *share_of(record).doubts,
         *_flows_without_a_pass(record),
         *budget_use.doubts(record),
     ]
@@ -171,7 +174,7 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
 
 def _evidence(record: Record, cells: Counter[str]) -> list[str]:
     """Write the lines that count the cells by result and, in a bump, the operators covered."""
-    found = []
+    found = share_of(record).details
     if set(cells) - {Outcome.PASSED, _PASSED_ON_BOTH}:
         whose = " on the candidate" if record.command == "bump" else ""
         shares = counted(dict(cells.most_common()))
@@ -207,6 +210,8 @@ def _kind(record: Record, result: Result) -> str | None:
         return _BY_STATUS[meaning]
     if bump and result.verdict in _BY_VERDICT:
         return _BY_VERDICT[result.verdict]
+    if bump and result.succeeded and result.verdict is None:
+        return f"{result.outcome} with no need of the baseline"
     if bump and (meaning or result.outcome is Outcome.PASSED):
         return meaning or _PASSED_ON_BOTH
     if bump and result.succeeded and result.verdict is Verdict.SAME:
@@ -217,11 +222,12 @@ def _kind(record: Record, result: Result) -> str | None:
 def _never_tested(record: Record) -> list[str]:
     """Name the pins, or else the flows, in which no cell got as far as an export."""
     tested = [result for result in record.results if _got_past_eager(result)]
-    pins = {result.pin for result in tested}
+    pins = {result.pin for result in tested} | {cell.pin for cell in record.not_run}
     if untested := [name for name in record.pins if name not in pins]:
         return [f"nothing got past eager on {', '.join(untested)}"]
     # Such as a user's flow whose file does not import.
     idle = {r.flow for r in record.results if r.failing} - {result.flow for result in tested}
+    idle -= barely_tried_flows(record)
     return [f"nothing got past eager in flow {flow}" for flow in sorted(idle)]
 
 
@@ -232,7 +238,7 @@ def _flows_without_a_pass(record: Record) -> list[str]:
     candidates = [result for result in record.results if result.pin != record.baseline]
     passing = {result.flow for result in candidates if result.succeeded}
     flows = dict.fromkeys(r.flow for r in record.results if not is_replayed(r.flow))
-    settled = passing | idle_flows(record)
+    settled = passing | idle_flows(record) | barely_tried_flows(record)
     return [f"no cell passed in flow {flow}" for flow in flows if flow not in settled]
 
 

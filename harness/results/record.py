@@ -235,6 +235,7 @@ class Result(Struct, frozen=True, kw_only=True):
     drift: list[Drift] = []  # One for each kind of drift that is a regression.
     only_drift: bool = False  # But for its drift, the cell has not regressed.
     cached: bool = False
+    reused: bool = False  # It is the baseline's result: the cell reads nothing that has changed.
     packed: bool = False  # The pass came from a pack.
     kept: str | None = None  # The name of its file in the result cache, for a replay.
     older_runtime: bool = False  # A replay that did not pass, on a runtime older than its file.
@@ -566,6 +567,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     workers: int = 1
     isolation: str = "fork"
     replay: bool = False
+    minutes: float | None = None  # The time that a bump was given.
     project_pins: list[str] = []
     other_pins: list[str] = []  # Of other pins files in the folder, which share its stored files.
     project_flows: list[str] = []
@@ -608,7 +610,7 @@ class Record(Struct, frozen=True, kw_only=True):
     baseline: str
     pins: dict[str, PinRecord]
     results: list[Result]
-    not_run: list[CellId] = []  # Planned, but left out when a bump stopped at --maxfail.
+    not_run: list[CellId] = []  # Planned, but left out by --maxfail or --minutes.
     known_failures: list[KnownFailure] = []
     waivers: list[Waiver] = []
     bump: Bump | None = None
@@ -625,6 +627,11 @@ class Record(Struct, frozen=True, kw_only=True):
     exit_code: int = 3
     headline: str = ""  # The verdict, as one short sentence.
     verdict_details: list[str] = []  # What the verdict rests on, and what went untested.
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a bump stopped at --maxfail. One with --minutes leaves cells out by design."""
+        return bool(self.not_run) and self.settings.minutes is None
 
     def pairs(self) -> list[tuple[Result | None, Result]]:
         """Give each result after the baseline's result that it is compared with, or after None."""

@@ -28,6 +28,7 @@ def _bump(session: Session, candidate: Candidate) -> Record:
     """Run both pins, then find the blame and what the move leaves untested or to be done."""
     clock, old, new = time.monotonic(), candidate.old, candidate.new
     pins = build_both(session, candidate)
+    session = session.against_the_clock()
     change = find_change(pins) if pins else None
     record = run_pins(session, [old, candidate.held], candidate.frozen, "bump")
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from harness import files
+from harness.engine.deadline import next_round
 from harness.engine.ledger import Ledger, Policy
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
@@ -21,8 +21,9 @@ T = TypeVar("T")
 
 # The size of a pack whose members are expected to pass, and of one of which nothing is known.
 _LARGE, _SMALL = 48, 16
-# A bump that breaks nearly all cases in one flow reaches --maxfail within its first round.
-_FIRST_ROUND = 1.3
+# A bump's most telling cases go through every flow first, so that a bad one fails early. One that
+# breaks nearly all cases in one flow reaches --maxfail within so many cases for each regression.
+_MOST_TELLING, _CASES_FOR_EACH_REGRESSION = 40, 1.3
 # For generated programs: the largest pack, and the share of packs that must pass for them to pay.
 _LARGEST_GENERATED, _SHARE_THAT_MUST_PASS = 12, 0.7
 # Counted as if this many programs had raised, so that a few early passes make no large pack.
@@ -50,24 +51,23 @@ def depth(selection: Selection, flow: str) -> int:
 
 
 def next_wave(selection: Selection, ledger: Ledger) -> list[Cell]:
-    """Choose the waiting cells to run next: cheap flows and the baseline first.
+    """Choose the waiting cells to run next: telling cases, cheap flows and the baseline first.
 
     Packs that became cases come last.
     """
-    policy, cells = ledger.policy, [cell for cell in ledger.cells.values() if not cell.settled]
-    packing = any(packable(selection, policy, cell) for cell in cells)
-    others = {(c.suite.packed, c.id.case) for c in cells if c.id.pin != policy.baseline}
-    count = math.ceil(policy.maxfail * _FIRST_ROUND)
-    later = set()
-    if 0 < 2 * count < len(others):
-        # Hand-written suites are small and each case differs, and the order of a hash is broad.
-        ranked = sorted((packed, files.key(case), case) for packed, case in others)
-        later = {case for *_, case in ranked[count:]}
-    waves: dict[tuple[bool, bool, int], list[Cell]] = defaultdict(list)
-    for cell in ledger.waiting:
-        step = depth(selection, cell.id.flow) + (cell.id.pin != policy.baseline) if packing else 0
-        is_pack = PACK in cell.id.case
-        waves[(True, False, 0) if is_pack else (False, cell.id.case in later, step)].append(cell)
+    policy, waiting = ledger.policy, ledger.waiting
+    if policy.hurry and policy.baseline:
+        return next_round(waiting, ledger.results, policy.baseline, policy.rank)
+    packing = any(packable(selection, policy, c) for c in ledger.cells.values() if not c.settled)
+    cases = {case: n for n, case in enumerate(dict.fromkeys(case for case, _ in policy.order))}
+    sizes = (_MOST_TELLING, math.ceil(policy.maxfail * _CASES_FOR_EACH_REGRESSION))
+    rounds = [size for size in sizes if 0 < 2 * size < len(cases)]
+    waves: dict[tuple[bool, int, int], list[Cell]] = defaultdict(list)
+    for cell in waiting:
+        later = cell.id.pin != policy.baseline and (packing or policy.reusing)
+        step = depth(selection, cell.id.flow) * packing + later
+        round_ = sum(cases.get(cell.id.case, 0) >= size for size in rounds)
+        waves[(True, 0, 0) if PACK in cell.id.case else (False, round_, step)].append(cell)
     return waves[min(waves)]
 
 
@@ -79,6 +79,8 @@ def packs(
     last_run: Mapping[CellId, Result],
 ) -> Iterator[list[Cell]]:
     """Deal the cells into packs. A cell that has to run alone is a pack of one."""
+
+    others = {cell.pin for cell in results} - {policy.baseline} if policy.hurry else set()
 
     def passed(
         among: Mapping[CellId, Result], pin: str | None, case: str, flow: str
@@ -95,6 +97,9 @@ def packs(
         # A pack might hide the failure that this cell has already shown alone.
         if expected is None or last is False:
             expected = last
+        if expected is None and cell.pin == policy.baseline:  # In a hurry it follows the others.
+            ahead = [passed(results, pin, cell.case, cell.flow) for pin in others]
+            expected = next((found for found in ahead if found is not None), None)
         if expected is None:
             cheaper = [f for f in here if depth(selection, f) < depth(selection, cell.flow)]
             seen = [here[flow] for flow in cheaper if here[flow] is not None]
@@ -109,6 +114,7 @@ def packs(
         elif not packable(selection, policy, cell) or (most := size(cell.id)) == 1:
             yield [cell]
         else:
+            most = min(most, _SMALL) if policy.hurry else most  # A pack is not cut short.
             groups[most, cell.id.pin, cell.suite.name, cell.id.flow].append(cell)
     for (most, *_), group in groups.items():
         # Neighbours in a suite are alike. Apart, an operator in an error points at few members.

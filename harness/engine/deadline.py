@@ -1,0 +1,86 @@
+"""The time that `bump --minutes` allows, and the order in which cells use it.
+
+The candidate goes first, in rounds. The baseline follows only for those of its results that are
+no verdict by themselves.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from harness.plan.cells import Cell
+from harness.results.record import CellId, Result
+
+# The most that is kept back for the tasks under way and for confirming, in seconds and as a share.
+_RESERVE, _RESERVED_SHARE = 30, 0.2
+# The first round is small, so that a fault which shows everywhere is soon judged.
+_SMALLEST_ROUND, _LARGEST_ROUND = 24, 192
+# After so many cells of a suite and flow that the change cannot affect, the rest of them go last.
+_UNAFFECTED = 2
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """A number of seconds, counted from when it is made."""
+
+    seconds: float
+    start: float = field(default_factory=time.monotonic)
+
+    @property
+    def left(self) -> float:
+        return self.start + self.seconds - time.monotonic()
+
+    def is_near(self, refused: bool = False) -> bool:
+        """Say whether first attempts must stop. A `refused` bump keeps half to explain itself."""
+        reserve = min(_RESERVE, _RESERVED_SHARE * self.seconds)
+        return self.left <= (self.seconds / 2 if refused else reserve)
+
+
+@dataclass(frozen=True)
+class Hurry:
+    """What a bump with a deadline may leave out.
+
+    A result that `stands_alone` needs none of the baseline's. Even so, each case that `may_drift`
+    is run on the baseline in one flow, so that eager's answers are compared.
+    """
+
+    deadline: Deadline
+    stands_alone: Callable[[Result], bool]
+    may_drift: Collection[str] = ()
+
+    def unsettled(self, results: Mapping[CellId, Result], baseline: str) -> list[Result]:
+        """List the candidate's results that say nothing until the baseline has run their cells."""
+        ran = {(r.case, r.flow) for r in results.values() if r.pin == baseline}
+        own = [r for r in results.values() if r.pin != baseline]
+        compared = {r.case for r in own if (r.case, r.flow) in ran and r.answers}
+        found = []
+        for result in (r for r in own if (r.case, r.flow) not in ran):
+            unchecked = result.case in self.may_drift and result.case not in compared
+            if not self.stands_alone(result) or (unchecked and result.answers):
+                found.append(result)
+                compared.add(result.case)
+        return found
+
+
+def next_round(
+    waiting: Sequence[Cell],
+    results: Mapping[CellId, Result],
+    baseline: str,
+    rank: Callable[[CellId], int],
+) -> list[Cell]:
+    """Choose the next cells under a deadline: the baseline's, then the candidate's most telling."""
+    reused: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    for result in (r for r in results.values() if r.pin != baseline):
+        reused[result.suite, result.flow].append(result.reused)
+    unaffected = {kind for kind, all_ in reused.items() if len(all_) >= _UNAFFECTED and all(all_)}
+
+    def place(cell: Cell) -> tuple[bool, int]:
+        # A cell that waits although the baseline has a result is known to be affected.
+        unknown = CellId(baseline, cell.id.case, cell.id.flow) not in results
+        return unknown and (cell.suite.name, cell.id.flow) in unaffected, rank(cell.id)
+
+    made = sum(not result.cached for result in results.values())
+    size = min(max(made, _SMALLEST_ROUND), _LARGEST_ROUND)
+    owed = [cell for cell in waiting if cell.id.pin == baseline]
+    return owed[:size] + sorted((c for c in waiting if c.id.pin != baseline), key=place)[:size]

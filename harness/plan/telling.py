@@ -1,0 +1,173 @@
+"""Guess from a change's own text, with no result to go by, which cells are likeliest to show it.
+
+A wrong guess only costs time, since no cell is left out for it.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from harness import files
+from harness.envs.code_change import TEST, CodeChange
+from harness.plan.cells import Cell
+from harness.probe.flows.flow import TORCH_STEPS, Flow
+from harness.results.names import CaseId
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+[dD]?")
+_OPERATOR = re.compile(r"\baten(?:\.|::)(\w+)")
+_LONGEST_NAME = 5  # In words.
+# How much it says that a name is in the title of what changed (its file, class and function), is
+# an operator in the changed statements or around them, or is any other name there.
+_TITLE, _EDITED_OPERATOR, _NEAR_OPERATOR, _EDITED, _NEAR = 4.0, 4.0, 2.0, 1.0, 0.3
+# Code that names more operators than this is about operators in general.
+_MOST_OPERATORS = 8
+_UNLIKELY = 1000  # The flows that a change does not point at wait so many times as long.
+
+
+def reaching_flows(change: CodeChange, flows: Mapping[str, Flow]) -> dict[str, Flow]:
+    """Give the flows that exist to test a folder in which something changed."""
+    paths = [PurePosixPath(path) for path in _installed(change)]
+    return {
+        name: flow
+        for name, flow in flows.items()
+        if any(p.is_relative_to(f"executorch/{folder}") for p in paths for folder in flow.sources)
+    }
+
+
+def concerned_operators(change: CodeChange, flow: Flow, known: Collection[str]) -> set[str]:
+    """Give those of the `known` operators that a change in a flow's own folders is about.
+
+    A pass names the operators that it makes too, so its title counts before its body does.
+    """
+    stems, found = {operator: _stem(operator) for operator in known}, set[str]()
+    for file, edit in change.functions:
+        if not any(file.file.startswith(f"{folder}/") for folder in flow.sources):
+            continue
+        titled = _names(f"{PurePosixPath(file.file).stem} {edit.function.partition('.')[0]}")
+        titled &= {*stems.values()}
+        # In `batch_norm`, `norm` is no operator of its own.
+        longest = {name for name in titled if not any(name in o for o in titled - {name})}
+        edited, near = (
+            {*_operators(text)} & {*stems.values()} for text in (edit.text, edit.context)
+        )
+        named = longest | edited if longest else edited or near
+        found |= named if len(named) <= _MOST_OPERATORS else longest
+    return {operator for operator, stem in stems.items() if stem in found}
+
+
+def telling_first(
+    cells: Sequence[Cell], flows: Mapping[str, Flow], change: CodeChange | None
+) -> dict[tuple[str, str], int]:
+    """Number the cases and flows of these cells from 0, the likeliest to show a change first.
+
+    In each flow, cases that share names with the change alternate with a broad choice of all.
+    """
+    by_flow: dict[str, dict[str, Collection[str]]] = defaultdict(dict)
+    for cell in cells:
+        operators = cell.pin.operators().get(cell.id.case, ()) if change else ()
+        by_flow[cell.id.flow][cell.id.case] = operators
+    weights, waits = _weights(change), _waits({name: flows[name] for name in by_flow}, change)
+    modules = {_module(path) for path in _installed(change)}
+    places: dict[tuple[str, str], float] = {}
+    for flow, cases in by_flow.items():
+        broad = _spread(dict.fromkeys(cases, 1.0))
+        alike = _spread(_scores(cases, weights)) if weights else {}
+        for case in cases:
+            place = min(broad[case] + 0.5, alike.get(case, math.inf)) + 1
+            places[case, flow] = 0 if CaseId.parse(case).name in modules else place * waits[flow]
+    return {cell: number for number, cell in enumerate(sorted(places, key=places.__getitem__))}
+
+
+def _installed(change: CodeChange | None) -> list[str]:
+    changed = change.files if change else []
+    return [path for file in changed if file.kind != TEST for path in file.installed]
+
+
+def _module(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _waits(flows: Mapping[str, Flow], change: CodeChange | None) -> dict[str, int]:
+    """Say how many times as long each flow's cells wait. Cheap flows that give answers go first."""
+    paths = _installed(change)
+    likely = reaching_flows(change, flows) if change else {}
+    in_a_backend = [path.startswith("executorch/backends/") for path in paths]
+    if not (likely and all(in_a_backend)):
+        only_executorch = change and change.alone and all(p.startswith("executorch") for p in paths)
+        rest = {n: f for n, f in flows.items() if not (only_executorch and f.steps == TORCH_STEPS)}
+    else:
+        rest = {}
+
+    def cost(name: str) -> tuple[bool, bool, bool, int]:
+        flow = flows[name]
+        return name not in likely, not flow.runs, bool(flow.operators), len(flow.steps)
+
+    ranked = sorted(likely | rest, key=cost)
+    return dict.fromkeys(flows, _UNLIKELY) | {name: (n + 1) ** 2 for n, name in enumerate(ranked)}
+
+
+def _weights(change: CodeChange | None) -> Counter[str]:
+    """Weigh each name in a change by where it stands. The highest weight counts."""
+    weights: Counter[str] = Counter()
+    for file in change.files if change else []:
+        found: list[tuple[Iterable[str], float]] = [(_names(PurePosixPath(file.file).stem), _TITLE)]
+        for edit in file.edits:
+            found += [
+                (_names(edit.function), _TITLE),
+                (_operators(edit.text), _EDITED_OPERATOR),
+                (_operators(edit.context), _NEAR_OPERATOR),
+                (_names(edit.text), _EDITED),
+                (_names(edit.context), _NEAR),
+            ]
+        for names, weight in found:
+            weights |= Counter(dict.fromkeys(names, weight))  # type: ignore[arg-type]
+    return weights
+
+
+def _scores(cases: Mapping[str, Collection[str]], weights: Mapping[str, float]) -> dict[str, float]:
+    """Score cases by the names that they share with a change. A rare name counts for more."""
+    shared = {
+        case: (_names(case) | {*map(_stem, operators)}) & weights.keys()
+        for case, operators in cases.items()
+    }
+    counts = Counter(name for names in shared.values() for name in names)
+    worth = {name: weights[name] * math.log(len(cases) / n) for name, n in counts.items()}
+    # Squares, so that one strong match outweighs many that a long name has by chance.
+    scores = {
+        case: math.hypot(*(worth[n] for n in sorted(names))) for case, names in shared.items()
+    }
+    return {case: score for case, score in scores.items() if score}
+
+
+def _spread(scores: Mapping[str, float]) -> dict[str, int]:
+    """Number cases by score, so that each further case of one function or operator counts less."""
+    taken: Counter[str] = Counter()
+    places = {}
+    for case in sorted(scores, key=lambda case: (-scores[case], len(case), case)):
+        taken[family := case.partition("[")[0]] += 1
+        # A hash mixes the suites, and keeps the modules of one package together for their pack.
+        mixed = files.key(family.rpartition(".")[0] or family)
+        places[case] = -scores[case] / math.sqrt(taken[family]), mixed, case
+    return {case: number for number, case in enumerate(sorted(places, key=places.__getitem__))}
+
+
+def _names(text: str) -> set[str]:
+    """Give each run of words within an identifier, joined: `MaxPool2d` has `maxpool` and `pool`."""
+    found = set()
+    for identifier in set(re.findall(r"\w+", text)):
+        words = [word.lower() for word in _WORD.findall(identifier)]
+        for start in range(len(words)):
+            found |= {"".join(words[start : start + n + 1]) for n in range(_LONGEST_NAME)}
+    return {name for name in found if len(name) > 1 and not name.isdigit()}
+
+
+def _operators(text: str) -> list[str]:
+    return [_stem(f"aten.{name}") for name in _OPERATOR.findall(text)]
+
+
+def _stem(operator: str) -> str:
+    """Reduce an operator to what its spellings share: `aten.native_group_norm_` is `groupnorm`."""
+    name = [*operator.split("."), ""][1].strip("_").removesuffix("_copy").removeprefix("native_")
+    return name.replace("_", "").lower()

@@ -1,0 +1,74 @@
+"""`bump --minutes`: the telling cells go first, and whatever was left out is said."""
+
+import pytest
+from standin_index import repository_files
+from support import Repository, record, result
+
+from harness.engine.deadline import Deadline, Hurry
+from harness.results.assess import assess
+from harness.results.record import CellId, Settings
+
+# The time is up when the first task ends, so these tests do not depend on the machine's speed.
+AT_ONCE = ("--minutes", "0.0001", "-n", "1")
+MANY = """
+@case(n=range(60))
+def plain(n): return Example(Ops("add"), (1.0,))
+"""
+
+
+def test_a_verdict_at_the_deadline_gives_the_share_that_ran(project):
+    project.suite(MANY)
+    done = project.harness("bump", "torch=10.1.0", *AT_ONCE)
+    # A move of torch may change eager's answers, so a pass counts only beside the baseline's.
+    passed = [r for r in done.record["results"] if r["pin"] == "candidate"]
+    assert done.code == 0, done
+    assert 1 <= len(passed) < 24
+    assert {r["verdict"] for r in passed} == {"same"}
+    assert f"with {len(passed) * 100 // 60}% of 60 affected cells run" in done.record["headline"]
+    assert "without --minutes" in project.harness("accept", code=2).err
+
+
+def test_the_case_that_the_change_names_goes_first_and_gets_its_baseline(project):
+    project.suite(MANY + "@case\ndef soft_sign(): return Example(Ops('softsign'), (1.0,))")
+    tree, files = Repository(project.folder / "tree"), repository_files("executorch")
+    tree.commit(files)
+    tree.git("checkout", "--quiet", "-b", "mine")
+    tree.commit({"exir/__init__.py": files["exir/__init__.py"].replace("unfold", "softsign")})
+    done = project.harness("bump", "executorch=./tree", "--against", "main", *AT_ONCE, code=1)
+    assert done.cell("soft_sign", "candidate")["verdict"] == "regressed"
+    assert len(done.cell("soft_sign", "candidate")["attempts"]) == 3
+    assert len(done.record["not_run"]) > 100
+
+
+def test_a_failure_that_both_pins_share_is_no_pass(project):
+    project.suite(MANY.replace("add", "unfold"))
+    done = project.harness("bump", "torch=10.1.0", *AT_ONCE, code=3)
+    assert "no affected cell passed" in done.record["headline"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--minutes", "0"], "above 0"),
+        (["--minutes", "nan"], "above 0"),
+        (["--minutes", "1", "--write"], "--write needs every cell's result"),
+        (["--minutes", "1", "--replay"], "--no-replay"),
+    ],
+)
+def test_bad_uses_are_refused(project, arguments, said):
+    assert said in project.harness("bump", "torch=10.1.0", *arguments, code=2).err
+
+
+def test_the_baseline_is_owed_for_a_failure_and_not_for_a_pass():
+    results = [result(pin="b", case="s::good"), result("failed", "edge", pin="b", case="s::bad")]
+    hurry = Hurry(Deadline(60), lambda found: found.succeeded)
+    assert hurry.unsettled({r.id: r for r in results}, "a") == results[1:]
+
+
+def test_a_pass_without_its_baseline_is_not_called_a_pass_on_both_pins():
+    results = [result(pin="a"), result(pin="b"), result(pin="b", case="s::d")]
+    spared = [CellId("a", "s::d", "portable")]
+    found = assess(record(*results, command="bump", not_run=spared, settings=Settings(minutes=1)))
+    assert (found.exit_code, found.headline) == (0, "Can land: no regression in 2 cells")
+    counts = "1 passed on both pins, 1 passed with no need of the baseline"
+    assert f"of 2 cells on the candidate: {counts}" in found.verdict_details
