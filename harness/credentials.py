@@ -23,6 +23,7 @@ _SECRET_NAME = re.compile(
 # A shorter value, such as "true", would blot out ordinary words.
 _SHORTEST = 6
 _INSTALLED = re.compile(r"(?<![\w.~:/-])/(?:[^\"'\n/]+/)*?lib/python3[\w.]*/(?=site-packages/)")
+_COPY = re.compile(r"(?<![\w.~:/-])/(?:[^\"'\n/]+/)*?projects/[0-9a-f]{20}/tree/")
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -43,6 +44,8 @@ def shorten_paths(text: str, project: str | None = None) -> str:
     text = text.replace(_PACKAGE + os.sep, "harness/")
     if "site-packages/" in text:
         text = _INSTALLED.sub(_without_environment, text)
+    if "/tree/" in text:  # A pin runs a copy of the project.
+        text = _COPY.sub(lambda found: _without_environment(found) + "./", text)
     for folder, short in _short_names(project):
         text = re.sub(rf"(?<![\w.~-]){re.escape(folder)}(/|(?![\w-]|\.\w))", short, text)
     return text

@@ -1,6 +1,9 @@
 import json
+import keyword
 import os
+import re
 import shlex
+from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files as package_files
 from pathlib import Path
@@ -11,12 +14,32 @@ from packaging.version import Version
 
 from harness import files
 from harness.cli.shared import pins_option
+from harness.envs.releases import latest_version
 from harness.errors import InputError, MachineError
 from harness.pins.packages import TRACKED, executorch_for
 from harness.pins.upstream import pinned_release
 from harness.report.text import printable
 
 _STARTER = package_files("harness.cli") / "starter"
+# The files that may list a project's packages, the most exact first, and the pin's key for each.
+_MANIFESTS = {
+    "uv.lock": "project",
+    "pylock.toml": "requirements",
+    "requirements.txt": "requirements",
+    "pyproject.toml": "project",
+    "setup.py": "project",
+}
+_PACKAGES = ("src/*/__init__.py", "*/__init__.py", "src/*.py", "*/*/src/*/__init__.py", "*.py")
+_NOT_THE_PACKAGE = re.compile(r"_.*|tests?(_.*)?|suites|docs|examples|setup|conftest|noxfile")
+
+
+@dataclass(frozen=True)
+class _Starter:
+    """The text of a new pins file and its suite. `judge` are the arguments of its usual bump."""
+
+    pins: str
+    suite: str = (_STARTER / "example.py").read_text("utf-8")
+    judge: tuple[str, ...] = ()
 
 
 @click.command()
@@ -24,60 +47,128 @@ _STARTER = package_files("harness.cli") / "starter"
 def command(pins_file: Path) -> int:
     """Write a pins file and an example suite. Nothing that exists is overwritten.
 
-    Inside an executorch checkout the pin is that checkout, on the torch that it pins.
+    Inside a checkout of executorch or pytorch the pin is that checkout. Inside a project that
+    depends on torch, the pin is that project, at the versions of its own files.
     """
     if pins_file.exists():
         raise InputError(f"{pins_file} exists already; `harness run` runs it")
-    checkout = _checkout_around(pins_file.parent) or _checkout_around(Path.cwd())
-    pins = checkout and _pins_of(checkout, pins_file.parent.resolve())
-    contents = {
-        pins_file: pins or (_STARTER / "pins.toml").read_text("utf-8"),
-        pins_file.parent / "suites" / "example.py": (_STARTER / "example.py").read_text("utf-8"),
-    }
+    folder = pins_file.parent.resolve()
+    starter = _starter_around(folder, folder) or _starter_around(Path.cwd(), folder)
+    starter = starter or _Starter(_filled("pins.toml"))
+    contents = {pins_file: starter.pins, pins_file.parent / "suites" / "example.py": starter.suite}
     for path, text in contents.items():
         if not path.exists():
             files.write(path, text)
             click.echo(f"Wrote {path}")
     option = ["--pins", str(pins_file)] if pins_file != Path("pins.toml") else []
     click.echo(f"Next: {shlex.join(['harness', 'run', *option])}")
-    if checkout and pins:
-        near = os.path.relpath(checkout)
-        move = f"executorch={near if near.startswith('.') else f'./{near}'}"
-        bump = ["harness", "bump", move, "--against", "origin/main", *option]
-        click.echo(f"To judge your change: {shlex.join(bump)}")
+    if starter.judge:
+        click.echo(f"To judge your change: {shlex.join(['harness', *starter.judge, *option])}")
     return 0
 
 
-def _checkout_around(folder: Path) -> Path | None:
-    """Give the innermost git work tree that holds `folder`, if it is a checkout of executorch."""
-    folder = folder.resolve()
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    landmark = TRACKED["executorch"].layout.landmark.removeprefix("executorch/")
-    return top if top and (top / landmark).is_file() else None
+def _starter_around(start: Path, folder: Path) -> _Starter | None:
+    """Give the files for `folder` that suit the checkout or project which holds `start`, if any."""
+    above = [start, *start.parents]
+    top = next((each for each in above if (each / ".git").exists()), None)
+    if top and (top / "exir/__init__.py").is_file():
+        return _of_executorch(top, folder)
+    if top and (top / "torch/__init__.py").is_file():
+        return _of_torch(top, folder)
+    inside = above[: above.index(top) + 1] if top else [start]
+    return next(filter(None, (_of_project(each, folder) for each in inside)), None)
 
 
-def _pins_of(checkout: Path, folder: Path) -> str | None:
-    """Give the text of a pins file for an executorch checkout, or None if it pins no torch."""
+def _of_executorch(checkout: Path, folder: Path) -> _Starter:
     try:
         torch, warnings = pinned_release("executorch", partial(_read, checkout))
     except MachineError as error:
-        click.echo(printable(f"{checkout}: {error}, so the pin is a pair of releases"), err=True)
-        return None
-    version = Version(torch.version)
-    wheel = executorch_for(version)
-    if (version.major, version.minor) not in TRACKED["executorch"].built_against:
-        warnings.append(
-            f"no executorch wheel is known to suit torch {torch.version}; "
-            f"if {wheel} does not load, change `binaries`"
-        )
+        return _of_releases(f"{checkout}: {error}")
     for warning in warnings:
-        click.echo(printable(f"warning: {warning}"), err=True)
-    return Template((_STARTER / "checkout.toml").read_text("utf-8")).substitute(
-        path=json.dumps(os.path.relpath(checkout, folder), ensure_ascii=False),
-        torch=torch.version,
-        binaries=wheel,
-    )
+        _warn(warning)
+    wheel = _executorch_wheel(Version(torch.version), "binaries")
+    path = _quoted(checkout, folder)
+    pins = _filled("executorch.toml", path=path, torch=torch.version, binaries=wheel)
+    return _Starter(pins, judge=_judging("executorch", checkout))
 
 
-def _read(checkout: Path, name: str) -> str | None:
-    return files.read_text(checkout / name) if (checkout / name).is_file() else None
+def _of_torch(checkout: Path, folder: Path) -> _Starter:
+    stated = _read(checkout, "version.txt") or _read(checkout, "torch/version.py") or ""
+    if not (number := re.search(r"\d+\.\d+\.\d+(a0)?", stated)):
+        return _of_releases(f"{checkout}: version.txt names no version of torch")
+    wheel = Version(Version(number[0]).base_version)
+    if number[1] and wheel.release[:2] > max(TRACKED["executorch"].built_against):
+        newest = Version(latest_version("torch", None))
+        if newest < wheel:
+            _warn(f"torch {wheel} is not released; if {newest} does not suit, change `binaries`")
+        wheel = min(wheel, newest)
+    executorch, path = _executorch_wheel(wheel, "executorch"), _quoted(checkout, folder)
+    pins = _filled("torch.toml", path=path, binaries=str(wheel), executorch=executorch)
+    return _Starter(pins, judge=_judging("torch", checkout))
+
+
+def _of_project(project: Path, folder: Path) -> _Starter | None:
+    """Give the files for a project that depends on torch or executorch, or else None."""
+    paths = [project / name for name in _MANIFESTS if (project / name).is_file()]
+    # Without its NUL bytes, UTF-16 can be searched too. `-r` may bring torch from another file.
+    texts = {path: files.read_bytes(path).replace(b"\0", b"").lower() for path in paths}
+    named = [path for path, text in texts.items() if re.search(rb"torch|(^|\n)-r", text)]
+    if not named:
+        return None
+    key, package = _MANIFESTS[named[0].name], _package_in(project)
+    path = _quoted(project if key == "project" else named[0], folder)
+    pins = _filled("project.toml", key=key, path=path, folder=_quoted(project, folder, "./"))
+    judge = ("bump", "--against", "origin/main")
+    if package is None:
+        return _Starter(pins, judge=judge)
+    return _Starter(pins, _filled("project.py.txt", package=package), judge)
+
+
+def _package_in(project: Path) -> str | None:
+    """Name a project's package or module. Of several, take the one that has its name."""
+    named = re.search(r"""(?m)^name\s*=\s*["'](.+?)["']""", _read(project, "pyproject.toml") or "")
+    own = re.sub(r"[-.]", "_", named[1] if named else project.name).lower()
+    paths = [path for pattern in _PACKAGES for path in sorted(project.glob(pattern))]
+    names = [path.parent.name if path.stem == "__init__" else path.stem for path in paths]
+    names = [n for n in names if n.isidentifier() and not keyword.iskeyword(n)]
+    names = [name for name in names if not _NOT_THE_PACKAGE.fullmatch(name)]
+    return min(names, key=lambda name: name.lower() != own, default=None)
+
+
+def _of_releases(problem: str) -> _Starter:
+    click.echo(printable(f"{problem}, so the pin is a pair of releases"), err=True)
+    return _Starter(_filled("pins.toml"))
+
+
+def _executorch_wheel(torch: Version, key: str) -> str:
+    wheel = executorch_for(torch)
+    if (torch.major, torch.minor) not in TRACKED["executorch"].built_against:
+        _warn(
+            f"no executorch wheel is known to suit torch {torch}; "
+            f"if {wheel} does not load, change `{key}`"
+        )
+    return wheel
+
+
+def _judging(package: str, checkout: Path) -> tuple[str, ...]:
+    near = os.path.relpath(checkout)
+    move = f"{package}={near if near.startswith('.') else f'./{near}'}"
+    return "bump", move, "--against", "origin/main"
+
+
+def _filled(name: str, **values: str) -> str:
+    return Template((_STARTER / name).read_text("utf-8")).substitute(values)
+
+
+def _quoted(path: Path, folder: Path, prefix: str = "") -> str:
+    """Give a path from `folder` as a TOML string, with `prefix` unless it starts with a dot."""
+    near = os.path.relpath(path, folder)
+    return json.dumps(near if near.startswith(".") else prefix + near, ensure_ascii=False)
+
+
+def _warn(warning: str) -> None:
+    click.echo(printable(f"warning: {warning}"), err=True)
+
+
+def _read(folder: Path, name: str) -> str | None:
+    return files.read_text(folder / name) if (folder / name).is_file() else None

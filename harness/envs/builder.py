@@ -13,11 +13,14 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from harness import files
-from harness.envs import install, uv, venv
+from harness.envs import install, own_code, uv, venv
 from harness.envs.cache import Cache
 from harness.envs.clones import Clone
+from harness.envs.copies import Copies
+from harness.envs.departures import resolve_declared
 from harness.envs.extras import with_extras
 from harness.envs.git import state_of
+from harness.envs.manifest import read_manifest
 from harness.envs.overlay import Overlay, lay_over, plan_overlay
 from harness.envs.releases import paired_release, wheel_facts
 from harness.envs.resolve import Resolution, Wanted, python_for, resolve
@@ -44,7 +47,7 @@ from harness.pins.model import (
 from harness.pins.packages import TRACKED
 from harness.pins.sources import as_version
 from harness.progress import Progress
-from harness.results.record import OverlayRecord
+from harness.results.record import OverlayRecord, ProjectRecord
 
 
 @dataclass(frozen=True)
@@ -60,19 +63,21 @@ class Environment:
     overlays: dict[str, OverlayRecord] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     wheel_hashes: dict[str, str] = field(default_factory=dict)
+    project: ProjectRecord | None = None
 
 
 @dataclass(frozen=True)
 class Settled:
     """A pin with every commit and package version chosen, before anything is installed.
 
-    Each commit among its `sources` is named by its full hash.
+    Each commit among its `sources` is named by its full hash. `folders` hold the user's own code.
     """
 
     sources: dict[str, Source]
     wanted: Wanted
     resolution: Resolution
     notes: tuple[str, ...]
+    folders: tuple[own_code.Folder, ...] = ()
 
     @property
     def frozen(self) -> Frozen:
@@ -97,6 +102,7 @@ class Builder:
         self._repos, self.cache, self._progress = repos, cache, progress
         self._clones: dict[str | Path, Clone] = {}
         self._cloning = threading.Lock()
+        self.copies = Copies(cache)
 
     def clone(self, package: str) -> Clone:
         """Give the clone of a tracked package's repository, making it on first use."""
@@ -139,10 +145,17 @@ class Builder:
                 records[package] = _commit_record(version, source)
             elif isinstance(source, WorkTree):
                 records[package] = _work_tree_record(version, source, overlays[-1])
+        if own := settled.folders:
+            folder = own_code.add_own_code(folder, own, self.cache, self._progress, label)
         if overlays:
             folder = lay_over(folder, overlays, self.cache)
-        python = venv.python_of(folder)
-        return Environment(python, folder.name, settled.frozen, records, tuple(notes), hashes)
+        python, project = (
+            venv.python_of(folder),
+            own_code.describe(settled.folders, settled.wanted.declared),
+        )
+        return Environment(
+            python, folder.name, settled.frozen, records, tuple(notes), hashes, project
+        )
 
     def settle(
         self,
@@ -155,8 +168,23 @@ class Builder:
 
         `frozen` is the pin's entry in the lock. With `refresh`, cached resolutions are made anew.
         """
-        requirements, kept = tuple(sorted({*pin.requirements, *packages})), pin.kept
-        wanted = Wanted({}, requirements, pin.python, pin.as_of, frozen, None if frozen else kept)
+        wanted = Wanted({}, (), pin.python, pin.as_of, frozen, None if frozen else pin.kept)
+        if pin.manifest:
+            declared = read_manifest(pin, frozen, self.copies, self.cache, self._progress, refresh)
+            theirs = {p: Release(declared.versions[p]) for p in PACKAGES if p not in pin.sources}
+            pin = pin.moved(pin.name, {**theirs})
+            wanted = replace(wanted, declared=declared, own=pin.requirements)
+        folders = own_code.folders_of(pin, wanted.declared, self.copies)
+        added, python = folders[len(folders) - len(pin.folders) :], python_for(wanted.stated_python)
+        required = own_code.requirements_of(added, python, self.cache, self._progress)
+        wanted = replace(
+            wanted, requirements=tuple(sorted({*pin.requirements, *packages, *required}))
+        )
+        return replace(self._follow(pin, wanted, refresh), folders=folders)
+
+    def _follow(self, pin: Pin, wanted: Wanted, refresh: bool) -> Settled:
+        """Settle a pin, reading the other package's pin files for one that is `pinned_by` it."""
+        frozen = wanted.frozen
         package = next((p for p, s in pin.sources.items() if isinstance(s, PinnedBy)), None)
         if package is None:
             return self._settle(pin, wanted, refresh)
@@ -197,7 +225,8 @@ class Builder:
         kept = replace(kept, packages=versions, unbound=wanted.kept.unbound if wanted.kept else ())
         lines, python = tuple(sorted({*wanted.requirements, *packages})), settled.resolution.python
         wanted = replace(wanted, requirements=lines, python=python, frozen=None, kept=kept)
-        return self._resolved(settled.sources, wanted, label, refresh, settled.notes)
+        found = self._resolved(settled.sources, wanted, label, refresh, settled.notes)
+        return replace(found, folders=settled.folders)
 
     def _resolved(
         self,
@@ -217,7 +246,8 @@ class Builder:
             )
 
         wanted = with_extras(wanted, tree_of, self.cache, self._progress, label)
-        resolution = resolve(wanted, self.cache, self._progress, label, refresh)
+        resolver = resolve_declared if wanted.declared else resolve
+        resolution = resolver(wanted, self.cache, self._progress, label, refresh)
         return Settled(sources, wanted, resolution, (*notes, *resolution.notes))
 
     def _wheel_for(

@@ -67,6 +67,14 @@ def check_out(
     return Checkout((folder / "checkout").resolve(), key, tuple(notes))
 
 
+def own_checkout(folder: Path, pin: Pin, builder: Builder) -> Checkout:
+    """Give a folder of the user's own, in the copy from which the pin imports their code."""
+    copy = builder.copies.take(pin, folder)
+    if not copy.of(folder).is_dir():
+        raise MachineError(f"commit {str(copy.commit)[:10]} has no folder {folder.resolve()}")
+    return Checkout(copy.of(folder), files.key(copy.of(folder)))
+
+
 def _editable_tree(package: Path) -> Path | None:
     """Give the git work tree that an editable install imports this package folder from, if any."""
     above = package.parent.parent if package.parent.name == "src" else package.parent

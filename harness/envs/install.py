@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness import files
-from harness.envs import integrity, uv
+from harness.envs import integrity, pylock, uv
 from harness.envs.cache import Cache
 from harness.envs.resolve import Resolution, Wanted, by_indexes
 from harness.envs.venv import create_venv, python_of
@@ -47,6 +47,8 @@ def install(
             integrity.write_manifest(folder, stamps)
 
     origins = [*wanted.origins(), *resolution.from_index, *sorted(resolution.hashes.items())]
+    if wanted.declared:
+        origins = [pylock.identity(resolution.entries, wanted.declared.copy.root)]
     key = files.key(resolution.python, resolution.packages, origins)
     return cache.entry("environments", key, build, intact)
 
@@ -66,6 +68,15 @@ def _install(
         "--no-deps",
         f"--python={python_of(folder)}",
     ]
+    if declared := wanted.declared:
+        entries = {name: resolution.entries[name] for name in names}
+        # Only a requirements file knows the passwords of its indexes.
+        arguments = [*declared.inputs, *uv.for_python(resolution.python)]
+        own = pylock.indexes(declared.folder, arguments)[0] if declared.inputs else []
+        pylock.install(
+            entries, declared.copy.root, declared.folder, options, (*wanted.indexes, *own)
+        )
+        return
     hashes = {n: "".join(f" --hash={h}" for h in each) for n, each in resolution.hashes.items()}
     for indexes, lines in by_indexes({n: wanted.exact(n, resolution) for n in names}).items():
         uv.install([line + hashes.get(name, "") for name, line in lines.items()], options, indexes)

@@ -1,7 +1,7 @@
 """Work out which package versions a resolution should keep, and which requirements it overrides."""
 
-from collections.abc import Collection, Mapping, Sequence
-from datetime import date
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, timedelta
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -9,6 +9,9 @@ from packaging.version import Version
 
 from harness.pins.model import Binaries, Kept
 from harness.pins.packages import TRACKED
+
+# A release's own companions sometimes reach the index a few days after it.
+_GRACE = timedelta(days=7)
 
 
 def preferred(kept: Kept | None, binaries: Mapping[str, Binaries]) -> dict[str, str]:
@@ -23,6 +26,13 @@ def preferred(kept: Kept | None, binaries: Mapping[str, Binaries]) -> dict[str, 
             for companion in TRACKED[package].companions(version):
                 versions.pop(companion, None)
     return versions
+
+
+def day_of(versions: Iterable[str], published: Iterable[date | None]) -> date | None:
+    """Give the date to resolve a pin as of, or None for a nightly, which gets today's packages."""
+    days = [day for day in published if day]
+    unreleased = any(Version(version).is_prerelease for version in versions)
+    return max(days) + _GRACE if days and not unreleased else None
 
 
 def day_for(own: date | None, kept: Kept | None) -> date | None:

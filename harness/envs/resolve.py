@@ -4,7 +4,7 @@ import contextlib
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from harness import files
 from harness.credentials import redact
 from harness.envs import uv
 from harness.envs.cache import Cache
-from harness.envs.kept import crossing, day_for, exactly_required, preferred
+from harness.envs.kept import crossing, day_for, day_of, exactly_required, preferred
+from harness.envs.manifest import Declared
 from harness.envs.own_index import resolve_around
+from harness.envs.pylock import Entries
 from harness.envs.uv import OWN_PYTHON, Indexes, Located
 from harness.errors import MachineError
 from harness.pins.lock import Frozen
@@ -27,8 +29,6 @@ from harness.pins.packages import TRACKED
 from harness.progress import Progress
 
 _PYTHONS = (OWN_PYTHON, "3.12", "3.11", "3.13", "3.10")
-# A release's own companions sometimes reach the index a few days after it.
-_GRACE = timedelta(days=7)
 # This one is left out of cache keys, so that the caches that were made on it stay valid.
 _FIRST_PLATFORM = ("Linux", "x86_64")
 
@@ -42,7 +42,7 @@ class Resolution(msgspec.Struct, frozen=True):
     """The exact packages of an environment.
 
     `from_index` names those that come from the pin's own indexes. `hashes` identifies the files of
-    those that could be replaced under the same version.
+    those that could be replaced under the same version. A project's pin has `entries` instead.
     """
 
     python: str
@@ -51,6 +51,7 @@ class Resolution(msgspec.Struct, frozen=True):
     notes: list[str]
     from_index: list[str] = []
     hashes: Hashes = {}
+    entries: Entries = {}
 
     def __post_init__(self) -> None:
         """Reject missing packages and bad versions, so that a damaged cache entry is rebuilt."""
@@ -65,7 +66,8 @@ class Wanted:
     """The inputs of a resolution: the wheels, requirements and Python that a pin asks for.
 
     `frozen` is the pin's entry in the lock. `last_index` supplies requirements that no other index
-    has. `stale` names the packages whose cached metadata uv must not trust.
+    has. `stale` names the packages whose cached metadata uv must not trust. A project's pin
+    starts from what is `declared`, which only the pin's `own` requirements may move.
     """
 
     binaries: dict[str, Binaries]
@@ -76,10 +78,14 @@ class Wanted:
     kept: Kept | None = None
     last_index: str | None = None
     stale: tuple[str, ...] = ()
+    declared: Declared | None = None
+    own: tuple[str, ...] = ()
 
     @property
     def stated_python(self) -> str | None:
         """The Python version that the lock, or else the pin, asks for."""
+        if self.declared:
+            return self.declared.reading.python
         return self.frozen.python if self.frozen else self.python
 
     @property
@@ -255,7 +261,8 @@ def _resolve_crossing(wanted: Wanted, unbound: Sequence[str]) -> Resolution:
     if wanted.frozen:
         stated = date.fromisoformat(wanted.frozen.as_of) if wanted.frozen.as_of else None
     # Old pins rot when their neighbours move on, so they get the packages of their day.
-    as_of = stated if stated or wanted.frozen else day_for(_day_of(wanted, wheels), wanted.kept)
+    day = day_of((s.version for s in wanted.binaries.values()), (w.day for w in wheels.values()))
+    as_of = stated if stated or wanted.frozen else day_for(day, wanted.kept)
     keeping = preferred(wanted.kept, wanted.binaries)
     locked = [f"{n}=={v}" for n, v in wanted.frozen.packages.items()] if wanted.frozen else []
     own = {name: wheel for name, wheel in wheels.items() if wanted.indexes_for(name)}
@@ -265,11 +272,8 @@ def _resolve_crossing(wanted: Wanted, unbound: Sequence[str]) -> Resolution:
         as_of: date | None, requirements: tuple[str, ...], prefer: dict[str, str]
     ) -> Resolution:
         options = [f"--python-version={python}", *uv.refreshing(wanted.stale)]
-        if as_of:
-            options.append(f"--exclude-newer={as_of.isoformat()}T23:59:59Z")
-            # These go by version alone: an index of CPU or nightly builds may give no dates.
-            by_version = (*PACKAGES, *wanted.companions)
-            options += [f"--exclude-newer-package={name}=false" for name in by_version]
+        # These go by version alone: an index of CPU or nightly builds may give no dates.
+        options += uv.as_of(as_of, (*PACKAGES, *wanted.companions))
         lines = [*map(wanted.line, PACKAGES), *_undeclared(wanted), *requirements]
 
         def solve(fixed: dict[str, Located], indexes: Indexes) -> dict[str, Located]:
@@ -308,13 +312,6 @@ def _choose_python(wanted: Wanted) -> tuple[str, dict[str, Located]]:
         except uv.UnresolvableError as error:
             errors.append(error)
     raise errors[0]
-
-
-def _day_of(wanted: Wanted, wheels: dict[str, Located]) -> date | None:
-    """Give the date to resolve a pin as of, or None for a nightly, which gets today's packages."""
-    days = [wheel.day for wheel in wheels.values() if wheel.day]
-    unreleased = any(Version(s.version).is_prerelease for s in wanted.binaries.values())
-    return max(days) + _GRACE if days and not unreleased else None
 
 
 def _overrides(wanted: Wanted) -> dict[str, str]:

@@ -36,7 +36,10 @@ _INDEX_SETTINGS = (
 )
 _NO_NEW_INDEX = {"UV_EXCLUDE_NEWER", "UV_INDEX_STRATEGY", "UV_TORCH_BACKEND"}
 # These would put something else than the pin into its environment.
-_IGNORED = ("UV_CONSTRAINT", "UV_EXCLUDE", "UV_OVERRIDE", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+_IGNORED = (
+    *("UV_CONSTRAINT", "UV_EXCLUDE", "UV_OVERRIDE", "UV_PYTHON", "UV_SYSTEM_PYTHON"),
+    *("UV_FROZEN", "UV_NO_EDITABLE", "UV_PROJECT_ENVIRONMENT"),
+)
 
 
 Indexes = tuple[str, ...]
@@ -77,9 +80,33 @@ def refreshing(packages: Iterable[str]) -> list[str]:
     return [] if offline() else [f"--refresh-package={name}" for name in packages]
 
 
-def run(*arguments: str | Path, folder: Path, indexes: Indexes = ()) -> str:
-    """Run uv and give its output. It reads project settings from `folder`, not the current one."""
+def as_of(day: date | None, by_version: Iterable[str]) -> list[str]:
+    """Give the options that hide what was published after `day`, but for those `by_version`."""
+    exempt = [f"--exclude-newer-package={name}=false" for name in by_version]
+    return [f"--exclude-newer={day.isoformat()}T23:59:59Z", *exempt] if day else []
+
+
+def for_python(python: str) -> list[str]:
+    """Give the options that choose packages for a version of Python."""
+    own = [f"--python={sys.executable}"] if python == OWN_PYTHON else []
+    return [f"--python-version={python}", *own]
+
+
+def run(
+    *arguments: str | Path,
+    folder: Path,
+    indexes: Indexes = (),
+    here: bool = False,
+    variables: Mapping[str, str] | None = None,
+) -> str:
+    """Run uv and give its output. It reads project settings from `folder`, not the current one.
+
+    With `here`, the relative paths in a requirements file count from that folder too.
+    """
     environment = {name: value for name, value in os.environ.items() if name not in _IGNORED}
+    environment |= variables or {}
+    for name in environment.keys() & {"UV_CACHE_DIR", "UV_CONFIG_FILE"} if here else ():
+        environment[name] = environment[name] and os.path.abspath(environment[name])
     # Two pins that share a wheel wait for one download. By default uv waits only 300 s.
     environment["UV_LOCK_TIMEOUT"] = str(LONGEST_SECONDS)
     if indexes:
@@ -88,10 +115,12 @@ def run(*arguments: str | Path, folder: Path, indexes: Indexes = ()) -> str:
         environment["UV_INDEX"] = " ".join([*indexes, os.environ.get("UV_INDEX", "")]).strip()
         environment.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
         environment.pop("UV_TORCH_BACKEND", None)  # With it, uv ignores every index for torch.
+    quiet = [] if arguments[0] == "workspace" else ["--quiet"]  # That would hide its answer.
     try:
         done = subprocess.run(
-            [_UV, "--quiet", "--color=never", f"--project={folder}", *arguments],
+            [_UV, *quiet, "--color=never", f"--project={folder}", *arguments],
             env=environment,
+            cwd=folder if here else None,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -133,15 +162,31 @@ def locate(
     if {"--only-binary=:all:", f"--python-version={OWN_PYTHON}"} & set(options):
         options = [*options, f"--python={sys.executable}"]
     with tempfile.TemporaryDirectory() as scratch:
-        folder, output = Path(scratch), Path(scratch, "pylock.toml")
-        if prefer:  # uv reads its preferences from its output file.
-            rows = "".join(f'{{ name = "{name}", version = "{v}" }},' for name, v in prefer.items())
-            header = 'lock-version = "1.0"\ncreated-by = "harness"'
-            output.write_text(f"{header}\npackages = [{rows}]\n", "utf-8")
+        folder, output = Path(scratch), preferring(Path(scratch), prefer)
         _pip(["compile", "-o", output, *options], folder, lines, indexes, **listings)
         packages = tomllib.loads(output.read_text("utf-8"))["packages"]
         packages.sort(key=lambda package: (package["name"], Version(package["version"])))
         return {package["name"]: _located(package, folder, indexes) for package in packages}
+
+
+def preferring(folder: Path, prefer: Mapping[str, str] | None) -> Path:
+    """Give an output file for `uv pip compile`, from which it reads the versions to prefer."""
+    output = folder / "pylock.toml"
+    if prefer:
+        rows = "".join(f'{{ name = "{name}", version = "{v}" }},' for name, v in prefer.items())
+        header = 'lock-version = "1.0"\ncreated-by = "harness"'
+        output.write_text(f"{header}\npackages = [{rows}]\n", "utf-8")
+    return output
+
+
+def listed(folder: Path, **listings: Collection[str]) -> list[str]:
+    """Write each listing to a file in `folder`, and give the options of those names."""
+    return [f"--{name}={_write(folder, name, lines)}" for name, lines in listings.items() if lines]
+
+
+def _write(folder: Path, name: str, lines: Iterable[str]) -> str:
+    (folder / f"{name}.txt").write_text("\n".join(lines) + "\n", "utf-8")
+    return (folder / f"{name}.txt").as_uri()  # uv splits these options at spaces.
 
 
 def _pip(
@@ -152,13 +197,8 @@ def _pip(
     **listings: Collection[str],
 ) -> None:
     """Run `uv pip` on a file of `lines`, with one more file for each option in `listings`."""
-
-    def write(name: str, listed: Iterable[str]) -> str:
-        (folder / f"{name}.txt").write_text("\n".join(listed) + "\n", "utf-8")
-        return (folder / f"{name}.txt").as_uri()  # uv splits these options at spaces.
-
-    options = [f"--{name}={write(name, listed)}" for name, listed in listings.items() if listed]
-    run("pip", *command, write("wanted", lines), *options, folder=folder, indexes=indexes)
+    wanted, options = _write(folder, "wanted", lines), listed(folder, **listings)
+    run("pip", *command, wanted, *options, folder=folder, indexes=indexes)
 
 
 def _located(package: dict[str, Any], folder: Path, indexes: Indexes) -> Located:

@@ -1,5 +1,6 @@
 """Read pins.toml, and move a pin in it."""
 
+import os
 import posixpath
 import re
 from pathlib import Path
@@ -11,14 +12,15 @@ from packaging.utils import canonicalize_name
 from harness import files
 from harness.errors import InputError, unknown
 from harness.pins.budgets import parse_budgets
-from harness.pins.model import OFFICIAL_REPOS, PACKAGES, Pin, Project, RepoTests
-from harness.pins.sources import parse_source, source_to_toml
+from harness.pins.model import OFFICIAL_REPOS, PACKAGES, Manifest, Pin, Project, RepoTests
+from harness.pins.sources import is_revision, parse_source, source_to_toml
 from harness.tables import Value
 
 MOST_PINS = 200
 DEFAULT_BUMP_SUITES = ("builtin:wide",)
 # A pin's name is also a folder's name under snapshots/.
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
+_MANIFESTS = ("project", "requirements")
 _REMOTE = re.compile(r"(https?|ssh|git|file)://\w*[^-\s]\S*|\w[\w.-]*@\w[\w.-]*:\S+")
 
 
@@ -72,23 +74,54 @@ def parse_pin(name: str, value: Value) -> Pin:
     for key, inner in value.table().items():
         if key not in PACKAGES and isinstance(inner.raw, dict) and inner.raw.keys() & PACKAGES:
             value.fail(f': a name with a dot needs quotes, as in [pins."{name}.{key}"]')
-    table = value.table([*PACKAGES, "interpreter", "as_of", "with", "python"])
+    keys = [*PACKAGES, *_MANIFESTS, "extras", "groups", "at", "interpreter", "as_of", "with"]
+    table = value.table([*keys, "python"])
     if "interpreter" in table:
         for key in table.keys() - {"interpreter"}:
             table[key].fail("does not go with interpreter, which is never modified; remove one")
         return Pin(name, interpreter=table["interpreter"].path())
+    manifest, named = _manifest(table), [package for package in PACKAGES if package in table]
     for package in PACKAGES:
-        if package not in table:
+        if package not in table and not manifest:
             value.fail(f'has no {package}; add {package} = "VERSION"')
-    if all(isinstance(table[p].raw, dict) and "pinned_by" in table[p].raw for p in PACKAGES):
+    if sum(isinstance(table[p].raw, dict) and "pinned_by" in table[p].raw for p in named) > 1:
         value.fail(": each package is pinned_by the other; give one a version or a commit")
+    more = table["with"].items() if "with" in table else []
+    folders = tuple(_normal(item.path()) for item in more if _is_folder(item.text()))
+    if "at" in table and not (manifest or folders):
+        table["at"].fail("needs a project, requirements or a folder in `with`; remove it")
+    if "at" in table and not is_revision(table["at"].text()):
+        table["at"].fail(f"is {table['at'].shown}; it must be a commit, tag or branch")
     return Pin(
         name,
-        sources={package: parse_source(package, table[package]) for package in PACKAGES},
+        sources={package: parse_source(package, table[package]) for package in named},
         as_of=table["as_of"].date() if "as_of" in table else None,
-        requirements=parse_requirements(table["with"]) if "with" in table else (),
+        requirements=tuple(_requirement(item) for item in more if not _is_folder(item.text())),
         python=_python(table["python"]) if "python" in table else None,
+        manifest=manifest,
+        folders=folders,
+        at=table["at"].text() if "at" in table else None,
     )
+
+
+def _manifest(table: dict[str, Value]) -> Manifest | None:
+    if all(key in table for key in _MANIFESTS):
+        table["requirements"].fail("does not go with project, which has its own; remove one")
+    lists = {key: table[key].texts() for key in ("extras", "groups") if key in table}
+    for key in () if "project" in table else lists:
+        table[key].fail('needs project = "FOLDER"; add that, or remove this')
+    if "requirements" in table and isinstance(table["requirements"].raw, list):
+        table["requirements"].fail("is a list; name one file, or put packages in `with`")
+    key = next((key for key in _MANIFESTS if key in table), None)
+    return Manifest(_normal(table[key].path()), key == "project", **lists) if key else None
+
+
+def _is_folder(text: str) -> bool:
+    return text.startswith((".", "/", "~"))
+
+
+def _normal(path: Path) -> Path:
+    return Path(os.path.normpath(path))
 
 
 def pin_to_toml(pin: Pin, folder: Path) -> dict[str, Any]:
@@ -97,24 +130,30 @@ def pin_to_toml(pin: Pin, folder: Path) -> dict[str, Any]:
         return {"interpreter": str(pin.interpreter)}
     table = {name: source_to_toml(name, source, folder) for name, source in pin.sources.items()}
     as_of = pin.as_of and pin.as_of.isoformat()
-    optional = {"as_of": as_of, "with": list(pin.requirements), "python": pin.python}
+    near = [os.path.relpath(path, folder) for path in pin.folders]
+    more = [*pin.requirements, *(path if _is_folder(path) else f"./{path}" for path in near)]
+    optional = {"as_of": as_of, "with": more, "python": pin.python, "at": pin.at}
+    if manifest := pin.manifest:
+        table[_MANIFESTS[not manifest.is_project]] = os.path.relpath(manifest.path, folder)
+        optional |= {"extras": list(manifest.extras), "groups": list(manifest.groups)}
     return table | {key: value for key, value in optional.items() if value}
 
 
 def parse_requirements(value: Value) -> tuple[str, ...]:
-    found = []
-    for item in value.items():
-        try:
-            requirement = Requirement(item.text())
-        except InvalidRequirement:
-            item.fail(f'is {item.shown}; write a requirement, e.g. "transformers>=4.50"')
-        only_extras = requirement.extras and not requirement.specifier
-        if canonicalize_name(requirement.name) in PACKAGES and not only_extras:
-            item.fail(f"names {requirement.name}, which only the pin's own key can choose")
-        if requirement.url:
-            item.fail("is a URL, which a lock cannot hold; publish it on an index")
-        found.append(str(requirement))
-    return tuple(found)
+    return tuple(map(_requirement, value.items()))
+
+
+def _requirement(item: Value) -> str:
+    try:
+        requirement = Requirement(item.text())
+    except InvalidRequirement:
+        item.fail(f'is {item.shown}; write a requirement, e.g. "transformers>=4.50"')
+    only_extras = requirement.extras and not requirement.specifier
+    if canonicalize_name(requirement.name) in PACKAGES and not only_extras:
+        item.fail(f"names {requirement.name}, which only the pin's own key can choose")
+    if requirement.url:
+        item.fail("is a URL, which a lock cannot hold; publish it on an index")
+    return str(requirement)
 
 
 def _tests(name: str, value: Value) -> RepoTests:
@@ -126,14 +165,16 @@ def _tests(name: str, value: Value) -> RepoTests:
     for key, example in (("repo", '"executorch"'), ("paths", '["exir/tests"]')):
         if key not in table:
             value.fail(f"has no {key}; add one, e.g. {key} = {example}")
-    if table["repo"].text() not in PACKAGES:
-        table["repo"].fail(f": {unknown('repository', table['repo'].text(), PACKAGES)}")
+    if (repo := table["repo"].text()) not in PACKAGES and not _is_folder(repo):
+        table["repo"].fail(f": {unknown('repository', repo, [*PACKAGES, '.'])}")
+    if _is_folder(repo) and not table["repo"].path().is_dir():
+        table["repo"].fail(f"is {table['repo'].shown}, but there is no such folder")
     if not table["paths"].items():
         table["paths"].fail("is empty, so nothing would run; name a file or a folder")
     if "args" in table and not isinstance(table["args"].raw, list):
         table["args"].fail('must be a list, one argument to an item, e.g. ["-k", "not slow"]')
     return RepoTests(
-        repo=table["repo"].text(),
+        repo=repo,
         paths=tuple(dict.fromkeys(map(_test_path, table["paths"].items()))),
         requirements=parse_requirements(table["with"]) if "with" in table else (),
         args=table["args"].texts() if "args" in table else (),

@@ -28,6 +28,10 @@ class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
     added: dict[str, dict[str, str]] = {}
 
 
+class Preferred(Frozen, frozen=True):
+    """The entry of a project's pin. It counts only where the project's own files leave a choice."""
+
+
 class _Entry(Frozen, frozen=True, kw_only=True, omit_defaults=True):
     definition: str
 
@@ -52,7 +56,10 @@ def read_lock(project: Project, pins: list[Pin]) -> dict[str, Frozen]:
                 f"{path.name} is out of step with {project.file.name}: pin {pin.name!r} has "
                 "changed since it was locked; run `harness lock`"
             )
-    return {pin.name: entries[pin.name] for pin in pins if not pin.interpreter}
+    found: dict[str, Frozen] = {pin.name: entries[pin.name] for pin in pins if not pin.interpreter}
+    for name in (pin.name for pin in pins if pin.manifest):
+        found[name] = msgspec.convert(found[name], Preferred, from_attributes=True)
+    return found
 
 
 def still_locked(project: Project) -> dict[str, Frozen]:

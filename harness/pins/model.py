@@ -12,6 +12,8 @@ from harness.pins.packages import TRACKED
 
 PACKAGES = tuple(TRACKED)
 OFFICIAL_REPOS = {name: package.repo for name, package in TRACKED.items()}
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+"""A folder with one of these can be installed."""
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,34 @@ class Kept:
 
 
 @dataclass(frozen=True)
+class Manifest:
+    """The files in which a project lists its packages: its folder, or a file of requirements."""
+
+    path: Path
+    is_project: bool
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the project's code. For requirements/dev.txt, that is the one above."""
+        if self.is_project:
+            return self.path
+        return self.path.parents[self.path.parent.name == "requirements"]
+
+    @property
+    def files(self) -> list[Path]:
+        """Those of the files that exist, the main one first."""
+        paths = [self.path / name for name in PROJECT_FILES] if self.is_project else [self.path]
+        return [path for path in paths if path.is_file()]
+
+
+@dataclass(frozen=True)
 class Pin:
     """A named pair of torch and executorch: `sources` for both, or an existing `interpreter`.
 
+    With a `manifest`, the packages are a project's own, and `sources` only those that move. That
+    project and the `folders` of local packages are taken as they are now, or `at` a commit.
     Only a pin that was made from another, as a bump's candidate is, has `kept`.
     """
 
@@ -99,6 +126,14 @@ class Pin:
     requirements: tuple[str, ...] = ()
     python: str | None = None
     kept: Kept | None = None
+    manifest: Manifest | None = None
+    folders: tuple[Path, ...] = ()
+    at: str | None = None
+
+    @property
+    def home(self) -> Path | None:
+        """The folder of the user's own code that the pin installs, or the first of several."""
+        return self.manifest.folder if self.manifest else next(iter(self.folders), None)
 
     def moved(self, name: str, sources: dict[str, Source]) -> "Pin":
         """Give a copy of this pin with another name, and other sources for some packages.
@@ -118,7 +153,10 @@ class Pin:
 
 @dataclass(frozen=True)
 class RepoTests:
-    """A `[tests.NAME]` table: a repository's own pytest files, to run at each pin's commit."""
+    """A `[tests.NAME]` table: a repository's own pytest files, to run at each pin's commit.
+
+    `repo` is torch, executorch, or a folder of the user's, relative to the pins file.
+    """
 
     repo: str
     paths: tuple[str, ...]

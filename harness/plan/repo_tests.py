@@ -66,7 +66,7 @@ class Collection:
 
     @property
     def steps(self) -> tuple[str, ...]:
-        flow = built_in_flows()["portable" if self.suite.tests.repo == "executorch" else "aten"]
+        flow = built_in_flows()["aten" if self.suite.tests.repo == "torch" else "portable"]
         return (*flow.steps, *(f"import:{name}" for name in (_JOBS, *self.imports)))
 
     @property

@@ -1,5 +1,6 @@
 """Give a bump a baseline that lacks the change: `--against`, and the check that asks for it."""
 
+import contextlib
 import re
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import msgspec
 from harness import files
 from harness.diagnose.bump.candidate import Candidate
 from harness.engine.session import Session
+from harness.envs.copies import work_tree_of
 from harness.envs.git import merge_base, state_of
 from harness.envs.layout import package_files
 from harness.errors import InputError, MachineError, NoSuchCommitError
@@ -16,7 +18,8 @@ from harness.pins.model import Commit, PinnedBy, Wheel, WorkTree
 
 def against(session: Session, candidate: Candidate, revision: str) -> Candidate:
     """Make the baseline the change's merge base with `revision`, over the change's own wheel."""
-
+    if not candidate.moved:
+        return _project_against(session, candidate, revision)
     trees = [name for name, s in candidate.moved.items() if isinstance(s, WorkTree)]
     changes = trees or [name for name, s in candidate.moved.items() if isinstance(s, Commit)]
     if len(changes) != 1:
@@ -43,6 +46,29 @@ def against(session: Session, candidate: Candidate, revision: str) -> Candidate:
         old, frozen = replace(old, kept=candidate.new.kept), {}
     note = f"{package} of {old.name} is {base[:10]}, {what} {revision}"
     return replace(candidate, old=old, frozen=frozen, notes=(*candidate.notes, note))
+
+
+def _project_against(session: Session, candidate: Candidate, revision: str) -> Candidate:
+    """Compare the user's own project as it is with its files at the merge base."""
+    pin, frozen = candidate.old, candidate.frozen
+    if not pin.home:
+        raise InputError(
+            f"--against {revision} with no package judges a project's own files, but pin "
+            f'{pin.name} has none; give it project = "." or requirements = "FILE", or name a '
+            "package, as in `harness bump executorch=./tree`"
+        )
+    if not (top := pin.home.is_dir() and work_tree_of(pin.home.resolve())):
+        raise InputError(f"--against {revision}: {pin.home} is not in a git work tree")
+    base = merge_base(top, revision)
+    old, new = replace(pin, at=base), replace(pin, name=candidate.new.name, at=None)
+    with contextlib.suppress(MachineError):  # The run will say why the baseline cannot be set up.
+        settled = session.builder.settle(old, session.packages, frozen.get(old.name))
+        # What suites add stays as it is. Without a lock, the work tree gets what a user would.
+        if (declared := settled.wanted.declared) and declared.reading.lock:
+            new = replace(new, kept=settled.kept)
+    frozen = {name: locked for locked in frozen.values() for name in (old.name, new.name)}
+    note = f"the project of {old.name} is {base[:10]}, the work tree's merge base with {revision}"
+    return replace(candidate, old=old, new=new, frozen=frozen, notes=(*candidate.notes, note))
 
 
 def check_baseline_lacks_the_change(session: Session, candidate: Candidate) -> None:

@@ -25,7 +25,9 @@ from harness.pins.model import (
     WorkTree,
     binaries_of,
 )
+from harness.pins.packages import is_part_of_torch
 from harness.pins.sources import as_version, is_revision, parse_source
+from harness.results.record import PROJECT, PinRecord
 from harness.tables import Value
 
 
@@ -50,6 +52,27 @@ class Candidate:
         }
         return self.new.moved(self.new.name, held)
 
+    def moves(self, before: PinRecord, after: PinRecord) -> dict[str, tuple[str, str]]:
+        """Give what each package that moved was in the two pins, as they ran."""
+        named = [*self.moved, *(_changed_by_project(before, after) if not self.moved else ())]
+        return {
+            package: (before.describe(package), after.describe(package))
+            for package in dict.fromkeys([*PACKAGES, *named])
+            if package in named or before.describe(package) != after.describe(package)
+        }
+
+
+def _changed_by_project(before: PinRecord, after: PinRecord) -> list[str]:
+    """Name the packages that a project's own files have moved, and the project if it changed."""
+    if not (before.frozen and after.frozen and before.project and after.project):
+        return []
+    old, new = before.frozen["packages"], after.frozen["packages"]
+    moved = [package for package in new if old.get(package, new[package]) != new[package]]
+    moved = [package for package in moved if not ("torch" in moved and is_part_of_torch(package))]
+    was, now = before.project, after.project
+    changed = was.code != now.code or (was.content != now.content and not moved)
+    return [*moved, PROJECT] if changed else moved
+
 
 def make_candidate(session: Session, moves: Sequence[str], start: str | None = None) -> Candidate:
     """Apply `moves`, each `PACKAGE=SOURCE`, to the pin `start` or else to the baseline."""
@@ -68,8 +91,8 @@ def make_candidate(session: Session, moves: Sequence[str], start: str | None = N
             settled = session.builder.settle(old, session.packages, frozen.get(old.name))
             moved[package] = release_of(session, settled, package, text)
             continue
-        current = old.sources[package]
-        if text == "latest" or isinstance(current, PinnedBy):
+        current = old.sources.get(package)
+        if text == "latest" or current is None or isinstance(current, PinnedBy):
             settled = session.builder.settle(old, session.packages, frozen.get(old.name))
             current = settled.sources[package]
         moved[package] = (
@@ -88,7 +111,7 @@ def moved_pin(
     """Give `old` with these moves. Its other packages stay, unless the moves force them along."""
     same_wheels = _same_wheels(old, moved)
     # A day that suited the old wheels may be before the new ones' dependencies existed.
-    new = replace(old.moved(name, moved), as_of=old.as_of if same_wheels else None)
+    new = replace(old.moved(name, moved), as_of=old.as_of if same_wheels or old.manifest else None)
     if same_wheels and not frozen:
         return new  # It resolves as `old` does.
     try:
@@ -162,7 +185,7 @@ def _same_wheels(old: Pin, sources: dict[str, Source]) -> bool:
     """Say whether these moves leave the pin's wheels as they are, and change only overlays."""
     return all(
         package in PACKAGES
-        and not isinstance(current := old.sources[package], PinnedBy)
+        and not isinstance(current := old.sources.get(package), PinnedBy | None)
         and binaries_of(current) == binaries_of(source)
         for package, source in sources.items()
     )

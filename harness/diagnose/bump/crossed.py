@@ -2,6 +2,7 @@
 
 First each package that the bump names moves alone, with whatever it forces along. Where such a
 move is at fault, those others are tried on the baseline without it: together, and then by halves.
+A project's own code counts as one package, and so do the many that an update of its lock moves.
 """
 
 import dataclasses
@@ -27,11 +28,23 @@ from harness.probe.measures import TIMED
 from harness.results.blame import Crossing
 from harness.results.causes import cause_by_cell
 from harness.results.culprits import cause_signature
-from harness.results.record import Bump, CellId, Outcome, PinRecord, Record, Result, Verdict
+from harness.results.record import (
+    PROJECT,
+    Bump,
+    CellId,
+    Outcome,
+    PinRecord,
+    Record,
+    Result,
+    Verdict,
+)
 from harness.results.replays import is_replayed
 
 # One fix would repair all the cells of a cause, so a few of them can speak for the rest.
 _CELLS_OF_A_CAUSE = 4
+# Each pin is an install. With more packages than this, halving needs fewer.
+_MOST_ALONE = 4
+_LOCK = "lock"
 
 
 def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) -> Bump:
@@ -44,7 +57,7 @@ def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) 
     moved = [
         package
         for package, (was, now) in findings.moves.items()
-        if was != now or old.sources.get(package) != new.sources.get(package)
+        if was != now or package == PROJECT or _has_other_source(package, old, new)
     ]
     sole = moved[0] if len(moved) == 1 else "unknown"
     uncrossed = replace(findings, blame={cause_signature(result): sole for result in regressed})
@@ -56,6 +69,11 @@ def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) 
         session.progress.say(f"could not set up the pins that show whose move is at fault: {error}")
         return uncrossed
     return crossed if crossed.crossed else uncrossed
+
+
+def _has_other_source(package: str, old: Pin, new: Pin) -> bool:
+    """Say whether two pins name different sources. A project's files name none."""
+    return package in old.sources and old.sources[package] != new.sources.get(package)
 
 
 def sample(record: Record) -> list[Result]:
@@ -86,13 +104,15 @@ class _CrossedRuns:
 
     def cross(self, new: Pin, moved: list[str], regressed: list[Result]) -> Bump:
         """Move each package alone, and then narrow down what the guilty moves forced along."""
-        pins = dict.fromkeys(moved, self._record.pins[new.name])
-        if len(moved) > 1:
-            versions = _frozen_of(self._record.pins[new.name]).packages
-            after: dict[str, Source] = {p: Release(versions[p]) for p in moved} | self._exact(new)
-            self._run([self._pin({package: after[package]}) for package in moved], regressed)
-            pins = {package: self._found.crossed[f"only-{package}"] for package in moved}
-        forced = {package: self._forced(pin, moved) for package, pin in pins.items()}
+        groups = {package: [package] for package in moved}
+        others = [package for package in moved if package not in (*PACKAGES, PROJECT)]
+        if new.at != self._old.at and len(others) > _MOST_ALONE:
+            groups = {p: group for p, group in groups.items() if p not in others} | {_LOCK: others}
+        pins = dict.fromkeys(groups, self._record.pins[new.name])
+        if len(groups) > 1:
+            self._run([self._alone(new, name, groups) for name in groups], regressed)
+            pins = {name: self._found.crossed[f"only-{name}"] for name in groups}
+        forced = {name: self._forced(pin, list(groups)) for name, pin in pins.items()}
         self._found = replace(self._found, forced={p: list(each) for p, each in forced.items()})
         at_fault = [self._crossing.movers_at_fault(r, self._before[r.id]) or [] for r in regressed]
         for package, versions in forced.items():
@@ -101,6 +121,21 @@ class _CrossedRuns:
         first = self._crossing.lands_first([self._before[r.id] for r in regressed])
         breaking = {replay.package for replay in self._record.replays if replay.regressed}
         return replace(self._found, lands_first=[p for p in first if p not in breaking])
+
+    def _alone(self, new: Pin, name: str, groups: Mapping[str, Sequence[str]]) -> Pin:
+        """Give the pin in which only one group of packages has moved, or only the project."""
+        if name != PROJECT:
+            return dataclasses.replace(self._pin(self._of(new, groups[name])), name=f"only-{name}")
+        # The new code keeps the packages that it has added.
+        rest = [package for other, group in groups.items() if other != name for package in group]
+        ran, back = _frozen_of(self._record.pins[new.name]), self._of(self._old, rest)
+        start = new.moved(new.name, self._exact(new))
+        return moved_pin(self._session, start, ran, f"only-{name}", back)
+
+    def _of(self, pin: Pin, packages: Sequence[str]) -> dict[str, Source]:
+        """Give the source that a pin ran of each of these packages."""
+        versions, exact = _frozen_of(self._record.pins[pin.name]).packages, self._exact(pin)
+        return {package: exact.get(package) or Release(versions[package]) for package in packages}
 
     def _narrow(self, versions: Mapping[str, str], regressed: list[Result]) -> None:
         """Run the cells with only these versions moved, and then with each half of them."""

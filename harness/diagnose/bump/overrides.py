@@ -8,6 +8,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from harness.envs.manifest import CROSSED
+from harness.pins.model import PACKAGES
 from harness.results.record import Override, PinRecord
 
 
@@ -15,6 +17,9 @@ def find_overrides(pin: PinRecord, asked: Sequence[str]) -> list[Override]:
     """List the requirements that a pin's packages break. `asked` selects their extras."""
     if pin.error or pin.python is None:
         return []
+    own = pin.definition.keys() & {"project", "requirements"}
+    if own and pin.definition.keys().isdisjoint([*PACKAGES, "with"]) and CROSSED not in pin.notes:
+        return []  # These are the project's own packages, and it installs them as it is.
     site = Path(pin.paths["torch"]).expanduser().parent
     # An overlay's metadata is that of the wheel under it, and says nothing of the commit's needs.
     laid = {package for package, overlay in pin.overlays.items() if not overlay.built}

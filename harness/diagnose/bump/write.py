@@ -1,6 +1,7 @@
 """`bump --write`: move the pin in the pins file, and in the lock."""
 
 import dataclasses
+import shlex
 
 import msgspec
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from harness.engine.session import Session
 from harness.errors import InputError
 from harness.pins.file import load_project, moving_pin
 from harness.pins.lock import Frozen, lock_path, locking, still_locked
-from harness.pins.model import Commit, Pin, PinnedBy, Project, Source, other
+from harness.pins.model import Commit, Pin, PinnedBy, Project, Release, Source, other
 from harness.results.record import Record
 
 _UNLOCKED = (
@@ -27,6 +28,13 @@ def pin_to_write(session: Session, candidate: Candidate) -> Pin:
     other's pin files lead anyway, or else the file would hold a pin that was never tested.
     """
     old = candidate.old
+    if manifest := old.manifest:
+        lines = [f"{p}=={s.version}" for p, s in candidate.moved.items() if isinstance(s, Release)]
+        how = f"run `{shlex.join(['uv', 'add', *lines])}`" if lines and manifest.is_project else ""
+        raise InputError(
+            f"pin {old.name} takes its versions from the project's own files, which are never "
+            f"written to; leave out --write, and if the bump can land, {how or 'edit them'}"
+        )
     following: dict[str, Source] = {p: s for p, s in old.sources.items() if isinstance(s, PinnedBy)}
     for package in following.keys() & candidate.moved.keys():
         followed = session.builder.settle(

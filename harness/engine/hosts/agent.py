@@ -23,6 +23,7 @@ from harness.engine.result_cache import code_key
 from harness.engine.scheduler import ServerPool
 from harness.engine.session import start_session
 from harness.engine.watch import Watch
+from harness.envs.copies import Made
 from harness.errors import HarnessError, MachineError
 from harness.machine import default_workers, describe_machine
 from harness.pins.lock import Frozen
@@ -82,10 +83,17 @@ class _Agent:
             stream.write(content)
         path.chmod(0o700 if executable else 0o600)
 
-    def open(self, project: Project, options: Options, workers: int) -> None:
+    def open(
+        self,
+        project: Project,
+        options: Options,
+        workers: int,
+        copies: Made,
+    ) -> None:
         project.folder.mkdir(parents=True, exist_ok=True)
         session = start_session(project, replace(options, workers=workers), Progress())
         self._session = self._stack.enter_context(session)
+        self._session.builder.copies.made.update(copies)
 
     def watch(self, watch: Watch | None) -> None:
         self._session = replace(self._session, watch=watch)

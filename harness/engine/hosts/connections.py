@@ -91,7 +91,8 @@ class Link:
                 self.send("append", path, stream.read(_CHUNK), os.access(path, os.X_OK))
                 while chunk := stream.read(_CHUNK):
                     self.send("append", path, chunk, os.access(path, os.X_OK))
-        self.send("open", *upload.unpacked(Path(self.about.mirror)), self.workers)
+        mirror = Path(self.about.mirror)
+        self.send("open", *upload.unpacked(mirror), self.workers, upload.copies_in(mirror))
 
     def as_here(self, text: str) -> str:
         """Turn the paths of files that were sent back into this machine's."""

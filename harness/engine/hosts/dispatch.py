@@ -11,7 +11,7 @@ import pytest
 
 from harness.credentials import redact
 from harness.engine.hosts.connections import Hosts, Link
-from harness.engine.hosts.upload import choose_upload
+from harness.engine.hosts.upload import choose_upload, copy_own_code
 from harness.engine.jobs import Task
 from harness.engine.scheduler import XdistRun, lose
 from harness.engine.session import Receive, Session
@@ -28,7 +28,8 @@ _CLOSING_SECONDS = 10
 @contextlib.contextmanager
 def on_hosts(session: Session, pins: Sequence[Pin]) -> Iterator[tuple[Session, Hosts]]:
     """Reach the hosts and send them the project. Give a session whose cells run there."""
-    upload, options, group = choose_upload(session, pins), session.options, execnet.Group()
+    upload = choose_upload(session, pins, copy_own_code(session, pins))
+    options, group = session.options, execnet.Group()
     with contextlib.ExitStack() as stack:
         stack.callback(group.terminate, _CLOSING_SECONDS)
         hosts = Hosts(session, group)

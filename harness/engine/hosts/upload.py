@@ -1,20 +1,32 @@
 """What a host receives of a project: its files, laid out below one folder as they are here."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness.engine.session import Session
 from harness.envs.cache import Cache
-from harness.errors import InputError
-from harness.pins.model import Commit, Pin, PinnedBy, Project, Wheel, WorkTree
+from harness.envs.copies import Made
+from harness.errors import InputError, MachineError
+from harness.pins.model import (
+    PACKAGES,
+    PROJECT_FILES,
+    Commit,
+    Pin,
+    PinnedBy,
+    Project,
+    Wheel,
+    WorkTree,
+)
 from harness.plan.flows import available_flows
 from harness.plan.options import Options
 from harness.plan.selection import Selection
-from harness.plan.suites import TESTS, files_below
+from harness.plan.suites import TESTS, RepoSuite, files_below
 
 _MOST_FILES, _MOST_BYTES = 20_000, 2**30
 
@@ -25,7 +37,12 @@ def below(mirror: Path, path: Path) -> Path:
 
 
 def pin_below(mirror: Path, pin: Pin) -> Pin:
-    """Give a pin whose wheels and patches are the copies in `mirror`."""
+    """Give a pin whose wheels, patches and own code are the copies in `mirror`."""
+    pin = replace(pin, folders=tuple(below(mirror, path.resolve()) for path in pin.folders))
+    if manifest := pin.manifest:
+        path = manifest.path.parent.resolve() / manifest.path.name
+        path = below(mirror, path.resolve() if manifest.is_project else path)
+        pin = replace(pin, manifest=replace(manifest, path=path))
     return _with_files(pin, partial(below, mirror))
 
 
@@ -51,6 +68,15 @@ class Upload:
     project: Project
     options: Options
     paths: tuple[Path, ...]
+    copies: Made = field(default_factory=dict)
+
+    def copies_in(self, mirror: Path) -> Made:
+        """Give the copies of the user's own code as a host sees them."""
+        there = partial(below, mirror)
+        return {
+            (there(top), at): replace(copy, original=there(copy.original), root=there(copy.root))
+            for (top, at), copy in self.copies.items()
+        }
 
     def unpacked(self, mirror: Path) -> tuple[Project, Options]:
         """Give the project and the options as a host sees them whose files are in `mirror`."""
@@ -68,11 +94,19 @@ class Upload:
         return replace(project, file=file, pins=pins, suites=suites, flows=flows), options
 
 
-def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
-    """Choose what to send: the suites' folders and data, flow files, wheels and patches."""
+def choose_upload(selection: Selection, pins: Sequence[Pin], copies: Made | None = None) -> Upload:
+    """Choose what to send: suites and their data, flows, wheels, patches and the user's code."""
     flows = available_flows(selection.project).values()
     tops = [path for flow in flows if flow.file for path in (flow.file.parent, *flow.data)]
     tops += [path for suite in selection.suites for path in suite.inputs]
+    copies = copies or {}
+    tops += [copy.root for copy in copies.values()]
+    for pin in pins:  # A host looks for these before it turns to the copies.
+        tops += [
+            path.parent.resolve() / path.name
+            for path in (pin.manifest.files if pin.manifest else ())
+        ]
+        tops += [folder.resolve() / name for folder in pin.folders for name in PROJECT_FILES]
     ours = [Cache().root.resolve()]
     for top in dict.fromkeys(tops):
         found = list(itertools.islice(files_below(top, ours), _MOST_FILES + 1))
@@ -94,4 +128,19 @@ def choose_upload(selection: Selection, pins: Sequence[Pin]) -> Upload:
         # A suite may lie beside an .env file.
         if not any(part.startswith(".") for part in path.relative_to(top).parts)
     ]
-    return Upload(selection.project, selection.options, tuple(dict.fromkeys(paths)))
+    return Upload(selection.project, selection.options, tuple(dict.fromkeys(paths)), copies)
+
+
+def copy_own_code(session: Session, pins: Sequence[Pin]) -> Made:
+    """Copy the user's code and tests as these pins have them."""
+    builder, repos = (
+        session.builder,
+        [s.tests.repo for s in session.suites if isinstance(s, RepoSuite)],
+    )
+    for pin in pins:
+        with contextlib.suppress(MachineError):  # The run will say why.
+            if pin.home:
+                builder.settle(pin, session.packages)
+            for repo in (repo for repo in repos if repo not in PACKAGES):
+                builder.copies.take(pin, session.project.folder / os.path.expanduser(repo))
+    return dict(builder.copies.made)
