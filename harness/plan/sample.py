@@ -1,0 +1,47 @@
+"""Choose the part of the sweep that runs in a flow which a bump adds by itself."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+Operators = Mapping[str, Collection[str]]
+"""The ATen operators that each case of the sweep runs, by its id."""
+
+# These backends take some operators only from inputs with this label.
+_NEEDED_LABEL = {"cortex-m": "channels_last"}
+
+
+@dataclass(frozen=True)
+class SweepPart:
+    """The cases of the sweep that an added flow runs.
+
+    They are the `sample` of what its backend supports, and each case that has one of `operators`.
+    None stands for every case.
+    """
+
+    sample: bool = False
+    operators: frozenset[str] | None = frozenset()
+
+    def widened(self, operators: Iterable[str] | None) -> "SweepPart":
+        if operators is None or self.operators is None:
+            return SweepPart(operators=None)
+        return SweepPart(self.sample, self.operators.union(operators))
+
+    def named_cases(self, cases: Iterable[str], operators: Operators) -> set[str]:
+        """Give those of `cases` that run whatever the sample is."""
+        wanted = self.operators
+        return {c for c in cases if wanted is None or not wanted.isdisjoint(operators.get(c, ()))}
+
+
+def plainest_cases(operators: Operators, flow: str) -> dict[str, str]:
+    """Give, for each operator, the case with the fewest unusual values and other operators.
+
+    An unusual value may fail or be declined, and so hide the operator from the backend.
+    """
+    needed = _NEEDED_LABEL.get(flow)
+
+    def rank(case: str) -> tuple[int, int, int, int, str]:
+        labels = set(case.partition("[")[2].removesuffix("]").split("-")) - {""}
+        return len(labels - {needed}), needed not in labels, len(operators[case]), len(case), case
+
+    ranked = sorted(operators, key=rank, reverse=True)
+    return {operator: case for case in ranked for operator in operators[case]}
