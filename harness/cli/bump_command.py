@@ -21,7 +21,7 @@ from harness.history.store import Store
 
 
 @click.command()
-@click.argument("moves", nargs=-1, required=True, metavar="PACKAGE=SOURCE...")
+@click.argument("moves", nargs=-1, metavar="[PACKAGE=SOURCE]...")
 @pins_option
 @click.option(
     "--from", "--pin", "start", metavar="PIN", help="The pin to move.  [default: baseline]"
@@ -60,10 +60,13 @@ def command(
     SOURCE is a version, latest, a git revision (git:v1.0.0 for a tag), a wheel or a ./folder.
     VERSION@URL takes a version from that index, as a nightly or a release candidate needs.
     Any other package of the pin, such as transformers, can move to a version or to latest.
+    With --against and no package, the change is that of a project's own lock and code.
 
     Exits 0 if nothing regressed, 1 if something did, 2 on bad input, 3 if it could not tell.
     """
     outputs = Outputs(arguments)
+    if not moves and revision is None:
+        raise click.UsageError("name a move as PACKAGE=SOURCE, or judge a project by --against REV")
     if write and arguments["shard"]:
         raise click.UsageError(
             "--write needs the whole bump's verdict, which a shard lacks; "

@@ -1,5 +1,6 @@
 """Build each pin, and ask it what it loads and which cases it has."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -17,12 +18,12 @@ from harness.engine.flow_environments import FlowEnvironments
 from harness.engine.jobs import Job, folders_of
 from harness.engine.servers import KEPT_SERVERS
 from harness.engine.session import Session
-from harness.envs.checkout import check_out
+from harness.envs.checkout import check_out, own_checkout
 from harness.errors import InputError, MachineError, unknown
 from harness.parallel import parallel_map
 from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
-from harness.pins.model import Pin
+from harness.pins.model import PACKAGES, Pin
 from harness.pins.packages import wheel_advice
 from harness.pins.sources import without_credentials
 from harness.plan.cells import Cell, ListedPin
@@ -107,6 +108,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "definition": definition,
         "frozen": msgspec.to_builtins(environment.frozen),
         "wheel_hashes": environment.wheel_hashes,
+        "project": msgspec.to_builtins(environment.project),
         "overlays": shareable(msgspec.to_builtins(environment.overlays)),
         "paths": shareable(about.paths),
         "cases": [case for listed in cases.values() for case in listed],
@@ -166,11 +168,15 @@ class _Asker:
         whole = CellId(pin.name, f"{suite.name}::{WHOLE_SUITE}", "")
         if isinstance(environment := self.pin.environment_of(PYTEST.name, suite), Result):
             return msgspec.structs.replace(environment, case=whole.case)
-        if repo not in about.loaded:
+        if repo in PACKAGES and repo not in about.loaded:
             return lost(whole, f"[tests.{suite.name}]: this pin has no {repo}", "no checkout")
         try:
             with session.progress.task(f"{pin.name}: checking out {repo}"):
-                checkout = check_out(repo, pin, environment, about, session.builder)
+                if repo in PACKAGES:
+                    checkout = check_out(repo, pin, environment, about, session.builder)
+                else:
+                    folder = suite.root / os.path.expanduser(repo)
+                    checkout = own_checkout(folder, pin, session.builder)
         except MachineError as error:  # The pin's other suites can still run.
             return lost(whole, f"[tests.{suite.name}]: {error}", "no checkout")
 

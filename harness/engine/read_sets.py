@@ -110,6 +110,8 @@ class ReadSets:
         found = _ReadSet([], [])
         with contextlib.suppress(OSError, ValueError):
             for kind, what, stamp in json.loads((self._scratch / name).read_bytes()):
+                if self._in_cache(what) and "/projects/" in what and kind != reads.LINK:
+                    what = os.path.realpath(what)  # A project's copy links to its large files.
                 if kind == reads.WHOLE_PIN:
                     found.pin.append((kind, what))
                 elif self._in_cache(what):

@@ -12,7 +12,6 @@ from harness.diagnose.bump.headers import with_headers
 from harness.diagnose.bump.overrides import find_overrides
 from harness.diagnose.run import here_or_on_hosts, run_pins
 from harness.engine.session import Session
-from harness.pins.model import PACKAGES
 from harness.results.assess import assess
 from harness.results.record import Bump, Record
 
@@ -33,11 +32,7 @@ def _bump(session: Session, candidate: Candidate) -> Record:
     record = run_pins(session, [old, candidate.held], candidate.frozen, "bump")
 
     before, after = record.pins[old.name], record.pins[new.name]
-    changed = {
-        package: (before.describe(package), after.describe(package))
-        for package in dict.fromkeys([*PACKAGES, *candidate.moved])
-        if package in candidate.moved or before.describe(package) != after.describe(package)
-    }
+    changed = candidate.moves(before, after)
     overrides = find_overrides(after, [*new.requirements, *session.packages])
     findings = Bump(candidate=new.name, moves=changed, overrides=overrides)
     findings = blame(session, record, old, new, findings)
