@@ -1,0 +1,68 @@
+"""Ask the pins which of the sweep's cases each flow that a bump adds has to run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.credentials import shorten_paths
+from harness.engine.prepare import Asker
+from harness.engine.session import Session
+from harness.parallel import parallel_map
+from harness.plan.cells import ListedPin
+from harness.plan.flows import own_packages
+from harness.plan.keywords import selector
+from harness.plan.sample import plainest_cases
+from harness.probe.protocol import OperatorsListed
+from harness.results.record import Result
+
+
+def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[str]]:
+    """Give the sweep's cases for each added flow. They are the same on every pin.
+
+    A sample has the plainest case of each operator that the backend supports on any of the pins.
+    """
+    parts = session.added_flows
+    listing = [pin for pin in pins if pin.sweep_cases]
+    every = list(dict.fromkeys(case for pin in listing for case in pin.sweep_cases))
+    selected = selector(session.options.select, {c for pin in pins for c in pin.record.cases})
+    if not (parts and (cases := list(filter(selected, every)))):
+        return {flow: set() for flow in parts}
+    operators = listing[0].operators()
+    found = {flow: part.named_cases(cases, operators) for flow, part in parts.items()}
+
+    # A backend is neither installed nor asked if -k rules out whatever it could answer.
+    plainest = {flow: plainest_cases(operators, flow) for flow in parts if parts[flow].sample}
+    possible = {flow: {*plainest[flow].values()}.intersection(cases) for flow in plainest}
+    flows = [flow for flow in possible if possible[flow]]
+    answers = _supported(session, [pin for pin in pins if pin.environment], flows)
+    for flow in flows:
+        supported = {name for answer in answers for name in answer.operators.get(flow, ())}
+        found[flow] |= {case for name, case in plainest[flow].items() if name in supported}
+        # Where no pin can say, one cell shows why: it is skipped, fails or has no result.
+        found[flow] |= set() if supported else {min(possible[flow])}
+        problems = [answer.problems[flow] for answer in answers if flow in answer.problems]
+        if problems and not supported:
+            why = shorten_paths(problems[0].partition("\n")[0])
+            session.notes.append(f"flow {flow} ran one case, as it names no operators here: {why}")
+    return found
+
+
+def _supported(
+    session: Session, pins: Sequence[ListedPin], flows: Sequence[str]
+) -> list[OperatorsListed]:
+    """Ask each environment of each pin which operators its flows support."""
+    together = defaultdict(list)
+    for flow in flows:
+        together[own_packages(session.flow(flow))].append(flow)
+    questions = [
+        (replace(pin, environment=environment), tuple(group))
+        for pin in pins
+        for group in together.values()
+        if pin.environment_of
+        if not isinstance(environment := pin.environment_of(group[0], None), Result)
+    ]
+
+    def ask(question: tuple[ListedPin, tuple[str, ...]]) -> OperatorsListed:
+        return Asker(session, question[0]).list_supported(question[1])
+
+    return parallel_map(ask, questions, session.options.workers, session.cancelled)
