@@ -18,6 +18,7 @@ from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
 from harness.engine.prepare import prepare, require_runtime
+from harness.engine.samples import added_cases
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.errors import MachineError
@@ -70,16 +71,18 @@ def run_pins(
     The first pin is the baseline.
     """
     clock, options, baseline = time.monotonic(), session.options, pins[0].name
+    session = session.with_samples() if command == "bump" else session
     record = empty_record(session, command, baseline)
     entries = record.known_failures
     kind = Share if command == "run" else BumpShare
     share = kind(session, options.part, pins) if options.part else None
     listed = prepare(session, share.pins if share else pins, frozen)
     session.log.require_same({f"pin {p.name}": p.content for p in listed if p.environment})
+    added = added_cases(session, listed)
     cells = (
-        share.plan(listed)
+        share.plan(listed, added)
         if share
-        else plan(listed, baseline, session.suites, session.flows, options.select)
+        else plan(listed, baseline, session.suites, session.flows, options.select, added)
     )
     if command == "bump" or baseline == session.project.baseline:
         _require_runtime(session, cells, baseline)
@@ -150,6 +153,7 @@ def _settings(session: Session) -> Settings:
         suite_options=shareable(options.suites),
         suites=shareable(options.suites or project.suites),
         flows=[flow for flow in session.flows if flow not in CASE_FLOWS or flow in options.flows],
+        added_flows=list(session.added_flows),
         select=options.select,
         repeat=options.repeat,
         timeout=options.timeout,

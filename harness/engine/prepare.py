@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar, cast
 
 import msgspec
@@ -37,13 +37,17 @@ from harness.probe.protocol import (
     CasesListed,
     DescribePin,
     ListCases,
+    ListOperators,
+    ListSupported,
     LoadRuntime,
+    OperatorsListed,
     PinDescribed,
     Reply,
     Request,
     RuntimeLoaded,
 )
 from harness.results.attempts import lost
+from harness.results.names import CaseId
 from harness.results.record import WHOLE_SUITE, CellId, Outcome, PinRecord, Result
 
 R = TypeVar("R", bound=Reply)
@@ -69,7 +73,7 @@ def require_runtime(session: Session, cells: Sequence[Cell]) -> None:
     """Stop if these cells of one pin need executorch's runtime, and it does not load."""
     flows = {SHIPPED, *(f for f in session.flows if session.flow(f).runtime == "executorch")}
     pin = next((cell.pin for cell in cells if cell.id.flow in flows and not cell.settled), None)
-    if pin and "executorch" in pin.record.loaded and (why := _Asker(session, pin).load_failure()):
+    if pin and "executorch" in pin.record.loaded and (why := Asker(session, pin).load_failure()):
         versions = (Version(pin.record.loaded[name]) for name in ("torch", "executorch"))
         raise MachineError(
             f"executorch's runtime does not load on the baseline {pin.name!r}, so no program can "
@@ -82,9 +86,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
     try:
         environment = session.builder.build(pin, session.packages, frozen)
         others = FlowEnvironments(session, pin, frozen, environment)
-        asker = _Asker(
-            session, ListedPin(pin.name, PinRecord(), environment, environment_of=others)
-        )
+        asker = Asker(session, ListedPin(pin.name, PinRecord(), environment, environment_of=others))
         about = asker.describe()
         answers = {
             s: asker.collect(s, pin, about) if isinstance(s, RepoSuite) else asker.list_cases(s)
@@ -119,13 +121,14 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
     record = msgspec.convert(facts, PinRecord)
     locked = record.frozen and record.frozen | {"added": others.added}
     record = msgspec.structs.replace(record, frozen=locked, flow_packages=others.packages)
-    return ListedPin(
+    listed = ListedPin(
         pin.name, record, environment, cases, unlisted, collections, pin, asker.flows, others
     )
+    return replace(listed, operators=cache(Asker(session, listed).list_operators))
 
 
 @dataclass(frozen=True)
-class _Asker:
+class Asker:
     """Puts questions to children of one pin, unless the cache has the answer."""
 
     session: Session
@@ -162,6 +165,24 @@ class _Asker:
                 self.flows[f"{suite.name}::{case}"] = flows
         return failure or (listed.cases if listed else [])
 
+    def list_operators(self) -> dict[str, list[str]]:
+        """Give the operators that each case of the sweep runs, by its id."""
+        if (suite := next((s for s in self.pin.cases if s.is_sweep), None)) is None:
+            return {}
+        names = tuple(CaseId.parse(case).name for case in self.pin.cases[suite])
+        request = ListOperators(str(suite.path), str(suite.root), self.session.options.seed, names)
+        doing = "finding the operators of the sweep"
+        listed, failure = self._ask(suite, doing, doing, request, TORCH_STEPS, OperatorsListed)
+        if failure or listed is None:
+            raise MachineError(f"{self.pin.name}: {doing} failed: {failure and failure.message}")
+        return {f"{suite.name}::{name}": ran for name, ran in listed.operators.items()}
+
+    def list_supported(self, flows: tuple[str, ...]) -> OperatorsListed:
+        """Give the operators that the backends of these flows support."""
+        request, doing = ListSupported(flows), f"finding the operators of {', '.join(flows)}"
+        listed, failure = self._ask(None, doing, doing, request, TORCH_STEPS, OperatorsListed)
+        return listed or OperatorsListed({}, dict.fromkeys(flows, str(failure and failure.message)))
+
     def collect(self, suite: RepoSuite, pin: Pin, about: PinDescribed) -> Collection | Result:
         session, repo = self.session, suite.tests.repo
         assert self.pin.environment_of is not None
@@ -181,7 +202,7 @@ class _Asker:
             return lost(whole, f"[tests.{suite.name}]: {error}", "no checkout")
 
         ask = partial(
-            _Asker(session, replace(self.pin, environment=environment))._ask, suite, checkout.key
+            Asker(session, replace(self.pin, environment=environment))._ask, suite, checkout.key
         )
         return collect(suite, checkout, session.options.seed, cast(Ask, ask))
 

@@ -2,9 +2,10 @@
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -27,6 +28,10 @@ from harness.results.record import CellId, Outcome, PinRecord, Result
 MOST_CELLS = 500_000
 SAMPLE = 40  # How many packed cases are measured for the budgets.
 
+Added = Mapping[str, Container[str]]
+"""The ids of the cases to run, by each flow that a bump has added."""
+NONE_ADDED: Added = MappingProxyType({})
+
 
 class NothingSelected(InputError):
     """The error raised when `-k` or `--flow` leaves no cell to run."""
@@ -38,6 +43,7 @@ class ListedPin:
 
     Without an `environment`, `record.error` says why. A suite is in `cases` or in `unlisted`.
     `environment_of` gives the environment of a flow and a suite, which a cell's own pin then has.
+    `operators` gives the ATen operators that each case of the sweep runs, and asks the pin once.
     """
 
     name: str
@@ -50,6 +56,10 @@ class ListedPin:
     flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.
     environment_of: Callable[[str, Suite | None], Environment | Result] | None = None
     operators: Callable[[], dict[str, list[str]]] = dict
+
+    @property
+    def sweep_cases(self) -> list[str]:
+        return next((cases for suite, cases in self.cases.items() if suite.is_sweep), [])
 
     @property
     def content(self) -> str:
@@ -88,8 +98,12 @@ def plan(
     suites: Sequence[Suite],
     flows: Sequence[str],
     select: str | None,
+    added: Added = NONE_ADDED,
 ) -> list[Cell]:
-    """List a run's cells by pin, suite, case and flow. A repository's tests ignore `flows`."""
+    """List a run's cells by pin, suite, case and flow. A repository's tests ignore `flows`.
+
+    A flow that a bump has `added` runs only the cases given for it, and those that name it.
+    """
     everywhere = {s: [case for pin in pins for case in pin.cases.get(s, [])] for s in suites}
     for suite, cases in everywhere.items():
         if not cases and all(suite in pin.collections for pin in pins):
@@ -123,7 +137,7 @@ def plan(
 
     # A case is in `shipped` or `own` only where it is in no other flow.
     count = sum(
-        len(chosen) * max(len({*its_flows} - {*CASE_FLOWS}), 1)
+        len(chosen) * max(len({*its_flows} - {*CASE_FLOWS, *added}), 1)
         for _, _, chosen, its_flows in wanted
     )
     if count > MOST_CELLS:
@@ -142,6 +156,7 @@ def plan(
         for case in chosen
         for flow in its_flows
         if (flow in own[case] if case in own else flow not in CASE_FLOWS)
+        if case in own or flow not in added or case in added[flow]
     ]
     if count and not cells:
         named = (case for _, _, chosen, _ in wanted for case in chosen if case in own)

@@ -1,7 +1,9 @@
 """The suites and flows that a command has chosen."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from harness import files
 from harness.errors import InputError
@@ -9,7 +11,8 @@ from harness.pins.model import Project
 from harness.plan.flows import choose_flows, own_packages
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
-from harness.plan.suites import Suite, builtin_names, choose_suites, code_of
+from harness.plan.sample import SweepPart
+from harness.plan.suites import Suite, builtin_names, choose_suites, code_of, find_suites
 from harness.probe.authoring.shipped import CASE_FLOWS
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.registry import built_in_flows
@@ -21,7 +24,7 @@ class Selection:
     """A project and a command's options, with the suites and flows that they select.
 
     `packages` are what those need in each pin. A copy with other suites keeps them, and so its
-    environments.
+    environments. `added_flows` are those of `flow_specs` that nobody chose, but a bump added.
     """
 
     project: Project
@@ -29,6 +32,7 @@ class Selection:
     suites: list[Suite]
     flow_specs: dict[str, Flow]
     packages: list[str]
+    added_flows: dict[str, SweepPart] = field(default_factory=dict, kw_only=True)
 
     @property
     def flows(self) -> tuple[str, ...]:
@@ -39,6 +43,31 @@ class Selection:
         name = lowering_flow(name)
         # A bump may add a built-in flow, or tests, to those that were chosen.
         return self.flow_specs.get(name) or {**built_in_flows(), PYTEST.name: PYTEST}[name]
+
+    def also_running(self, flow: str, operators: Iterable[str] | None) -> Self:
+        """Add to a built-in flow the sweep's cases that have one of `operators`, or else all."""
+        return self._adding(flow, self.added_flows.get(flow, SweepPart()).widened(operators))
+
+    def with_samples(self) -> Self:
+        """Add a sample in each flow that names its operators, if a bump has no flows of its own.
+
+        That goes with the sweep in `[bump] suites`, which is there by default.
+        """
+        project, found = self.project, self
+        if project.flows or self.options.flows:
+            return self
+        entries = [entry for entry in project.bump_suites if entry.startswith("builtin:")]
+        if entries and any(suite.is_sweep for suite in find_suites(entries, project.folder)):
+            for name in (name for name, flow in built_in_flows().items() if flow.operators):
+                part = self.added_flows.get(name, SweepPart())
+                found = found._adding(name, replace(part, sample=part.operators is not None))
+        return found
+
+    def _adding(self, flow: str, part: SweepPart) -> Self:
+        if flow in self.flow_specs and flow not in self.added_flows:
+            return self  # It was chosen, and so runs everything.
+        specs = self.flow_specs | {flow: built_in_flows()[flow]}
+        return replace(self, flow_specs=specs, added_flows=self.added_flows | {flow: part})
 
     def code_keys(self) -> dict[str, str]:
         """Hash the code and declared data of each suite, and of each flow of the user's."""

@@ -17,7 +17,7 @@ from harness.pins.file import pin_to_toml
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin, PinnedBy
 from harness.pins.sources import without_credentials
-from harness.plan.cells import Cell, ListedPin, NothingSelected, plan
+from harness.plan.cells import NONE_ADDED, Added, Cell, ListedPin, NothingSelected, plan
 from harness.plan.keywords import selector
 from harness.plan.options import Part
 from harness.plan.repo_tests import PYTEST
@@ -39,7 +39,7 @@ class Share:
         # A file is replayed where it was made, so such a shard has all pins and some of the cases.
         self.pins = [pin for pin in pins if pin.name in self._spans or selection.options.replay]
 
-    def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
+    def plan(self, listed: Sequence[ListedPin], added: Added = NONE_ADDED) -> list[Cell]:
         """Give this shard's cells. Each pin is planned alone, so other pins cannot affect it."""
         selection, select = self._selection, self._selection.options.select
         self._contents = _contents(listed, self._all)
@@ -48,7 +48,7 @@ class Share:
         chosen = []
         for pin in (pin for pin in listed if pin.environment):
             try:
-                cells = plan([pin], pin.name, selection.suites, selection.flows, select)
+                cells = plan([pin], pin.name, selection.suites, selection.flows, select, added)
             except NothingSelected:
                 cells = []  # Another pin may have the case, which the merge will see.
             self._uncollected += [
@@ -140,9 +140,9 @@ class BumpShare(Share):
         super().__init__(selection, part, pins)
         self.pins = list(pins)
 
-    def plan(self, listed: Sequence[ListedPin]) -> list[Cell]:
+    def plan(self, listed: Sequence[ListedPin], added: Added = NONE_ADDED) -> list[Cell]:
         selection, select = self._selection, self._selection.options.select
-        cells = plan(listed, listed[0].name, selection.suites, selection.flows, select)
+        cells = plan(listed, listed[0].name, selection.suites, selection.flows, select, added)
         self._contents = _contents(listed, self._all)
         self._planned = {
             pin.name: [(c.id.case, c.id.flow) for c in cells if c.id.pin == pin.name]

@@ -55,6 +55,10 @@ class Suite:
         return bool(self.inputs) and self.root != BUILTIN
 
     @property
+    def is_sweep(self) -> bool:
+        return self.path == BUILTIN / "sweep.py"
+
+    @property
     def steps(self) -> tuple[str, ...]:
         """The warm-up steps that import this suite's `preload` modules in a fork server."""
         return tuple(f"import:{module}" for module in self.preload)

@@ -64,6 +64,25 @@ class ListCases(Request):
 
 
 @dataclass(frozen=True)
+class ListOperators(Request):
+    """Asks which ATen operators each of these cases runs."""
+
+    function = "operators:list_operators"
+    suite: str
+    root: str
+    seed: int
+    cases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ListSupported(Request):
+    """Asks which ATen operators the backend of each of these built-in flows supports."""
+
+    function = "operators:list_supported"
+    flows: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class RunCase(Request):
     """Asks for one attempt at one cell: a case, taken through a flow and compared with eager.
 
@@ -427,6 +446,14 @@ class CasesListed(Reply):
     exclusions: dict[str, str] = field(default_factory=dict)
     imports: dict[str, float] = field(default_factory=dict)
     flows: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OperatorsListed(Reply):
+    """Lists ATen operators by case or by flow. `problems` say why a flow has none."""
+
+    operators: dict[str, list[str]]
+    problems: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

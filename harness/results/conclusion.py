@@ -11,7 +11,13 @@ from msgspec.structs import replace
 from harness.probe.stages import BUILDING
 from harness.results import budget_use
 from harness.results.causes import blocks, status
-from harness.results.coverage import cases_without_a_flow, core_shares, idle_flows, lost_cases
+from harness.results.coverage import (
+    cases_without_a_flow,
+    core_shares,
+    idle_flows,
+    lost_cases,
+    unusable_flows,
+)
 from harness.results.names import CaseId
 from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Shard, Status, Verdict
 from harness.results.replays import is_replayed
@@ -158,6 +164,8 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
     found += [str(loss) for loss in lost_cases(record) if not loss.blocks]
     if untaken := cases_without_a_flow(record):
         found.append(f"{plural(len(untaken), 'case')} suited none of the flows, and did not run")
+    if unusable := unusable_flows(record):
+        found.append(f"no evidence from {', '.join(unusable)}, where no cell passed on either pin")
     if record.stale_waivers:
         found.append(plural(len(record.stale_waivers), "stale waiver"))
     if record.bump and record.bump.native_untested:
@@ -227,7 +235,7 @@ def _never_tested(record: Record) -> list[str]:
         return [f"nothing got past eager on {', '.join(untested)}"]
     # Such as a user's flow whose file does not import.
     idle = {r.flow for r in record.results if r.failing} - {result.flow for result in tested}
-    idle -= barely_tried_flows(record)
+    idle -= {*barely_tried_flows(record), *unusable_flows(record)}
     return [f"nothing got past eager in flow {flow}" for flow in sorted(idle)]
 
 
@@ -238,7 +246,7 @@ def _flows_without_a_pass(record: Record) -> list[str]:
     candidates = [result for result in record.results if result.pin != record.baseline]
     passing = {result.flow for result in candidates if result.succeeded}
     flows = dict.fromkeys(r.flow for r in record.results if not is_replayed(r.flow))
-    settled = passing | idle_flows(record) | barely_tried_flows(record)
+    settled = {*passing, *idle_flows(record), *barely_tried_flows(record), *unusable_flows(record)}
     return [f"no cell passed in flow {flow}" for flow in flows if flow not in settled]
 
 

@@ -114,6 +114,20 @@ def cases_without_a_flow(record: Record) -> set[str]:
     return {result.case for result in record.results} - taken
 
 
+def unusable_flows(record: Record) -> list[str]:
+    """Name the flows that a bump added, and that work on neither pin, as on an older release.
+
+    One whose every cell only the candidate skips is not among them: the move has lost it.
+    """
+
+    def is_unusable(results: list[Result]) -> bool:
+        ran = {result.pin for result in results if result.outcome is not Outcome.SKIPPED}
+        return ran != {record.baseline} and not any(result.succeeded for result in results)
+
+    added = {f: [r for r in record.results if r.flow == f] for f in record.settings.added_flows}
+    return [flow for flow, results in added.items() if results and is_unusable(results)]
+
+
 def idle_flows(record: Record) -> set[str]:
     """Name the flows that had nothing to test, because each of their cases is for another flow."""
     untested = cases_without_a_flow(record)

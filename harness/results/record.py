@@ -559,6 +559,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     suites: list[str] = []
     suite_options: list[str] = []  # As given by --suite, so relative to where the command ran.
     flows: list[str] = []
+    added_flows: list[str] = []  # Those of `flows` that a bump added, for a part of the sweep.
     select: str | None = None
     repeat: int = 1
     timeout: float | None = None

@@ -76,14 +76,16 @@ def find_target(
         empty = Project(pins_file.absolute(), {}, "")
         project = load_project(pins_file) if pins_file.exists() else empty
         pin, frozen = recorded.recorded_pin(record, name or _failing_pin(record, case), project)
-        was = record.settings
+        was, selected = record.settings, selector(case)
+        # A flow that a bump added ran few cases, and may need an environment of its own.
+        idle = {*was.added_flows} - {r.flow for r in record.results if selected(r.case)}
         if not was.suite_options:
             project = replace(project, suites=tuple(was.suites))
         options = replace(
             options,
             suites=tuple(was.suite_options),
             # All of them, since what they need decides the environment.
-            flows=tuple(dict.fromkeys([*was.flows, *options.flows])),
+            flows=tuple(dict.fromkeys([*(f for f in was.flows if f not in idle), *options.flows])),
             seed=was.seed,
             timeout=was.timeout,
         )

@@ -68,7 +68,8 @@ def _core_ml_operators() -> set[str]:
         space, _, name = schema.partition("::")
         packet, _, overload = name.partition(".")
         name = f"{packet}.{overload or 'default'}"
-        if space == "aten" and not packet.endswith("_"):  # It takes no operator that is in place.
+        # It raises for what it takes to be in place, which is whatever ends in an underscore.
+        if space == "aten" and not (packet.endswith("_") or overload.endswith("_")):
             node = SimpleNamespace(op="call_function", target=name)
             found |= {f"aten.{name}"} if frontend.is_torch_fx_node_supported(node) else set()
     return found
