@@ -7,6 +7,7 @@ process.
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -35,13 +36,15 @@ def run_case(request: RunCase, channel: Channel) -> None:
     deprecations.watch()
     with reporting_warnings(channel):
         trial, flow = begin(request, channel)
+    start = time.process_time()
     try:
         with reporting_warnings(channel):
             carry_out(trial, keeping(flow, request))
     except Exception as error:
         # The failure is on record before the search begins, whatever becomes of this process.
         channel.send(describe(error))
-        culprit.report(error, trial, partial(carry_out, flow=flow), request.search)
+        seconds = time.process_time() - start
+        culprit.report(error, trial, partial(carry_out, flow=flow), request.search, seconds)
         raise
 
 

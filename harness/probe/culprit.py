@@ -10,6 +10,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 import os
 import re
 import signal
@@ -35,16 +36,17 @@ _OPERATOR = re.compile(r"\b(\w+)(?:\.|::)(?=(\w+))")
 
 
 def report(
-    error: Exception, trial: Trial, attempt: Callable[[Trial], None], search: Search
+    error: Exception, trial: Trial, attempt: Callable[[Trial], None], search: Search, seconds: float
 ) -> None:
     """Send the culprit of a failed trial, read from its error or found by a search.
 
-    `attempt` takes another trial through the same flow, which a search needs.
+    `attempt` takes another trial through the same flow, which a search needs. The failed trial
+    took `seconds` of CPU.
     """
     with contextlib.suppress(Exception, Skip, SystemExit), quietly():
         if named := from_error(error, trial):
             trial.channel.send(Culprit(named))
-        elif _worth_a_search(error, trial, search):
+        elif _worth_a_search(error, trial, search) and _fits_in_time(trial, seconds):
             for named in _narrow(error, trial, attempt):
                 trial.channel.send(Culprit(named))
 
@@ -114,6 +116,12 @@ def _worth_a_search(error: Exception, trial: Trial, search: Search) -> bool:
     if isinstance(error, Mismatch):
         return search != "never" and not error.kind.startswith(("metadata", "constant"))
     return search == "always" and any(True for _ in trial.example.module.children())
+
+
+def _fits_in_time(trial: Trial, seconds: float) -> bool:
+    """Say whether a search can end within its limit. A step lowers half the graph, on average."""
+    steps = math.log2(len(trial.programs[0].graph_module.graph.nodes))
+    return steps * seconds / 2 <= SEARCH_SECONDS
 
 
 def _narrow(error: Exception, trial: Trial, attempt: Callable[[Trial], None]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """An app team's pytest file. `test_own_real.py` runs it in a pin, where it calls `check`."""
 
+import copy
 import enum
 import os
 import random
@@ -50,7 +51,7 @@ class Level(enum.IntEnum):
 
 
 def only(module, method):
-    view = type(module)()
+    view = copy.copy(module)
     view.forward = getattr(module, method)
     return view
 
@@ -120,6 +121,33 @@ def test_the_file_says_which_methods_it_has_and_which_inputs_they_change():
     )
 
 
+class Store(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.zeros(4, 8))
+
+    def forward(self, x):
+        return self.held.copy_(x) + 0
+
+    def take(self, x):
+        return self.held + x
+
+
+@pytest.mark.skipif(bool(compat.predates({"executorch": "1.1"})), reason="it cannot share yet")
+def test_the_file_says_whether_its_methods_share_state():
+    def case(share):
+        def lower(module, args):
+            planning = exir.passes.MemoryPlanningPass(share_mutable_buffers=share)
+            programs = {name: export(only(module, name), args) for name in ("forward", "take")}
+            config = exir.ExecutorchBackendConfig(memory_planning_pass=planning)
+            return exir.to_edge(programs).to_executorch(config).buffer
+
+        return Example(Store(), (X,), calls=[("take", (X,))], lower=lower)
+
+    check(case(share=True))
+    fails("compare: values\noutput 0 of call 2", case(share=False))
+
+
 @pytest.mark.parametrize("value", [129, 128.0, [128, 128]])
 def test_a_wrong_constant_fails(value):
     def lower(module, args):
@@ -187,6 +215,12 @@ def test_expected_takes_the_place_of_eager_for_args_only():
     check(doubling(expected=X * X, lower=lambda *_: squares))
     later = doubling(expected=X * X, lower=lambda *_: squares, more_args=[(X,)])
     fails("compare: values\noutput 0 of call 2 differs from eager", later)
+
+
+def test_expected_has_the_keys_of_the_outputs_in_their_order():
+    pair = type("Pair", (Doubler,), {"forward": lambda _, x: {"a": x + 1, "b": x - 1}})()
+    check(Example(pair, (X,), expected={"a": X + 1, "b": X - 1}), "aten")
+    fails("compare: structure", Example(pair, (X,), expected={"b": X + 1, "a": X - 1}), "aten")
 
 
 def test_expected_counts_in_a_quantised_flow():

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from harness.probe.authoring.calls import Call, Reference, snapshot
+from harness.probe.authoring.calls import Call, Reference, snapshot, structure_of
 from harness.probe.authoring.cases import Example
 from harness.probe.checks import tolerances
+from harness.probe.failure import Mismatch
+
+_KEY = re.compile(r"[^{ ]+: ")
 
 
 def expected_outputs(example: Example) -> list[Any] | None:
@@ -24,6 +28,10 @@ def stated(example: Example, eager: list[Call]) -> Reference | None:
     """Give eager's calls with `expected` as the outputs of the first, or None without that."""
     if (outputs := expected_outputs(example)) is None:
         return None
+    # Outputs are compared by position, so a dict in another order would pair the wrong ones.
+    ours, theirs = structure_of(example.expected), eager[0].structure or ""
+    if (keys := _KEY.findall(ours)) and _KEY.findall(theirs) not in ([], keys):
+        raise Mismatch("structure", f"the outputs are {theirs}, where `expected` has {ours}")
     if any(_is_meta(leaf) for leaf in eager[0].outputs):
         outputs = [x.to("meta") if isinstance(x, torch.Tensor) else x for x in outputs]
     first = replace(eager[0], outputs=outputs, structure=None)
