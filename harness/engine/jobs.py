@@ -10,6 +10,7 @@ from harness.engine.servers import Server
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.protocol import (
     ExamineCase,
+    ImportModule,
     Ran,
     ReplayFile,
     Request,
@@ -69,6 +70,9 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
     request: Request
     if tests := cell.pin.collections.get(suite):
         request, steps = tests.request_for(case), tests.steps
+    elif suite.is_imports:
+        held = cell.pin.preload.get(cell.id.case, ())
+        request, steps = ImportModule(case), tuple(f"import:{module}" for module in held)
     else:
         where = str(suite.path), str(suite.root)
         keep = str(cell.keep) if cell.keep else None

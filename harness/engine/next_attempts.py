@@ -111,11 +111,11 @@ def _expected_failures(ledger: Ledger) -> list[CellId]:
 
 
 def _blocking_from_packs(ledger: Ledger) -> list[CellId]:
-    """Name both sides of each regression in a pack's figures, which count only once seen alone.
+    """Name both sides of each regression seen in a pack, which counts only once seen alone.
 
     A bump that has stopped is refused whatever the baseline's cells do.
     """
-    sides = [cell for cell in ledger.blocking if ledger.results[cell].succeeded]
+    sides = [cell for cell in ledger.blocking if not ledger.results[cell].failing]
     return sides if ledger.has_enough else [*sides, *map(ledger.policy.on_baseline, sides)]
 
 

@@ -37,6 +37,7 @@ from harness.probe.protocol import (
     CasesListed,
     DescribePin,
     ListCases,
+    ListModules,
     ListOperators,
     ListSupported,
     LoadRuntime,
@@ -124,7 +125,8 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
     listed = ListedPin(
         pin.name, record, environment, cases, unlisted, collections, pin, asker.flows, others
     )
-    return replace(listed, operators=cache(Asker(session, listed).list_operators))
+    operators = cache(Asker(session, listed).list_operators)
+    return replace(listed, operators=operators, preload=asker.preload)
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,7 @@ class Asker:
     session: Session
     pin: ListedPin
     flows: dict[str, list[str]] = field(default_factory=dict)  # What the listings said, by case.
+    preload: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def describe(self) -> PinDescribed:
         assert self.pin.environment is not None
@@ -154,9 +157,13 @@ class Asker:
         return None
 
     def list_cases(self, suite: Suite) -> list[str] | Result:
-        request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)
+        request: Request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)
         steps, doing = (*TORCH_STEPS, *suite.steps), f"listing {suite.name}"
+        if suite.is_imports:
+            request, steps = ListModules(), ("import:torch", "import:executorch.exir")
         listed, failure = self._ask(suite, doing, doing, request, steps, CasesListed)
+        for case, modules in listed.preload.items() if listed else ():
+            self.preload[f"{suite.name}::{case}"] = modules
         if listed and listed.flows:
             known = available_flows(self.session.project)
             for case, flows in listed.flows.items():

@@ -16,7 +16,6 @@ from harness.probe import protocol, reach
 from harness.probe.protocol import NotPackable, Order, Passed, Ran, Suspected
 
 # Importing every module shows that a change loads, and tests nothing that it does.
-UNWATCHED_FLOW = "import"
 _WATCHED = (
     protocol.RunCase,
     protocol.RunPack,
@@ -30,7 +29,7 @@ _ALL = -1
 def watched(job: Job, order: Order, run: Callable[[Order], Ending]) -> Ending:
     """Run a job's order. If its server watches a change, add a `Ran` to its replies."""
     points = dict(job.server.variables).get(reach.VARIABLE)
-    if not points or not isinstance(job.request, _WATCHED) or job.cell.flow == UNWATCHED_FLOW:
+    if not points or not isinstance(job.request, _WATCHED):
         return run(order)
     seen = Path(f"{points}.seen")
     skipped = _read(seen)[reach.RAN] if job.skipped is None else job.skipped

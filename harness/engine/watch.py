@@ -10,13 +10,13 @@ from pathlib import Path
 
 from harness import files
 from harness.engine.jobs import Attempted
-from harness.engine.reach import UNWATCHED_FLOW
 from harness.engine.read_sets import ReadSets
 from harness.envs.code_change import TEST, ChangedFile, CodeChange
 from harness.envs.contents import Difference
 from harness.plan.cells import Cell
 from harness.probe import reach
 from harness.probe.edits import MODULE, Edit
+from harness.probe.imports import IMPORTS
 from harness.probe.protocol import Ran
 from harness.probe.reach import Points
 from harness.results.record import CellId
@@ -61,7 +61,7 @@ class Watch:
 
     def may_stand(self, cell: Cell, found: Attempted, reads: ReadSets) -> bool:
         """Say whether a cached result says enough of what it ran of this change."""
-        if cell.id.pin != self.pin or cell.examine or cell.id.flow == UNWATCHED_FLOW:
+        if cell.id.pin != self.pin or cell.examine or cell.id.flow == IMPORTS:
             return True
         if own := self._own(found.ran):
             return not _unwatched(own) & self.wanted

@@ -13,6 +13,7 @@ from harness.errors import InputError
 from harness.expectations.known_file import read_known, read_waivers, update
 from harness.expectations.neighbours import edited_suites, neighbours
 from harness.pins.model import PACKAGES, Project
+from harness.probe.imports import IMPORTS
 from harness.results.assess import assess
 from harness.results.causes import cause_by_cell, status
 from harness.results.culprits import regressions, signatures
@@ -216,7 +217,7 @@ def _listing_only(record: Record, known: KnownFailures, given: dict[int, list[Ce
         pins = {entry.pin} if entry.pin else {*settings.project_pins, *settings.other_pins}
         all_known = not is_wild(entry.case) or CaseId.parse(entry.case).suite in suites
         flows = {entry.flow} if entry.flow else {cell.flow for cell in cells}
-        if not (entry.flow or flows <= {"pytest", "shipped", "own"}):  # Those have no other flow.
+        if not (entry.flow or flows <= {"pytest", "shipped", "own", IMPORTS}):  # Each stands alone.
             flows |= {*settings.project_flows, *settings.flows}
         listed = {CellId(pin, case, flow) for pin, case in named[number] for flow in flows}
         if all_known and pins <= record.pins.keys() and listed <= {*cells, *entry.excepted}:

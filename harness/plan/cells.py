@@ -18,6 +18,7 @@ from harness.plan.repo_tests import Collection, needless
 from harness.plan.selection import Selection
 from harness.plan.suites import Suite
 from harness.probe.authoring.shipped import CASE_FLOWS, OWN, SHIPPED
+from harness.probe.imports import IMPORTS
 from harness.probe.measures import SIZES, TIMED
 from harness.probe.packs.names import PACK
 from harness.results.attempts import lost
@@ -56,6 +57,7 @@ class ListedPin:
     flows: dict[str, list[str]] = field(default_factory=dict)  # Of the cases that name their own.
     environment_of: Callable[[str, Suite | None], Environment | Result] | None = None
     operators: Callable[[], dict[str, list[str]]] = dict
+    preload: dict[str, tuple[str, ...]] = field(default_factory=dict)  # For each module's server.
 
     @property
     def sweep_cases(self) -> list[str]:
@@ -266,6 +268,7 @@ def measured(selection: Selection, cells: Sequence[Cell], known: KnownFailures) 
     """
     if selection.project.budgets.keys().isdisjoint(SIZES + TIMED):
         return []
+    cells = [cell for cell in cells if cell.id.flow != IMPORTS]
     packed = {cell.id.case for cell in cells if cell.suite.packed and selection.options.pack}
     # A case that is listed on one pin runs alone there, and needs figures on the baseline too.
     listed = {cell.id.case for cell in cells if _listed_for_a_budget(known, cell.id)}

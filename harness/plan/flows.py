@@ -12,6 +12,7 @@ from harness.plan.suites import PYTEST_FLOW, find_suites
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.registry import built_in_flows
+from harness.probe.imports import IMPORTS
 
 DEFAULT_FLOWS = ("aten", "portable", "xnnpack")
 # A flow's name is also a part of file names and of commands.
@@ -26,6 +27,7 @@ def in_a_pin(_: object) -> Any:
 def available_flows(project: Project) -> dict[str, Flow]:
     """Give every flow that this project can ask for, by name."""
     available = built_in_flows() | {SHIPPED: Flow(in_a_pin, name=SHIPPED, warm_up=["portable"])}
+    available[IMPORTS] = Flow(in_a_pin, name=IMPORTS, packs=True)
     for entry in filter(_is_file, project.flows):
         flow = _from_file(entry, project)
         # A project may have its own way to a device, under that backend's name.

@@ -16,6 +16,7 @@ from harness.plan.suites import Suite, builtin_names, choose_suites, code_of, fi
 from harness.probe.authoring.shipped import CASE_FLOWS
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.registry import built_in_flows
+from harness.probe.imports import IMPORTS
 from harness.results.replays import lowering_flow
 
 
@@ -102,7 +103,8 @@ def select(project: Project, options: Options) -> Selection:
             "leave it out, or add --no-replay"
         )
     named = tuple(name for name in options.flows if name != PYTEST.name)
-    flows = choose_flows(project, named) | choose_flows(project, CASE_FLOWS) | {PYTEST.name: PYTEST}
+    flows = choose_flows(project, named) | choose_flows(project, (*CASE_FLOWS, IMPORTS))
+    flows[PYTEST.name] = PYTEST
     flows = {name: flow for name, flow in flows.items() if name in (options.flows or flows)}
     suites = [
         s for s in choose_suites(project, options.suites) if flows.keys() & s.flows_among(flows)
@@ -110,7 +112,7 @@ def select(project: Project, options: Options) -> Selection:
     if not suites:
         raise InputError(
             f"--flow {options.flows[0]} leaves nothing to run: the tests of a [tests.NAME] table "
-            f"have the flow {PYTEST.name}, and no other suite does"
+            f"have the flow {PYTEST.name}, builtin:imports has {IMPORTS}, and no other suite does"
         )
     used = {name for suite in suites for name in suite.flows_among(flows)}
     flows = {name: flow for name, flow in flows.items() if name in used}

@@ -11,6 +11,7 @@ from harness.envs.cache import Cache
 from harness.errors import InputError, unknown
 from harness.pins.model import Project, RepoTests
 from harness.plan.needs import read_needs
+from harness.probe.imports import IMPORTS
 
 CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
 GROUPS = {
@@ -59,6 +60,11 @@ class Suite:
         return self.path == BUILTIN / "sweep.py"
 
     @property
+    def is_imports(self) -> bool:
+        """Whether this is `builtin:imports`, whose cases are modules in a flow of their own."""
+        return self.path == BUILTIN / f"{IMPORTS}.py"
+
+    @property
     def steps(self) -> tuple[str, ...]:
         """The warm-up steps that import this suite's `preload` modules in a fork server."""
         return tuple(f"import:{module}" for module in self.preload)
@@ -75,7 +81,9 @@ class Suite:
 
     def flows_among(self, flows: Iterable[str]) -> list[str]:
         """Give those of `flows` in which this suite can run."""
-        return [flow for flow in flows if flow != PYTEST_FLOW]
+        if self.is_imports:
+            return [IMPORTS]
+        return [flow for flow in flows if flow not in (PYTEST_FLOW, IMPORTS)]
 
 
 @dataclass(frozen=True, kw_only=True)

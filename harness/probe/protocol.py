@@ -193,6 +193,29 @@ class RunTest(Request):
 
 
 @dataclass(frozen=True)
+class ListModules(Request):
+    """Asks for the cases of `builtin:imports`, which are the files of the installed executorch."""
+
+    function = "imports.jobs:list_modules"
+
+
+@dataclass(frozen=True)
+class ImportModule(Request):
+    """Asks to import one module of executorch."""
+
+    function = "imports.jobs:import_module"
+    case: str
+
+
+@dataclass(frozen=True)
+class ImportPack(Request):
+    """Asks to import several modules of executorch, each in a fork of its own."""
+
+    function = "imports.jobs:import_pack"
+    cases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class WatchCase(Request):
     """Asks to run a case for `repro`: keep what each stage makes, and open pdb where asked."""
 
@@ -439,13 +462,15 @@ class RuntimeLoaded(Reply):
 class CasesListed(Reply):
     """Lists the cases of a suite or a test file. `flows` has those that run in some flows only.
 
-    A file of tests also has `exclusions` by test, and the seconds of its `imports`.
+    A file of tests also has `exclusions` by test, and the seconds of its `imports`. `preload` has,
+    by case, the modules that its server may hold.
     """
 
     cases: list[str]
     exclusions: dict[str, str] = field(default_factory=dict)
     imports: dict[str, float] = field(default_factory=dict)
     flows: dict[str, list[str]] = field(default_factory=dict)
+    preload: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from harness.probe.imports import IMPORTS
 from harness.probe.stages import BUILDING
 from harness.results import budget_use
 from harness.results.causes import blocks, status
@@ -25,6 +26,7 @@ from harness.results.share import barely_tried_flows, share_of
 from harness.results.wording import counted, plural
 
 _PASSED_ON_BOTH, _LOWERED_ON_BOTH = "passed on both pins", "lowered on both pins"
+_IMPORTED = "imported"
 # How a cell is counted under the verdict: by its status, or else by its verdict or its outcome.
 _BY_STATUS = {
     Status.REGRESSED: "regressed",
@@ -60,21 +62,30 @@ def concluded(record: Record) -> Record:
     else:
         exit_code, headline = 0, f"Passed: {plural(cells[Outcome.PASSED], 'cell')}"
     if exit_code == 0:
-        headline += _only_lowered(record) + share_of(record).ending
+        headline += _without_answers(record) + share_of(record).ending
     if exit_code == 0 and record.bump and record.bump.overrides:
         headline += ", but the pair installs only with an override"
     details = [*reasons[1:], *_evidence(record, cells), *_caveats(record, statuses)]
     return replace(record, exit_code=exit_code, headline=headline, verdict_details=details)
 
 
-def _only_lowered(record: Record) -> str:
+def _without_answers(record: Record) -> str:
     """Write the end of a green headline, which says how many cells had no answer compared."""
     bump = record.command == "bump"
-    outcomes = Counter(r.outcome for r in record.results if not (bump and r.pin == record.baseline))
-    if not (lowered := outcomes[Outcome.LOWERED]):
+    outcomes = Counter(
+        _ending(r) for r in record.results if not (bump and r.pin == record.baseline)
+    )
+    only = "of them only" if bump else "only"
+    counts = [f"{outcomes[e]:,} {only} {e}" for e in (Outcome.LOWERED, _IMPORTED) if outcomes[e]]
+    if not counts:
         return ""
-    count = f", {lowered:,} of them only lowered" if bump else f", and {lowered:,} only lowered"
+    count = (", " if bump else ", and ") + " and ".join(counts)
     return count + ("" if outcomes[Outcome.PASSED] else "; no program was run")
+
+
+def _ending(result: Result) -> str:
+    """Give a cell's outcome, but `imported` for a module that passed, which compared nothing."""
+    return _IMPORTED if result.flow == IMPORTS and result.succeeded else result.outcome
 
 
 def _concluded_shard(record: Record, shard: Shard) -> Record:
@@ -192,7 +203,7 @@ def _evidence(record: Record, cells: Counter[str]) -> list[str]:
         for kind in (_PASSED_ON_BOTH, _LOWERED_ON_BOTH)
     )
     if passed:
-        running = (flow for flow in record.coverage if flow in passed or flow not in lowered)
+        running = (f for f in record.coverage if f in passed or f not in (*lowered, IMPORTS))
         found.append(f"{_PASSED_ON_BOTH}: {', '.join(f'{passed[f]:,} in {f}' for f in running)}")
     if lowered:
         flows = counted({f"in {flow}": count for flow, count in lowered.items()})
@@ -218,6 +229,8 @@ def _kind(record: Record, result: Result) -> str | None:
         return _BY_STATUS[meaning]
     if bump and result.verdict in _BY_VERDICT:
         return _BY_VERDICT[result.verdict]
+    if _ending(result) == _IMPORTED:
+        return f"{_IMPORTED} with no answer compared"
     if bump and result.succeeded and result.verdict is None:
         return f"{result.outcome} with no need of the baseline"
     if bump and (meaning or result.outcome is Outcome.PASSED):
@@ -230,7 +243,10 @@ def _kind(record: Record, result: Result) -> str | None:
 def _never_tested(record: Record) -> list[str]:
     """Name the pins, or else the flows, in which no cell got as far as an export."""
     tested = [result for result in record.results if _got_past_eager(result)]
-    pins = {result.pin for result in tested} | {cell.pin for cell in record.not_run}
+    # Modules that import are no evidence where there were cases to export.
+    exporting = {result.pin for result in record.results if result.flow != IMPORTS}
+    pins = {r.pin for r in tested if r.flow != IMPORTS or r.pin not in exporting}
+    pins |= {cell.pin for cell in record.not_run}
     if untested := [name for name in record.pins if name not in pins]:
         return [f"nothing got past eager on {', '.join(untested)}"]
     # Such as a user's flow whose file does not import.

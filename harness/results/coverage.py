@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from harness.probe.imports import IMPORTS
 from harness.results.record import CellId, Coverage, Outcome, Record, Result, Verdict
 from harness.results.replays import is_replayed
 from harness.results.wording import counted, plural
@@ -95,8 +96,8 @@ def lost_cases(record: Record) -> Iterator[LostCases]:
         cells = [CellId(pin, *cell) for pin, own in record.shard.planned.items() for cell in own]
     planned = {(cell.pin, cell.case) for cell in cells}
     listed, suites = set(record.pins[record.baseline].cases), defaultdict(set)
-    for cell in cells:
-        if cell.pin == record.baseline and cell.case in listed and cell.flow != "pytest":
+    for cell in (cell for cell in cells if cell.flow not in ("pytest", IMPORTS)):
+        if cell.pin == record.baseline and cell.case in listed:
             suites[cell.suite].add(cell.case)
     # A shard's own passes are too few to stand for the suite's.
     known = [] if record.shard else record.results

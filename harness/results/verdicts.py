@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from harness.probe.imports import IMPORTS, PARSE
 from harness.results import chance, harm
 from harness.results.budgets import NO_BUDGETS, Budgets, over_budget
 from harness.results.drift import drifted
 from harness.results.record import Outcome, Result, Verdict
 from harness.results.wording import why_not_run
+
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 
 class Judgement(NamedTuple):
@@ -19,6 +22,8 @@ class Judgement(NamedTuple):
 def judge(baseline: Result | None, candidate: Result, budgets: Budgets = NO_BUDGETS) -> Verdict:
     """Give the verdict on a cell, by comparing its result with the baseline's."""
     if baseline is None:
+        if _does_not_parse(candidate):
+            return Verdict.REGRESSED
         return Verdict.UNKNOWN if candidate.outcome is Outcome.ERROR else Verdict.NEW
     return rule_for(baseline, candidate, budgets).verdict
 
@@ -34,7 +39,7 @@ def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS)
         return Judgement(Verdict.REGRESSED, why)
     if baseline.succeeded:
         return _against_a_success(baseline, candidate, budgets)
-    if why := harm.worse_failure(baseline, candidate):
+    if why := _worse_import(baseline, candidate) or harm.worse_failure(baseline, candidate):
         return Judgement(Verdict.REGRESSED, why)
     found = [rule for scale in (_answers, _passes) if (rule := scale(baseline, candidate))]
     if found:
@@ -62,6 +67,20 @@ def _against_a_success(baseline: Result, candidate: Result, budgets: Budgets) ->
     if not candidate.succeeded or over_budget(baseline, candidate, budgets):
         return Judgement(Verdict.REGRESSED)
     return Judgement(Verdict.SAME if candidate.outcome is baseline.outcome else Verdict.FIXED)
+
+
+def _does_not_parse(result: Result) -> bool:
+    return (result.flow, result.stage, result.outcome) == (IMPORTS, PARSE, Outcome.FAILED)
+
+
+def _worse_import(baseline: Result, candidate: Result) -> str | None:
+    """Say how a module that does not import on the baseline has a new fault of its own."""
+    if _does_not_parse(candidate) and not _does_not_parse(baseline):
+        return "its file compiles on the baseline, and not here"
+    unmet = candidate.flow == IMPORTS and candidate.exception in _IMPORT_ERRORS
+    if unmet and baseline.outcome is Outcome.SKIPPED:
+        return "it is skipped on the baseline, and here a name that it imports is missing"
+    return None
 
 
 def _answers(baseline: Result, candidate: Result) -> Judgement | None:

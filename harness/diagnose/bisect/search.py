@@ -20,6 +20,7 @@ from harness.diagnose.bisect.evidence import DriftQuestion, Question, median_fig
 from harness.diagnose.bisect.probes import Weight, bracket, next_probes, remaining
 from harness.plan.repo_tests import PYTEST
 from harness.probe.authoring.shipped import CASE_FLOWS
+from harness.probe.imports import IMPORTS
 from harness.results.attempts import fold
 from harness.results.bisection import Side, Step
 from harness.results.budgets import spelt
@@ -59,8 +60,8 @@ class Search:
         self._options, self._say = attempts.session.options, attempts.session.progress.say
         flow, drifts = question.failure.flow, isinstance(question, DriftQuestion)
         self.target = Target(question.failure.case, flow, examine=drifts)
-        # Trivial cases say nothing of a measure or of drift, and have no file or lowering.
-        self.has_trivial_cases = not (attempts.measure or drifts or flow in CASE_FLOWS)
+        # Trivial cases show no measure or drift, and have no file, lowering or module.
+        self.has_trivial_cases = not (attempts.measure or drifts or flow in (*CASE_FLOWS, IMPORTS))
         self.checks_overlays = self.has_trivial_cases
         if flow == PYTEST.name:
             flow = "aten" if attempts.package == "torch" else "portable"

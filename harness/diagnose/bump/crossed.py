@@ -80,7 +80,8 @@ def sample(record: Record) -> list[Result]:
     """Choose a few regressed cells of each cause, spread over its flows, the quickest first."""
     causes = cause_by_cell(record)
     groups: dict[CellId, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in sorted(record.results, key=lambda r: (r.outcome is Outcome.FLAKY, _seconds(r))):
+    paired = [result for before, result in record.pairs() if before]  # A new file has no pair.
+    for result in sorted(paired, key=lambda r: (r.outcome is Outcome.FLAKY, _seconds(r))):
         if result.verdict is Verdict.REGRESSED and not is_replayed(result.flow):
             groups[causes[result.id].example][result.flow].append(result)
     chosen = []

@@ -24,6 +24,7 @@ from harness.history.store import Store
 from harness.plan.cells import Cell
 from harness.plan.suites import RepoSuite
 from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.imports import IMPORTS
 from harness.probe.protocol import PassesWatched, RunCase, RunTest, WatchCase
 from harness.results import drift
 from harness.results.culprits import regressions
@@ -52,6 +53,11 @@ class ReproOptions:
 
 def check_options(session: Session, options: ReproOptions, flows: list[str]) -> None:
     """Refuse options that these flows cannot serve, before anything slow begins."""
+    if flows == [IMPORTS] and (options.scripting or options.pdb):
+        raise InputError(
+            f"--pdb, --script and --shrink do not serve the flow {IMPORTS}, whose reproducer is "
+            "the import itself; leave them out"
+        )
     if options.scripting and not any(_has_script(session, flow) for flow in flows):
         if flows == ["pytest"]:
             why = "a repository's own test is its reproducer"

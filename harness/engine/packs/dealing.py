@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from harness.engine.deadline import next_round
 from harness.engine.ledger import Ledger, Policy
+from harness.engine.packs.imports import by_folder
 from harness.plan.cells import Cell
 from harness.plan.selection import Selection
 from harness.probe.packs.names import PACK
@@ -108,14 +109,18 @@ def packs(
         return _LARGE if expected and not regressed else 1
 
     groups: dict[tuple[int, str, str, str], list[Cell]] = defaultdict(list)
+    modules = []
     for cell in cells:
-        if cell.together:  # These belong in one file, however many they are.
+        if cell.suite.is_imports and packable(selection, policy, cell):
+            modules.append(cell)
+        elif cell.together:  # These belong in one file, however many they are.
             groups[len(cells), cell.id.pin, cell.together, cell.id.flow].append(cell)
         elif not packable(selection, policy, cell) or (most := size(cell.id)) == 1:
             yield [cell]
         else:
             most = min(most, _SMALL) if policy.hurry else most  # A pack is not cut short.
             groups[most, cell.id.pin, cell.suite.name, cell.id.flow].append(cell)
+    yield from by_folder(modules)
     for (most, *_), group in groups.items():
         # Neighbours in a suite are alike. Apart, an operator in an error points at few members.
         count = math.ceil(len(group) / most)

@@ -51,6 +51,8 @@ class Splitter:
             return self._replayed(jobs)
         if len(jobs) < _SMALLEST:
             return self._each_alone(jobs)
+        if isinstance(jobs[0].request, protocol.ImportModule):
+            return self._imported(jobs)
         whole = pack_job(jobs)
         ending = self._run(whole)
         failure = to_result(whole, ending)
@@ -110,6 +112,14 @@ class Splitter:
         cases = tuple(request.cases[0] for request in requests)
         ending = self._run(replace(jobs[0], request=replace(requests[0], cases=cases)))
         return [self._packed(job, ending, number, len(jobs)) for number, job in enumerate(jobs)]
+
+    def _imported(self, jobs: Sequence[Job]) -> list[Attempted]:
+        """Import modules as a pack, which answers only for those that pass or are skipped."""
+        cases = tuple(job.cell.name for job in jobs)
+        ending = self._run(replace(jobs[0], request=protocol.ImportPack(cases)))
+        done = [job for job in jobs if Ending(ending.members[job.cell.name]).answered]
+        found = [self._packed(job, ending, number, len(done)) for number, job in enumerate(done)]
+        return found + self._each_alone([job for job in jobs if job not in done])
 
     def _packed(self, job: Job, ending: Ending, number: int, count: int) -> Attempted:
         """Make one member's attempt from the pack's, with an equal share of its time."""
