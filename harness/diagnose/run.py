@@ -18,7 +18,7 @@ from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
 from harness.engine.prepare import prepare, require_runtime
-from harness.engine.samples import added_cases
+from harness.engine.samples import added_cases, with_flows_of_change
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.errors import MachineError
@@ -78,6 +78,7 @@ def run_pins(
     share = kind(session, options.part, pins) if options.part else None
     listed = prepare(session, share.pins if share else pins, frozen)
     session.log.require_same({f"pin {p.name}": p.content for p in listed if p.environment})
+    session = with_flows_of_change(session, listed)
     added = added_cases(session, listed)
     cells = (
         share.plan(listed, added)
@@ -104,10 +105,13 @@ def run_pins(
     results, untimed = with_timings(session, [] if stopped else budgeted, results, baseline)
     unlisted = {suite.name for pin in listed for suite in pin.unlisted}
     notes = [] if options.flows else cases_without_a_cell(listed, session.flows, options.select)
+    flows = [*dict.fromkeys([*record.settings.flows, *session.added_flows])]
     others = sorted({*record.settings.other_suites, *unlisted})
     record = replace(
         record,
-        settings=replace(record.settings, other_suites=others),
+        settings=replace(
+            record.settings, other_suites=others, flows=flows, added_flows=[*session.added_flows]
+        ),
         results=results,
         not_run=[cell.id for cell in cells if cell.id not in ran],
         shard=share.describe(frozen, entries, record.waivers) if share else None,

@@ -11,9 +11,28 @@ from harness.parallel import parallel_map
 from harness.plan.cells import ListedPin
 from harness.plan.flows import own_packages
 from harness.plan.keywords import selector
-from harness.plan.sample import plainest_cases
+from harness.plan.sample import SweepPart, plainest_cases
+from harness.plan.telling import concerned_operators, reaching_flows
+from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import OperatorsListed
 from harness.results.record import Result
+
+
+def with_flows_of_change(session: Session, pins: Sequence[ListedPin]) -> Session:
+    """Add the flows that test the folders of a change, for the operators that it is about.
+
+    A flow gets a sample if the change names none. Nothing is added to a choice on the command line.
+    """
+    change, options = session.change, session.options
+    sweeping = [pin for pin in pins if pin.sweep_cases][:1]
+    if not change or options.narrowed:
+        return session
+    for name, flow in reaching_flows(change, built_in_flows()).items():
+        known = {each for pin in sweeping for ran in pin.operators().values() for each in ran}
+        operators = frozenset(concerned_operators(change, flow, known))
+        sample = session.added_flows.get(name, SweepPart()).sample or not operators
+        session = session.adding(name, SweepPart(sample, operators, other_suites=not sweeping))
+    return session
 
 
 def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[str]]:
@@ -26,14 +45,16 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
     every = list(dict.fromkeys(case for pin in listing for case in pin.sweep_cases))
     selected = selector(session.options.select, {c for pin in pins for c in pin.record.cases})
     if not (parts and (cases := list(filter(selected, every)))):
-        return {flow: set() for flow in parts}
+        own = {case for pin in pins for case in pin.record.cases}
+        return {flow: own if part.other_suites else set() for flow, part in parts.items()}
     operators = listing[0].operators()
     found = {flow: part.named_cases(cases, operators) for flow, part in parts.items()}
 
     # A backend is neither installed nor asked if -k rules out whatever it could answer.
     plainest = {flow: plainest_cases(operators, flow) for flow in parts if parts[flow].sample}
     possible = {flow: {*plainest[flow].values()}.intersection(cases) for flow in plainest}
-    flows = [flow for flow in possible if possible[flow]]
+    found |= {f: found[f] | possible[f] for f in possible if not session.flow(f).operators}
+    flows = [flow for flow in possible if possible[flow] and session.flow(flow).operators]
     answers = _supported(session, [pin for pin in pins if pin.environment], flows)
     for flow in flows:
         supported = {name for answer in answers for name in answer.operators.get(flow, ())}

@@ -48,6 +48,11 @@ class Options:
     resume: bool = False
 
     @property
+    def narrowed(self) -> bool:
+        """Whether the command line chose the cells, so that a bump adds none for its change."""
+        return bool(self.flows or self.suites or self.select)
+
+    @property
     def reuses(self) -> bool:
         """Whether the run may use cached results. `--repeat` always runs cells anew."""
         return self.cache and self.repeat == 1

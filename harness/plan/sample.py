@@ -15,21 +15,16 @@ class SweepPart:
     """The cases of the sweep that an added flow runs.
 
     They are the `sample` of what its backend supports, and each case that has one of `operators`.
-    None stands for every case.
+    Where the sweep is not among the suites, `other_suites` runs all their cases in its place.
     """
 
     sample: bool = False
-    operators: frozenset[str] | None = frozenset()
-
-    def widened(self, operators: Iterable[str] | None) -> "SweepPart":
-        if operators is None or self.operators is None:
-            return SweepPart(operators=None)
-        return SweepPart(self.sample, self.operators.union(operators))
+    operators: frozenset[str] = frozenset()
+    other_suites: bool = False
 
     def named_cases(self, cases: Iterable[str], operators: Operators) -> set[str]:
         """Give those of `cases` that run whatever the sample is."""
-        wanted = self.operators
-        return {c for c in cases if wanted is None or not wanted.isdisjoint(operators.get(c, ()))}
+        return {case for case in cases if not self.operators.isdisjoint(operators.get(case, ()))}
 
 
 def plainest_cases(operators: Operators, flow: str) -> dict[str, str]:

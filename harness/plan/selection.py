@@ -1,7 +1,6 @@
 """The suites and flows that a command has chosen."""
 
 import contextlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -45,10 +44,6 @@ class Selection:
         # A bump may add a built-in flow, or tests, to those that were chosen.
         return self.flow_specs.get(name) or {**built_in_flows(), PYTEST.name: PYTEST}[name]
 
-    def also_running(self, flow: str, operators: Iterable[str] | None) -> Self:
-        """Add to a built-in flow the sweep's cases that have one of `operators`, or else all."""
-        return self._adding(flow, self.added_flows.get(flow, SweepPart()).widened(operators))
-
     def with_samples(self) -> Self:
         """Add a sample in each flow that names its operators, if a bump has no flows of its own.
 
@@ -61,10 +56,11 @@ class Selection:
         if entries and any(suite.is_sweep for suite in find_suites(entries, project.folder)):
             for name in (name for name, flow in built_in_flows().items() if flow.operators):
                 part = self.added_flows.get(name, SweepPart())
-                found = found._adding(name, replace(part, sample=part.operators is not None))
+                found = found.adding(name, replace(part, sample=True))
         return found
 
-    def _adding(self, flow: str, part: SweepPart) -> Self:
+    def adding(self, flow: str, part: SweepPart) -> Self:
+        """Add a built-in flow, which is to run this part of the cases."""
         if flow in self.flow_specs and flow not in self.added_flows:
             return self  # It was chosen, and so runs everything.
         specs = self.flow_specs | {flow: built_in_flows()[flow]}

@@ -547,6 +547,7 @@ class Bump(Struct, frozen=True, kw_only=True):
     changed_files: list[FileUse] = []
     cosmetic: bool = False  # Only comments, documents or CI files changed, so nothing was run.
     syntax_errors: list[str] = []  # Each names its file. With any, nothing was run.
+    added_flows: list[str] = []  # These ran, or ran more, because the change is in their folders.
     added_tests: list[str] = []  # The repository's test files that ran because of the change.
     reaching_flows: list[str] = []  # These are meant for changed code that did not run.
     reaching_tests: list[str] = []  # The test files nearest to that code, which did not run.
