@@ -165,8 +165,11 @@ def _names(operators: Collection[Any]) -> set[str]:
     return {name for name in map(operator_name, operators) if name.startswith("aten.")}
 
 
+# In 1.3 the extra cannot be met, as Vela pins an older flatbuffers than TOSA's tools do. Arm's own
+# installer ignores what they require, and an exact version does that here.
+_PACKAGES = ("executorch[ethos-u]", "flatbuffers==25.2.10")
 # Cortex-M builds on Arm's passes, and those import TOSA's tools too.
-_flow = partial(Flow, packs=True, script=True, packages=("executorch[ethos-u]",))
+_flow = partial(Flow, packs=True, script=True, packages=_PACKAGES)
 # 1.3 is the first release that has the extra, but a commit over 1.2 may have it too.
 _through_tosa = partial(
     _flow,
