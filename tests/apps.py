@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import uv
 from support import Project, Repository
 
 BUILD = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
+PAIR = ("torch", "executorch==20.0.0")
+ADDS = 'def ops():\n    return ["add"]\n'
 USES_APP = """
 import app
 
@@ -25,12 +28,19 @@ def pyproject(*requirements, name="app", more=BUILD):
 
 
 class App(Project):
-    """A git repository in which a team would type commands."""
+    """A git repository with a package, a suite that uses it, a pin, and an index of its own."""
 
-    def __init__(self, folder, **variables):
-        self.repository = Repository(folder)
-        super().__init__(folder, **variables)
-        self.write(".gitignore", ".venv/\n")
+    def __init__(self, project, index):
+        self.repository = Repository(project.folder.with_name("an app é"))
+        self.index = shutil.copytree(index, project.folder.with_name("index"))
+        variables = {**project.variables, "UV_DEFAULT_INDEX": self.index.as_uri()}
+        del variables["UV_NO_CONFIG"]  # It would hide the project's own settings.
+        variables |= {"XDG_CONFIG_HOME": self.index, "XDG_CONFIG_DIRS": self.index}
+        super().__init__(self.repository.folder, **variables)
+        self.write("pyproject.toml", pyproject(*PAIR))
+        self.write("src/app/__init__.py", ADDS)
+        self.suite(USES_APP)
+        self.pin()
 
     def pin(self, table='project = "."', top=""):
         return self.write(

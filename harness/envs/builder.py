@@ -225,7 +225,9 @@ class Builder:
         kept = replace(kept, packages=versions, unbound=wanted.kept.unbound if wanted.kept else ())
         lines, python = tuple(sorted({*wanted.requirements, *packages})), settled.resolution.python
         wanted = replace(wanted, requirements=lines, python=python, frozen=None, kept=kept)
-        found = self._resolved(settled.sources, wanted, label, refresh, settled.notes)
+        found = self._resolved(
+            settled.sources, replace(wanted, apart=True), label, refresh, settled.notes
+        )
         return replace(found, folders=settled.folders)
 
     def _resolved(

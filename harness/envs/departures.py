@@ -46,7 +46,14 @@ def resolve_declared(
 
     if not (resolver.moves or resolver.dropped or resolver.unmet(reading.entries)):
         return resolution(reading.entries)
-    asked = resolver.moves, wanted.requirements, resolver.exact, resolver.prefer, wanted.as_of
+    asked = (
+        resolver.moves,
+        wanted.requirements,
+        resolver.exact,
+        resolver.prefer,
+        wanted.as_of,
+        wanted.apart,
+    )
     key = files.key(declared.key, msgspec.to_builtins(reading), wanted.origins(), asked)
     return cache.value("resolutions", key, Resolution, make, refresh)
 
@@ -123,14 +130,16 @@ class _Resolver:
         return _keeping({n: entry for n, entry in entries.items() if n not in moves}, found)
 
     def added(self, entries: Entries) -> Entries:
-        """Add what the requirements need. Where the project has a lock, nothing may move."""
+        """Add what the requirements need. Nothing that is locked moves, but for one flow."""
         if not (lines := self.unmet(entries)):
             return entries
         reading, root = self.declared.reading, self.declared.copy.root
         fixed = {name: pylock.requirement(entry, root) for name, entry in entries.items()}
         overrides = {name: fixed[name] for name in ("torch", *self.moves) if name in fixed}
-        if not reading.lock:
+        if self.wanted.apart or not reading.lock:
             fixed = {name: fixed[name] for name in PACKAGES}
+        if self.wanted.apart:  # A package that gives way must still suit the others.
+            lines += [pylock.requirement(entry, root, exact=False) for entry in entries.values()]
         for name, highest in self.wanted.companions.items():
             overrides[name] = fixed.get(name, f"{name}<={highest}")
         versions = pylock.versions(entries)
@@ -142,12 +151,13 @@ class _Resolver:
         lines += [pylock.requirement(entries[n], root) for n in self._tied(entries, fixed)]
 
         def solve(*options: str) -> Entries:
-            prefer, held = self.prefer | versions, fixed.values()
+            prefer = versions | self.prefer if self.wanted.apart else self.prefer | versions
+            held = fixed.values()
             found = self._compile(entries, overrides, lines, list(options), prefer, held)
             return entries | _keeping(entries, found)
 
         with contextlib.suppress(uv.UnresolvableError):
-            if day and not (self.prefer or self.exact):
+            if day and (self.wanted.apart or not self.prefer):
                 return solve(*uv.as_of(day, [*entries, *overrides]))
         try:
             return solve()

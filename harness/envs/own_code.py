@@ -5,6 +5,7 @@ new thin environment, and so a new key for cached results, and leaves the large 
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,9 @@ from harness.errors import InputError, MachineError
 from harness.pins.model import PACKAGES, PROJECT_FILES, Pin
 from harness.progress import Progress
 from harness.results.record import ProjectRecord
+
+# The harness's own files are none of the project's code, or a waiver would outdate itself.
+_OURS = re.compile(r"(^|/)(known-failures\.toml|pins\.(toml|lock)|snapshots/.*\.txt)$")
 
 
 @dataclass(frozen=True)
@@ -129,12 +133,13 @@ def describe(folders: Sequence[Folder], declared: Declared | None) -> ProjectRec
     if not folders:
         return None
     copies = list({folder.copy.root: folder.copy for folder in folders}.values())
+    own = [{name: id_ for name, id_ in c.ids.items() if not _OURS.search(name)} for c in copies]
     listed = {path.name for path in declared.manifest.files} if declared else set()
     code = [
-        {name: id_ for name, id_ in copy.ids.items() if Path(name).name not in {*SETTINGS, *listed}}
-        for copy in copies
+        {name: id_ for name, id_ in ids.items() if Path(name).name not in {*SETTINGS, *listed}}
+        for ids in own
     ]
-    content = files.key([copy.ids for copy in copies])
+    content = files.key(own)
     return ProjectRecord(
         commit=copies[0].commit, dirty=copies[0].dirty, content=content, code=files.key(code)
     )

@@ -80,6 +80,7 @@ class Wanted:
     stale: tuple[str, ...] = ()
     declared: Declared | None = None
     own: tuple[str, ...] = ()
+    apart: bool = False  # It is a flow's own environment, where a project's lock may give way.
 
     @property
     def stated_python(self) -> str | None:

@@ -40,9 +40,9 @@ def lock_path(project: Project) -> Path:
     return project.file.with_suffix(".lock")
 
 
-def read_lock(project: Project, pins: list[Pin]) -> dict[str, Frozen]:
+def read_lock(project: Project, pins: list[Pin], path: Path | None = None) -> dict[str, Frozen]:
     """Give the lock's entries for these pins, or none without a lock. A stale entry is an error."""
-    path = lock_path(project)
+    path = path or lock_path(project)
     if not path.exists():
         return {}
     entries = _read(path)

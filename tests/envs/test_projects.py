@@ -7,12 +7,10 @@ import shutil
 import threading
 
 import pytest
-from apps import BUILD, USES_APP, App, pyproject, versions
+from apps import ADDS, BUILD, PAIR, USES_APP, App, pyproject, versions
 from standin_index import publish
 
-PAIR = ("torch", "executorch==20.0.0")
 LOCKED = {"torch": "10.0.0", "executorch": "20.0.0", "helper": "1.0"}
-ADDS = 'def ops():\n    return ["add"]\n'
 # Like setuptools, it writes into the folder that it builds.
 BACKEND = """
 import pathlib, sys
@@ -28,28 +26,15 @@ def build_editable(folder, *_, **__):
 
 
 @pytest.fixture
-def own_index(index, tmp_path):
-    return shutil.copytree(index, tmp_path / "index")
+def app(project, index):
+    return App(project, index)
 
 
-@pytest.fixture
-def app(project, own_index):
-    variables = {**project.variables, "UV_DEFAULT_INDEX": own_index.as_uri()}
-    del variables["UV_NO_CONFIG"]  # It would hide the project's own settings.
-    variables |= {"XDG_CONFIG_HOME": own_index, "XDG_CONFIG_DIRS": own_index}
-    app = App(project.folder.with_name("an app é"), **variables)
-    app.write("pyproject.toml", pyproject(*PAIR))
-    app.write("src/app/__init__.py", ADDS)
-    app.suite(USES_APP)
-    app.pin()
-    return app
-
-
-def test_the_pin_is_the_lock_and_an_edit_only_reinstalls_the_project(app, own_index):
+def test_the_pin_is_the_lock_and_an_edit_only_reinstalls_the_project(app):
     app.write("pyproject.toml", pyproject(*PAIR, "extra; sys_platform == 'win32'"))
     app.uv("lock")
     app.commit()
-    publish(own_index, "helper", "2.0", {"helper.py": ""})
+    publish(app.index, "helper", "2.0", {"helper.py": ""})
     before = app.contents()
 
     done = app.harness("run", code=0)
@@ -116,10 +101,10 @@ def test_a_build_writes_nothing_into_a_folder_outside_git(app, pytestconfig):
     assert app.contents() == before
 
 
-def test_a_suite_adds_packages_and_moves_no_locked_one(app, own_index):
+def test_a_suite_adds_packages_and_moves_no_locked_one(app):
     app.uv("lock")
-    publish(own_index, "helper", "2.0", {"helper.py": ""})
-    publish(own_index, "extra", "2.0", {"extra.py": ""}, ["helper>=2"])
+    publish(app.index, "helper", "2.0", {"helper.py": ""})
+    publish(app.index, "extra", "2.0", {"extra.py": ""}, ["helper>=2"])
     app.suite(f'needs(packages=["extra"])\n{USES_APP}')
     assert versions(app.harness("run", code=0)) == {**LOCKED, "app": "1.0", "extra": "1.0"}
 
@@ -164,9 +149,9 @@ def test_requirements_are_read_as_people_save_them(app):
     assert versions(app.harness("run", code=0)) == {**LOCKED, "executorch": "20.1.0", "app": "1.0"}
 
 
-def test_a_pylock_and_a_folder_in_with(app, own_index):
+def test_a_pylock_and_a_folder_in_with(app):
     app.uv("export", "--no-emit-project", "-o", "pylock.toml")
-    publish(own_index, "helper", "2.0", {"helper.py": ""})
+    publish(app.index, "helper", "2.0", {"helper.py": ""})
     app.pin('requirements = "pylock.toml"')
     assert versions(app.harness("run", code=0)) == LOCKED
 
@@ -176,9 +161,9 @@ def test_a_pylock_and_a_folder_in_with(app, own_index):
     assert versions(app.harness("run", code=0)) == expected
 
 
-def test_pins_lock_holds_what_the_project_leaves_open(app, own_index):
+def test_pins_lock_holds_what_the_project_leaves_open(app):
     app.harness("lock", code=0)
-    publish(own_index, "helper", "2.0", {"helper.py": ""})
+    publish(app.index, "helper", "2.0", {"helper.py": ""})
     app.write("pyproject.toml", pyproject("torch", "executorch==20.1.0"))
     expected = {**LOCKED, "executorch": "20.1.0", "app": "1.0"}
     assert versions(app.harness("run", code=0)) == expected
@@ -188,10 +173,10 @@ def test_pins_lock_holds_what_the_project_leaves_open(app, own_index):
 
 
 @pytest.fixture
-def private(own_index, tmp_path):
+def private(app, tmp_path):
     """The address of an index that wants a password, and is the only one with torch."""
     (tmp_path / "private").mkdir()
-    shutil.move(own_index / "torch", tmp_path / "private")
+    shutil.move(app.index / "torch", tmp_path / "private")
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):

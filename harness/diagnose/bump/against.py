@@ -13,7 +13,10 @@ from harness.envs.copies import work_tree_of
 from harness.envs.git import merge_base, state_of
 from harness.envs.layout import package_files
 from harness.errors import InputError, MachineError, NoSuchCommitError
-from harness.pins.model import Commit, PinnedBy, Wheel, WorkTree
+from harness.pins.file import parse_project
+from harness.pins.lock import Frozen, lock_path, read_lock
+from harness.pins.model import Commit, Pin, PinnedBy, Wheel, WorkTree
+from harness.tables import Value
 
 
 def against(session: Session, candidate: Candidate, revision: str) -> Candidate:
@@ -61,14 +64,31 @@ def _project_against(session: Session, candidate: Candidate, revision: str) -> C
         raise InputError(f"--against {revision}: {pin.home} is not in a git work tree")
     base = merge_base(top, revision)
     old, new = replace(pin, at=base), replace(pin, name=candidate.new.name, at=None)
+    frozen = {name: locked for locked in frozen.values() for name in (old.name, new.name)}
+    if then := _pin_at(session, old):
+        old, frozen = then[0], {n: f for n, f in frozen.items() if n != old.name} | then[1]
     with contextlib.suppress(MachineError):  # The run will say why the baseline cannot be set up.
         settled = session.builder.settle(old, session.packages, frozen.get(old.name))
         # What suites add stays as it is. Without a lock, the work tree gets what a user would.
         if (declared := settled.wanted.declared) and declared.reading.lock:
             new = replace(new, kept=settled.kept)
-    frozen = {name: locked for locked in frozen.values() for name in (old.name, new.name)}
     note = f"the project of {old.name} is {base[:10]}, the work tree's merge base with {revision}"
     return replace(candidate, old=old, new=new, frozen=frozen, notes=(*candidate.notes, note))
+
+
+def _pin_at(session: Session, pin: Pin) -> tuple[Pin, dict[str, Frozen]] | None:
+    """Give a pin and its lock as its commit had them, since the change may be to those files.
+
+    Give None where that commit had no such pin of the project.
+    """
+    assert pin.home
+    file, copy = session.project.file, session.builder.copies.take(pin, pin.home)
+    with contextlib.suppress(InputError, ValueError):  # The pins file may lie outside the copy.
+        project = parse_project(Value(files.read_toml(copy.of(file)), file))
+        if (then := project.pin(pin.name)).home:
+            frozen = read_lock(project, [then], copy.of(lock_path(project)))
+            return replace(then, at=pin.at), frozen
+    return None
 
 
 def check_baseline_lacks_the_change(session: Session, candidate: Candidate) -> None:

@@ -44,7 +44,7 @@ class Candidate:
     @property
     def held(self) -> Pin:
         """The candidate pin to run, in which each branch that does not move is at its lock."""
-        locked = self.frozen.get(self.old.name)
+        locked = self.frozen.get(self.old.name) if self.moved else None
         held: dict[str, Source] = {
             package: replace(source, revision=locked.commits[package])
             for package, source in self.new.sources.items()

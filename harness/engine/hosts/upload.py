@@ -26,7 +26,7 @@ from harness.pins.model import (
 from harness.plan.flows import available_flows
 from harness.plan.options import Options
 from harness.plan.selection import Selection
-from harness.plan.suites import TESTS, RepoSuite, files_below
+from harness.plan.suites import TESTS, RepoSuite, choose_suites, files_below
 
 _MOST_FILES, _MOST_BYTES = 20_000, 2**30
 
@@ -98,7 +98,8 @@ def choose_upload(selection: Selection, pins: Sequence[Pin], copies: Made | None
     """Choose what to send: suites and their data, flows, wheels, patches and the user's code."""
     flows = available_flows(selection.project).values()
     tops = [path for flow in flows if flow.file for path in (flow.file.parent, *flow.data)]
-    tops += [path for suite in selection.suites for path in suite.inputs]
+    suites = choose_suites(selection.project, selection.options.suites)  # A host looks for all.
+    tops += [path for suite in suites for path in suite.inputs]
     copies = copies or {}
     tops += [copy.root for copy in copies.values()]
     for pin in pins:  # A host looks for these before it turns to the copies.
