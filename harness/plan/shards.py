@@ -159,6 +159,8 @@ def _contents(listed: Sequence[ListedPin], pins: Sequence[Pin]) -> dict[str, str
     found = {}
     for each in listed:
         pin, ran = next(pin for pin in pins if pin.name == each.name), each.record
+        if ran.project:
+            found[f"the project's files in pin {pin.name}"] = ran.project.content
         for package in ran.loaded:
             source, laid = pin.sources.get(package), ran.overlays.get(package)
             shared = source and not isinstance(source, PinnedBy)

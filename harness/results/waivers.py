@@ -8,6 +8,7 @@ from harness import files
 from harness.results.culprits import cause_signature, culprit_key, family, regressions, signatures
 from harness.results.patterns import as_written
 from harness.results.record import (
+    PROJECT,
     PinRecord,
     Record,
     Result,
@@ -153,11 +154,15 @@ def _parts(version: str) -> tuple[str, str]:
 
 
 def _name(pin: PinRecord, package: str) -> str:
+    if package == PROJECT and pin.project:  # Committing it must not outdate a waiver.
+        return "files"
     found = pin.describe(package) if package in pin.loaded else pin.packages.get(package, "absent")
     return _ACCELERATOR.sub("", found)
 
 
 def _content(pin: PinRecord, package: str) -> str:
+    if package == PROJECT and pin.project:
+        return pin.project.content[:12]
     laid, wheel = pin.overlays.get(package), pin.wheel_hashes.get(package, "")
     if laid and laid.content:
         return files.key(laid.content, _ACCELERATOR.sub("", laid.binaries), wheel)[:12]

@@ -121,6 +121,8 @@ def with_overlays(header: Metadata, pin: PinRecord) -> Metadata:
         f"{package} {public_name(pin, package)}, so run it where that is installed."
         for package, laid in pin.overlays.items()
     ]
+    if pin.project:
+        remarks.append("This script was checked with a project's own code, which uv leaves out.")
     caveat = "uv cannot install a commit or a work tree as the pin has it"
     return replace(header, caveat=caveat, remarks=tuple(remarks)) if remarks else header
 

@@ -102,6 +102,8 @@ def differences(was: PinRecord, now: PinRecord) -> list[str]:
         then = (version, was.wheel_commits.get(package))
         if then != (now.loaded.get(package), now.wheel_commits.get(package)):
             notes.append(f"{package} is another build: {now.loaded.get(package)}, not {version}")
+    if was.project and now.project and was.project.content != now.project.content:
+        notes.append("the project's files have changed since that run; this uses what is here now")
     for package, laid in was.overlays.items():
         if laid.path or laid.patches:
             what = "work tree" if laid.path else "patches"
