@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from harness import files
 from harness.envs.checkout import Checkout
+from harness.pins.model import PACKAGES
 from harness.plan.flows import in_a_pin
 from harness.plan.suites import PYTEST_FLOW, RepoSuite
 from harness.probe.flows.flow import Flow
@@ -85,6 +86,17 @@ class Collection:
 
     def request_for(self, case: str) -> RunTest:
         return RunTest(self.pytest, case, self.why_excluded(case), case in self.uncollected)
+
+    def edited_away(self, case: str, baseline: "Collection") -> bool:
+        """Say whether the user has renamed or deleted a test of their own since `baseline`.
+
+        A test that vanishes from an unchanged file is not that: something else took it away.
+        """
+        file = file_of(case)
+        if self.suite.tests.repo in PACKAGES or case in self.cases or file in self.uncollected:
+            return False
+        now, then = (each.checkout.root / file for each in (self, baseline))
+        return not now.is_file() or (then.is_file() and now.read_bytes() != then.read_bytes())
 
     def why_excluded(self, case: str) -> str | None:
         """Give the repository's rule that excludes a test, or None if there is none."""
