@@ -115,13 +115,13 @@ def plan(
             )
     all_cases = [case for cases in everywhere.values() for case in cases]
     selected, exact = selector(select, set(all_cases)), select in all_cases
-    expected = next(pin for pin in pins if pin.name == baseline).cases
+    first = next(pin for pin in pins if pin.name == baseline)
     wanted = []
     for pin in pins:
         for suite in suites:
             if suite in pin.cases:
                 # A case that the baseline has is run here too, so that its absence shows.
-                cases = pin.cases[suite] + ([] if suite.generated else expected.get(suite, []))
+                cases = pin.cases[suite] + ([] if suite.generated else _expected(pin, first, suite))
             else:
                 cases = everywhere[suite]
             chosen = [case for case in dict.fromkeys(cases) if selected(case)]
@@ -226,6 +226,14 @@ def in_its_environment(cell: Cell) -> Cell:
 def needless_exclusions(pins: Sequence[ListedPin], results: Sequence[Result]) -> list[str]:
     """Give a note on each test exclusion in a repository's configuration whose tests now pass."""
     return [note for pin in pins for note in needless(pin.name, pin.collections.values(), results)]
+
+
+def _expected(pin: ListedPin, baseline: ListedPin, suite: Suite) -> list[str]:
+    """List the baseline's cases that `pin` must have too: all but tests that the user removed."""
+    cases, tests = baseline.cases.get(suite, []), pin.collections.get(suite)
+    if not (tests and (before := baseline.collections.get(suite))):
+        return cases
+    return [case for case in cases if not tests.edited_away(CaseId.parse(case).name, before)]
 
 
 def _uncollected_matches(
