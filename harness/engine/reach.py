@@ -13,9 +13,9 @@ from pathlib import Path
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
 from harness.probe import protocol, reach
-from harness.probe.protocol import NotPackable, Order, Passed, Ran, Suspected
+from harness.probe.protocol import Order, Passed, Ran
 
-# Importing every module shows that a change loads, and tests nothing that it does.
+# Neither timed attempts nor imports are among these: an import tests nothing that a change does.
 _WATCHED = (
     protocol.RunCase,
     protocol.RunPack,
@@ -37,12 +37,12 @@ def watched(job: Job, order: Order, run: Callable[[Order], Ending]) -> Ending:
     if ending.stopped == "timeout" and told[reach.TRACED]:  # Tracing may be what took the time.
         ending, told = _run(order, _ALL, run)
     ran, unwatched = told[reach.RAN], told[reach.UNWATCHED] & ~told[reach.RAN]
-    if any(isinstance(r, Suspected | NotPackable) for own in ending.members.values() for r in own):
-        ran, unwatched = 0, ran | unwatched  # A member that does not pass may have run these.
-    elif ending.last(Passed) and ran & ~skipped:
+    all_passed = all(Passed() in own for own in (ending.replies, *ending.members.values()))
+    if all_passed and ran & ~skipped:
         with seen.open("a") as file:
             file.write(f"{reach.RAN} {ran:x}\n")
-    ending.replies.append(Ran(Path(points).name, f"{ran:x}", f"{unwatched:x}"))
+    members = list(ending.members) if ran else []
+    ending.replies.append(Ran(Path(points).name, f"{ran:x}", f"{unwatched:x}", members))
     return ending
 
 

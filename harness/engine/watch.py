@@ -4,7 +4,7 @@ import itertools
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -38,8 +38,8 @@ class Watch:
     """A `change` that is watched for on the pin `pin`. `key` identifies its `points`.
 
     `used` has a point for each file that is not the packages' Python. `cells` collects what each
-    cell of the pin reports. If some points are `wanted`, each attempt watches for all of them and
-    for no others.
+    cell of the pin reports. If some points are `wanted`, each attempt watches for just those,
+    and no cached result stands for it.
     """
 
     pin: str
@@ -63,8 +63,8 @@ class Watch:
         """Say whether a cached result says enough of what it ran of this change."""
         if cell.id.pin != self.pin or cell.examine or cell.id.flow == IMPORTS:
             return True
-        if own := self._own(found.ran):
-            return not _unwatched(own) & self.wanted
+        if self._own(found.ran):
+            return not self.wanted
         return not (self.points and reads.touch(found.reads, self.difference))
 
     def enter(
@@ -75,29 +75,25 @@ class Watch:
             if cell.pin == self.pin and (own := self._own([r for a in made for r in a.ran])):
                 self.cells.setdefault(cell, (cells[cell], []))[1].extend(own)
 
-    def ran(self, cells: Iterable[CellId]) -> int:
-        """Give the points that any of these cells ran."""
-        found = 0
-        for _, reports in filter(None, map(self.cells.get, cells)):
-            for report in reports:
-                found |= int(report.ran, 16)
-        return found
+    def outcome(self, evidence: Collection[CellId]) -> tuple[int, list[tuple[Cell, int]]]:
+        """Give the points that these cells ran, and the cells that may have run others, with those.
 
-    def blind(self, cells: Sequence[CellId]) -> list[tuple[Cell, int]]:
-        """List those of these cells that did not watch for points which none of them ran."""
-        ran, known = self.ran(cells), filter(None, map(self.cells.get, cells))
-        return [(cell, points) for cell, reports in known if (points := _unwatched(reports) & ~ran)]
+        What a pack ran counts only if all of its members are among the cells.
+        """
+        ran, open_points = 0, []
+        names = {(cell.suite, cell.flow, cell.name) for cell in evidence}
+        for cell, reports in filter(None, map(self.cells.get, evidence)):
+            unknown, suite, flow = -1, cell.id.suite, cell.id.flow
+            for report in reports:
+                own, unwatched = int(report.ran, 16), int(report.unwatched, 16)
+                if own & ~ran and all((suite, flow, name) in names for name in report.members):
+                    ran |= own
+                unknown &= own | unwatched
+            open_points.append((cell, unknown))
+        return ran, [(cell, points & ~ran) for cell, points in open_points if points & ~ran]
 
     def _own(self, reports: Sequence[Ran]) -> list[Ran]:
         return [report for report in reports if report.change == self.key]
-
-
-def _unwatched(reports: Sequence[Ran]) -> int:
-    """Give the points that none of a cell's attempts watched for."""
-    found = -1
-    for report in reports:
-        found &= int(report.unwatched, 16)
-    return found
 
 
 def watch_for(pin: str, change: CodeChange) -> Watch:

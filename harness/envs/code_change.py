@@ -12,14 +12,11 @@ import msgspec
 
 from harness.envs import venv
 from harness.envs.layout import LAYOUTS, matches
-from harness.envs.native_files import is_native
+from harness.envs.native_files import is_bound, is_native
 from harness.errors import MachineError
 from harness.probe import edits
 from harness.probe.edits import Comparison, Edit
-
-PYTHON, TEST, DATA, NATIVE, BUILD = "Python", "test", "data", "native code", "build file"
-OTHER_BUILD = "other build system"
-"""The kinds of changed file. `DATA` is installed and is not Python, as a schema is."""
+from harness.results.changed_code import BUILD, DATA, NATIVE, OTHER_BUILD, PYTHON, TEST
 
 _DOCUMENTS = ("*.md", "*.rst")
 # Other documents, CI files, and the settings of git and of linters.
@@ -74,6 +71,20 @@ class CodeChange:
     def functions(self) -> list[tuple[ChangedFile, Edit]]:
         """The changed functions of the packages, which those of their tests are not."""
         return [(file, edit) for file in self.files if file.kind != TEST for edit in file.edits]
+
+    @property
+    def is_cosmetic(self) -> bool:
+        """Whether the pins are known to differ only in comments, documents and CI files."""
+        return bool(self.cosmetic) and self.alone and not (self.files or self.uncounted)
+
+    @property
+    def matters(self) -> bool:
+        """Whether a file changed that a wheel, its build or its tests may read."""
+        return any(file.kind != OTHER_BUILD for file in self.files)
+
+    @property
+    def syntax_errors(self) -> list[str]:
+        return [f"{file.file}, {file.error}" for file in self.files if file.error]
 
     @property
     def installed(self) -> set[str]:
@@ -146,7 +157,8 @@ def describe(
             continue
         kind, deleted = _kind(package, path, each.installed), each.new is None
         native = kind == NATIVE or is_native(package, path)
-        error = found.error if each.installed else None
+        # A new file that is not installed may be a template, or a test's input.
+        error = found.error if each.installed or each.old or is_bound(package, path) else None
         changed.append(
             ChangedFile(package, path, each.installed, kind, native, deleted, found.edits, error)
         )

@@ -169,6 +169,7 @@ def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Sta
     text = "\n".join(filter(None, [old.text(removed), new.text(_spans(come))]))
     classes = new.text(sorted({_whole(s.owner) for s in come if s.owner}))
     names = {name for statement in gone + come for name in _bound(statement)}
+    names |= {name for name, _ in _imports(gone) ^ _imports(come)}
     for statement in new.module.statements:  # Such as a table that is made from a changed one.
         if not isinstance(statement.node, _FUNCTIONS) and names & _mentioned(statement.node):
             names |= _bound(statement)
@@ -236,13 +237,22 @@ def _is_passive(statement: _Statement) -> bool:
     return declares or "__all__" in _mentioned(node) or "TYPE_CHECKING" in _mentioned(node)
 
 
+def _imports(statements: Sequence[_Statement]) -> set[tuple[str, object]]:
+    """Give each name that these statements import, with where it comes from."""
+    return {
+        (alias.asname or alias.name.partition(".")[0], (s.key[0], source, alias.name))
+        for s in statements
+        if isinstance(s.node, (ast.Import, ast.ImportFrom))
+        for source in [(getattr(s.node, "level", 0), getattr(s.node, "module", None))]
+        for alias in s.node.names
+    }
+
+
 def _bound(statement: _Statement) -> set[str]:
     """Give the names whose values a statement outside functions sets or alters, and its class's."""
     node, names = statement.node, {statement.owner.name} if statement.owner else set()
     if isinstance(node, (ast.ClassDef, *_FUNCTIONS)):
         return names | {node.name}
-    if isinstance(node, (ast.Import, ast.ImportFrom)):
-        return names | {alias.asname or alias.name.partition(".")[0] for alias in node.names}
     targets = [*getattr(node, "targets", []), getattr(node, "target", None)]
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # As `TABLE.update(...)`.
         targets.append(getattr(node.value.func, "value", None))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.plan.suites import GROUPS
 from harness.report.text import Level
 from harness.results import budget_use, replays
+from harness.results.changed_code import name_of
 from harness.results.coverage import core_shares, lost_cases
 from harness.results.record import Outcome, Record, Result, Verdict
 from harness.results.wording import plural
@@ -66,7 +67,31 @@ def findings(record: Record) -> list[Section]:
         Section("changes in passing cells", changes, "moved on ", 4),
         *_moved_packages(record),
         Section(refresh, copies, "", 15),
+        *_changed_code(record),
     )
+
+
+def _changed_code(record: Record) -> list[Section]:
+    """List what did not run of a bump's change, and the changed files that are not Python."""
+    if not (bump := record.bump) or bump.syntax_errors:
+        return []
+    functions = [name_of(code) for code in bump.changed_code if not code.ran]
+    lines = [
+        f"{code.file}:{first}{f'-{last}' * (last > first)} in {code.function}"
+        for code in bump.changed_code
+        for first, last in code.unreached_lines
+    ]
+    untested, used = (
+        [f"{file.file} ({file.kind})" for file in bump.changed_files if file.used is wanted]
+        for wanted in (False, True)
+    )
+    return [
+        Section("changed functions that did not run", functions, "function not run: ", 20, "doubt"),
+        Section("changed lines that did not run", lines, "line not run: ", 20, "doubt"),
+        Section("changed files that went untested", untested, "untested: ", 10, "doubt"),
+        Section("changed files that were used", used, "", 5),
+        Section("tests added for the change", bump.added_tests, "", 8),
+    ]
 
 
 def measures(record: Record) -> list[Section]:

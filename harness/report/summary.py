@@ -3,6 +3,7 @@
 A new kind of finding needs one `Section` in `sections.py`, and then every report shows it.
 """
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from harness.report import sections
 from harness.report.commands import commands_for
 from harness.report.text import LEVELS, Level, attempts, percent, printable, raised_at
 from harness.results.causes import blocks, cause_by_cell, status
+from harness.results.changed_code import is_added_test
 from harness.results.culprits import as_regressed
 from harness.results.names import Signature
 from harness.results.record import Cause, Outcome, Record, Result, Status, Verdict
@@ -119,6 +121,8 @@ class Card:
 
     @property
     def commands(self) -> list[str]:
+        if is_added_test(self.example):  # It is in no suite that `repro` or `bisect` could find.
+            return [shlex.join(["python", "-m", "pytest", self.example.id.name])]
         return commands_for(self.record, self.cause)
 
 

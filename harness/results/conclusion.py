@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from harness.probe.imports import IMPORTS
 from harness.probe.stages import BUILDING
-from harness.results import budget_use
+from harness.results import budget_use, changed_code
 from harness.results.causes import blocks, status
 from harness.results.coverage import (
     cases_without_a_flow,
@@ -55,13 +55,15 @@ def concluded(record: Record) -> Record:
         exit_code, headline = 1, f"{'Cannot land' if bump else 'Failed'}: {reasons[0]}"
     elif doubts:
         exit_code, headline = 3, f"Could not tell: {reasons[0]}"
+    elif record.bump and record.bump.cosmetic:
+        exit_code, headline = 0, "Can land: only comments, documents or CI files changed"
     elif bump:
         none = "no unwaived regression" if statuses[Status.WAIVED] else "no regression"
         judged = plural(cells.total() - cells["not run"], "cell")
         exit_code, headline = 0, f"Can land: {none} in {judged}"
     else:
         exit_code, headline = 0, f"Passed: {plural(cells[Outcome.PASSED], 'cell')}"
-    if exit_code == 0:
+    if exit_code == 0 and record.results:
         headline += _without_answers(record) + share_of(record).ending
     if exit_code == 0 and record.bump and record.bump.overrides:
         headline += ", but the pair installs only with an override"
@@ -90,8 +92,8 @@ def _ending(result: Result) -> str:
 
 def _concluded_shard(record: Record, shard: Shard) -> Record:
     """Conclude a shard from its own cells. Whatever needs another shard's waits for the merge."""
-    faults, doubts = _faults(record), _could_not_run(record)
-    if not doubts and not any(shard.planned.values()):
+    faults, doubts = _faults(record), _could_not_run(_as_asked(record))
+    if not (doubts or any(shard.planned.values()) or _needs_no_cell(record)):
         doubts.append("the selection matches no case on its pins")
     doubts += [str(loss) for loss in lost_cases(record) if loss.blocks]
     what, *more = faults + doubts or [
@@ -107,7 +109,7 @@ def _concluded_shard(record: Record, shard: Shard) -> Record:
 
 def _faults(record: Record) -> list[str]:
     """List what makes the command exit 1."""
-    found = []
+    found = [f"syntax error in {e}" for e in (record.bump.syntax_errors if record.bump else ())]
     # Another shard's pin may list a suite that does not import here, with cases known to fail.
     results = [r for r in record.results if not (record.shard and r.case.endswith(WHOLE_SUITE))]
     if cells := sum(blocks(record, status(record, result)) for result in results):
@@ -140,11 +142,34 @@ def _could_not_run(record: Record) -> list[str]:
     return found + [f"suite {suite} does not import" for suite in sorted(unlisted)]
 
 
+def _needs_no_cell(record: Record) -> bool:
+    return bool(record.bump and (record.bump.cosmetic or record.bump.syntax_errors))
+
+
 def _doubts(record: Record) -> list[str]:
     """List the evidence that is missing, which makes the command exit 3 if it has no fault."""
+    if _needs_no_cell(record):
+        return []
+    of_cells, of_change = _doubts_of_cells(_as_asked(record)), changed_code.doubts(record)
+    # A pin or a suite that could not run explains why the change did not.
+    if record.bump and not record.bump.same_code and _could_not_run(_as_asked(record)):
+        return of_cells + of_change
+    return of_change + of_cells
+
+
+def _as_asked(record: Record) -> Record:
+    """Leave out the tests that a bump added, unless they pass. The others are just no evidence."""
+
+    def counts(result: Result) -> bool:
+        passed = result.succeeded and result.verdict is not Verdict.UNKNOWN
+        return not changed_code.is_added_test(result) or (passed and result.pin != record.baseline)
+
+    results = list(filter(counts, record.results))
+    return replace(record, results=results)
+
+
+def _doubts_of_cells(record: Record) -> list[str]:
     bump, found = record.command == "bump", _could_not_run(record)
-    if record.bump and record.bump.same_code:
-        found.insert(0, "the candidate runs the same code as the baseline")
     gaps = [f"{file} does not collect" for file in _uncollected(record)] if bump else []
     gaps += [str(loss) for loss in lost_cases(record) if loss.blocks]
     if found or record.stopped:  # Either explains why something has no pass, or no verdict.
@@ -179,10 +204,7 @@ def _caveats(record: Record, statuses: Counter[Status | None]) -> list[str]:
         found.append(f"no evidence from {', '.join(unusable)}, where no cell passed on either pin")
     if record.stale_waivers:
         found.append(plural(len(record.stale_waivers), "stale waiver"))
-    if record.bump and record.bump.native_untested:
-        found.append(
-            f"{plural(record.bump.native_untested, 'native file')} changed but went untested"
-        )
+    found += changed_code.caveats(record.bump) if record.bump else []
     found += [
         f"{o.package} {o.version} requires {o.requirement}, and the candidate has {o.installed}"
         for o in (record.bump.overrides if record.bump else ())

@@ -66,6 +66,12 @@ def version_of(environment: Environment, package: str) -> str | None:
     return environment.frozen.packages.get(package) if environment.frozen else None
 
 
+def may_change_code(candidate: Candidate) -> bool:
+    """Say whether a package moves to anything but a release."""
+    sources = map(candidate.moved.get, PACKAGES)
+    return any(isinstance(source, Commit | WorkTree | Wheel) for source in sources)
+
+
 def build_both(session: Session, candidate: Candidate) -> ComparedPins | None:
     """Install a bump's pins, or give None if one fails to. The run will then say why."""
 
@@ -115,6 +121,7 @@ def _all_else(pins: ComparedPins, environment: Environment, compared: list[str])
     pin = pins.candidate.old if environment is pins.before else pins.candidate.new
     return (
         frozen and (frozen.python, frozen.packages),
+        environment.project,
         {p: laid for p, laid in environment.overlays.items() if p not in compared},
         {p: hash_ for p, hash_ in environment.wheel_hashes.items() if p not in patched},
         {p: source for p, source in pin.sources.items() if p in moved and p not in compared},

@@ -1,53 +1,164 @@
 """Run the baseline and the candidate, and give the verdict."""
 
+import dataclasses
 import time
 
+import msgspec
 from msgspec.structs import replace
 
+from harness.credentials import shareable
 from harness.diagnose.bump.against import check_baseline_lacks_the_change
 from harness.diagnose.bump.candidate import Candidate
-from harness.diagnose.bump.changed import build_both, find_change
+from harness.diagnose.bump.changed import ComparedPins, build_both, find_change, may_change_code
 from harness.diagnose.bump.crossed import blame
 from harness.diagnose.bump.headers import with_headers
+from harness.diagnose.bump.nearest_tests import find_nearest, with_nearest_tests
 from harness.diagnose.bump.overrides import find_overrides
-from harness.diagnose.run import here_or_on_hosts, run_pins
+from harness.diagnose.bump.reached import (
+    flows_for,
+    is_beyond_the_flows,
+    points_that_ran,
+    untested_files,
+    with_reach,
+)
+from harness.diagnose.run import empty_record, here_or_on_hosts, run_pins
 from harness.engine.session import Session
+from harness.engine.watch import Watch, watch_for
+from harness.envs.builder import Environment
+from harness.pins.file import pin_to_toml
+from harness.pins.model import PACKAGES, Pin
+from harness.pins.sources import without_credentials
+from harness.plan.shards import BumpShare
 from harness.results.assess import assess
-from harness.results.record import Bump, Record
+from harness.results.causes import blocks
+from harness.results.changed_code import is_added_test
+from harness.results.names import CaseId
+from harness.results.record import Bump, PinRecord, Record
 
 
 def bump(session: Session, candidate: Candidate) -> Record:
     """Run both pins and judge the move. Only `write.write_bump` edits the pins file."""
+    clock, both = time.monotonic(), [candidate.old, candidate.held]
+    record = empty_record(session, "bump", candidate.old.name)
     check_baseline_lacks_the_change(session, candidate)
-    pins = [candidate.old, candidate.held]
-    return here_or_on_hosts(session, pins, lambda session: _bump(session, candidate))
-
-
-def _bump(session: Session, candidate: Candidate) -> Record:
-    """Run both pins, then find the blame and what the move leaves untested or to be done."""
-    clock, old, new = time.monotonic(), candidate.old, candidate.new
-    pins = build_both(session, candidate)
+    early = may_change_code(candidate) or session.options.minutes
+    pins = build_both(session, candidate) if early else None
     session = session.against_the_clock()
     change = find_change(pins) if pins else None
-    record = run_pins(session, [old, candidate.held], candidate.frozen, "bump")
-
-    before, after = record.pins[old.name], record.pins[new.name]
-    changed = candidate.moves(before, after)
-    overrides = find_overrides(after, [*new.requirements, *session.packages])
-    findings = Bump(candidate=new.name, moves=changed, overrides=overrides)
-    findings = blame(session, record, old, new, findings)
-    notes = [*candidate.notes, *record.notes]
-    if pins and not (before.error or after.error):
-        findings = with_headers(pins, findings, notes)
     if change:
-        native = sum(f.native and f.package not in change.compiled for f in change.files)
-        laid = any(file.installed and file.kind != "test" for file in change.files)
-        same = change.alone and not laid and bool(native or change.uncounted)
-        findings = replace(findings, native_untested=native, same_code=same)
-        notes += [
-            f"changes to the native code of {package} did not run, and could not be counted: the "
-            f"commit of {package} {before.describe(package)} is not in the repository"
-            for package in change.uncounted
-        ]
-    seconds = round(time.monotonic() - clock, 2)
-    return assess(replace(record, bump=findings, notes=notes, seconds=seconds))
+        session = dataclasses.replace(session, watch=watch_for(candidate.new.name, change))
+    if pins and change and (change.is_cosmetic or change.syntax_errors):
+        record = _without_running(session, pins, record)
+    else:
+        record = here_or_on_hosts(session, both, lambda session: _run(session, candidate, pins))
+    notes, seconds = [*candidate.notes, *record.notes], round(time.monotonic() - clock, 2)
+    return assess(replace(record, notes=notes, seconds=seconds))
+
+
+def _run(session: Session, candidate: Candidate, pins: ComparedPins | None) -> Record:
+    """Run both pins, then find the blame and what the move leaves untested or to be done."""
+    old, new = candidate.old, candidate.new
+    record = run_pins(_for_cells(session), [old, candidate.held], candidate.frozen, "bump")
+    before, after = record.pins[old.name], record.pins[new.name]
+    overrides = find_overrides(after, [*new.requirements, *session.packages])
+    findings = Bump(candidate=new.name, moves=candidate.moves(before, after), overrides=overrides)
+    if pins and session.watch:
+        record, findings = _with_what_ran(session, pins, session.watch, record, findings)
+    # The added tests are no suite of the project's, so no crossed pin could run them.
+    own = [result for result in record.results if not is_added_test(result)]
+    findings = blame(session, replace(record, results=own), old, new, findings)
+    if len(findings.moves) == 1 and own != record.results:
+        (package,) = findings.moves
+        regressed = [cause.signature for cause in record.causes if cause.regressed]
+        findings = replace(findings, blame=dict.fromkeys(regressed, package) | findings.blame)
+    notes = list(record.notes)
+    has_copies = "torch" in findings.moves and "executorch" in after.overlays
+    if has_copies and not (before.error or after.error):
+        pins = pins or build_both(session, candidate)
+        findings = with_headers(pins, findings, notes) if pins else findings
+    return replace(record, bump=findings, notes=notes)
+
+
+def _is_narrowed(session: Session) -> bool:
+    """Say whether the user chose the cells, in which case a bump adds none."""
+    return bool(session.options.flows or session.options.suites or session.options.select)
+
+
+def _for_cells(session: Session) -> Session:
+    """Keep half of a deadline's time for the nearest tests, where only they can reach a change."""
+    deadline, files = session.deadline, session.change.files if session.change else []
+    beyond = any(is_beyond_the_flows(session, file) for file in files)
+    if not (deadline and beyond) or _is_narrowed(session):
+        return session
+    half = dataclasses.replace(deadline, seconds=deadline.seconds / 2)
+    return dataclasses.replace(session, deadline=half)
+
+
+def _with_what_ran(
+    session: Session, pins: ComparedPins, watch: Watch, record: Record, findings: Bump
+) -> tuple[Record, Bump]:
+    """Find what ran of the change, after adding the tests that are nearest to what no cell ran."""
+    options, before = session.options, record.pins[record.baseline]
+    findings = with_reach(findings, watch, record, points_that_ran(session, watch, record))
+    nearest = find_nearest(pins, untested_files(findings, watch))
+    listed = {CaseId.parse(case).file for case in record.pins[findings.candidate].cases}
+    nearest = [file for file in nearest if file.path not in listed or options.select]
+    chosen = _is_narrowed(session)
+    settled = any(blocks(record, cause.status) for cause in record.causes)
+    # One shard runs them for all. It may add more than a whole bump would, and never fewer.
+    elsewhere = options.part and options.part.number > 1
+    if nearest and not (chosen or settled or elsewhere or session.time_is_up):
+        session = dataclasses.replace(session, on_hosts=None)  # They lack these tests.
+        record = assess(with_nearest_tests(session, pins, record, nearest))
+        findings = with_reach(findings, watch, record, points_that_ran(session, watch, record))
+    added = {CaseId.parse(result.case).file for result in record.results if is_added_test(result)}
+    untested = untested_files(findings, watch)
+    findings = replace(
+        findings,
+        added_tests=sorted(added),
+        reaching_flows=flows_for(session, untested),
+        reaching_tests=[file.path for file in nearest if chosen],
+    )
+    notes = [
+        f"changes to the native code of {package} did not run, and could not be counted: the "
+        f"commit of {package} {before.describe(package)} is not in the repository"
+        for package in watch.change.uncounted
+    ]
+    return replace(record, notes=record.notes + notes), findings
+
+
+def _without_running(session: Session, pins: ComparedPins, record: Record) -> Record:
+    """Give the record of a change that its files alone decide: only comments, or a syntax error."""
+    candidate, watch, part = pins.candidate, session.watch, session.options.part
+    assert watch is not None
+    both = {candidate.old.name: (candidate.old, pins.before)}
+    both[candidate.new.name] = (candidate.held, pins.after)
+    record = replace(record, pins={name: _installed(session, *pin) for name, pin in both.items()})
+    if part:
+        share = BumpShare(session, part, [candidate.old, candidate.held])
+        shard = share.describe(candidate.frozen, record.known_failures, record.waivers)
+        record = replace(record, shard=shard)
+    findings = Bump(
+        candidate=candidate.new.name,
+        moves=candidate.moves(*record.pins.values()),
+        cosmetic=watch.change.is_cosmetic,
+        syntax_errors=watch.change.syntax_errors,
+    )
+    return replace(record, bump=with_reach(findings, watch, record, 0))
+
+
+def _installed(session: Session, pin: Pin, environment: Environment) -> PinRecord:
+    """Describe a pin by what was installed, without starting its Python."""
+    frozen = environment.frozen
+    assert frozen is not None
+    facts = {
+        "loaded": {package: frozen.packages[package] for package in PACKAGES},
+        "python": frozen.python,
+        "packages": frozen.packages,
+        "frozen": msgspec.to_builtins(frozen),
+        "definition": shareable(without_credentials(pin_to_toml(pin, session.project.folder))),
+        "overlays": shareable(msgspec.to_builtins(environment.overlays)),
+        "wheel_hashes": environment.wheel_hashes,
+        "project": msgspec.to_builtins(environment.project),
+    }
+    return msgspec.convert(facts, PinRecord)

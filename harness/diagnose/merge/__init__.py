@@ -18,6 +18,7 @@ from harness.probe.packs.names import PACK
 from harness.results.assess import assess
 from harness.results.attempts import lost
 from harness.results.blame import by_signature
+from harness.results.changed_code import is_added_test, joined
 from harness.results.record import Bump, CellId, Record, Result
 from harness.results.replays import is_replayed, notes_if_nothing_replayed
 
@@ -27,26 +28,27 @@ def merge(records: Sequence[tuple[str, Record]]) -> Record:
     parts = whole_set(records)
     shards = [part.record for part in parts]
     found, is_bump = all_results(parts), shards[0].command == "bump"
-    joined = _join_bumps(parts, found) if is_bump else join_runs(parts, found)
-    planned = {result.id for result in joined.results}
-    # No plan lists replays, or packs that fail only as a whole.
+    whole = _join_bumps(parts, found) if is_bump else join_runs(parts, found)
+    planned = {result.id for result in whole.results}
+    # No plan lists replays, added tests, or packs that fail only as a whole.
     extra = [r for r in found.values() if f"::{PACK}" in r.case or is_replayed(r.flow)]
-    results = joined.results + [result for result in extra if result.id not in planned]
+    extra += filter(is_added_test, found.values())
+    results = whole.results + [result for result in extra if result.id not in planned]
     others = sorted({name for shard in shards for name in shard.settings.other_suites})
     machines = [shard.machine for shard in shards]
     notes = [note for shard in shards for note in shard.notes]
     notes += [] if is_bump else unconfirmed_passes(results, parts)
-    notes += notes_if_nothing_replayed(replace(joined, results=results, shard=None))
+    notes += notes_if_nothing_replayed(replace(whole, results=results, shard=None))
     ids = sorted(shard.id for shard in shards)
     record = replace(
-        joined,
+        whole,
         # Merging again gives the same id, so that history counts the run once.
         id=f"{ids[-1].partition('-')[0]}-{files.key(ids)[:6]}",
         started=min(shard.started for shard in shards),
         seconds=max(shard.seconds for shard in shards),
         machine={k: ", ".join(sorted({m.get(k, "?") for m in machines})) for k in machines[0]},
         hosts={name: about for shard in shards for name, about in shard.hosts.items()},
-        settings=replace(joined.settings, other_suites=others),
+        settings=replace(whole.settings, other_suites=others),
         results=results,
         shard=None,
         notes=list(dict.fromkeys(notes)),
@@ -77,7 +79,7 @@ def _findings(parts: list[ShardFile]) -> Bump:
     # A shard with regressions that it could not try on the crossed pairs vouches for no side.
     blaming = [bump for bump in bumps if bump.blame or bump.crossed]
     sides = crossing[0].lands_first if crossing else []
-    return replace(
+    whole = replace(
         bumps[0],
         blame=by_signature(pair for bump in bumps for pair in bump.blame.items()),
         lands_first=[side for side in sides if all(side in b.lands_first for b in blaming)],
@@ -90,3 +92,4 @@ def _findings(parts: list[ShardFile]) -> Bump:
         headers=sorted({path for bump in bumps for path in bump.headers}),
         headers_gone=sorted({path for bump in bumps for path in bump.headers_gone}),
     )
+    return joined(whole, bumps)

@@ -1,0 +1,183 @@
+"""Find the repository's own tests that are nearest to changed code, and run them on both pins."""
+
+import ast
+import contextlib
+import dataclasses
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from harness.diagnose.bump.changed import ComparedPins
+from harness.diagnose.bump.reached import is_meant_for
+from harness.diagnose.policies import policy_of_bump
+from harness.engine.execute import run_cells
+from harness.engine.prepare import prepare
+from harness.engine.session import Session
+from harness.envs.code_change import ChangedFile
+from harness.envs.layout import matches
+from harness.pins.model import RepoTests, WorkTree
+from harness.plan.cells import ListedPin, cells_for
+from harness.plan.repo_tests import PYTEST
+from harness.plan.suites import RepoSuite
+from harness.probe.flows.registry import built_in_flows
+from harness.results.changed_code import ADDED_SUITE, TEST
+from harness.results.names import CaseId
+from harness.results.record import Record
+
+MOST_FILES, MOST_TESTS = 4, 40
+_TEST_FILES = ("test_*.py", "*/test_*.py", "*_test.py")
+# Tests use these without the package requiring them. torch.testing._internal imports expecttest.
+_TEST_PACKAGES = {
+    "expecttest": r"expecttest|torch\.testing\._internal",
+    "hypothesis": "hypothesis",
+    "parameterized": "parameterized",
+}
+
+
+@dataclass(frozen=True)
+class NearFile:
+    """A test file near a change. Its `telling` functions are edited, or name changed code."""
+
+    package: str
+    path: str
+    telling: frozenset[str]
+    needs: tuple[str, ...]
+
+
+def find_nearest(pins: ComparedPins, untested: Sequence[ChangedFile]) -> list[NearFile]:
+    """Choose the test files that the change edits, then those that import an untested module."""
+    found = []
+    for package in dict.fromkeys(file.package for file in untested):
+        if tree := pins.tree(package):
+            own = [file for file in untested if file.package == package]
+            tests = [tree.file(path) for path in tree.ids() if matches(path, _TEST_FILES)]
+            contents = tree.read(filter(None, tests))
+            sources = {t.path: contents[t.id] for t in tests if t and t.id in contents}
+            found += _nearest(package, own, sources)
+    return found
+
+
+def _nearest(
+    package: str, untested: list[ChangedFile], sources: dict[str, bytes]
+) -> list[NearFile]:
+    edited = {file.file: {edit.function for edit in file.edits} for file in untested}
+    modules = {file.file: file for file in untested if file.installed and file.file not in sources}
+    names = {
+        name
+        for file in modules.values()
+        for edit in file.edits
+        for name in edit.function.split(".")
+        if name.isidentifier() and not name.startswith("__")
+    }
+    imports = {path: _import_names(file) for path, file in modules.items()}
+    words = {name.rpartition(".")[2].encode() for each in imports.values() for name in each}
+    ranked = []
+    for path, source in sources.items():
+        if path not in edited and not any(word in source for word in words):
+            continue
+        with contextlib.suppress(SyntaxError, ValueError):
+            tree = ast.parse(source)
+            imported = _imported(tree)
+            reached = [module for module, own in imports.items() if own & imported]
+            if path in edited or reached:
+                telling = {name.rpartition(".")[2] for name in edited.get(path, ())}
+                telling |= _functions_naming(tree, names)
+                shared = max((len(posixpath.commonpath([path, m])) for m in reached), default=0)
+                code = sum(modules[module].kind != TEST for module in reached)
+                needs = [
+                    p for p, use in _TEST_PACKAGES.items() if re.search(use, " ".join(imported))
+                ]
+                near = NearFile(package, path, frozenset(telling), tuple(needs))
+                ranked.append(((path not in edited, not telling, -code, -shared, path), near))
+    return [near for _, near in sorted(ranked, key=lambda pair: pair[0])[:MOST_FILES]]
+
+
+def _import_names(file: ChangedFile) -> set[str]:
+    """Give the names by which a test imports a module, or takes its changed parts from above."""
+    module = os.path.splitext(file.installed[0])[0].removesuffix("/__init__").replace("/", ".")
+    parts = {edit.function.partition(".")[0] for edit in file.edits}
+    above = [module.rsplit(".", steps)[0] for steps in (1, 2)]
+    return {module, *(f"{parent}.{part}" for parent in above for part in parts)}
+
+
+def _imported(tree: ast.AST) -> set[str]:
+    found = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            found |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return found
+
+
+def _functions_naming(tree: ast.AST, names: set[str]) -> set[str]:
+    return {
+        node.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef)
+        if any(getattr(part, "id", getattr(part, "attr", "")) in names for part in ast.walk(node))
+    }
+
+
+def with_nearest_tests(
+    session: Session, pins: ComparedPins, record: Record, files: Sequence[NearFile]
+) -> Record:
+    """Run tests of these files on both pins, and add them to the record."""
+    candidate = pins.candidate
+    for package in dict.fromkeys(file.package for file in files):
+        own = [file for file in files if file.package == package]
+        source = candidate.moved[package]
+        if isinstance(source, WorkTree) and package not in pins.before.overlays:
+            session.builder.use_repository(package, source.path)  # It has the wheel's commit.
+        paths = tuple(file.path for file in own)
+        # A backend's tests need what its flow does.
+        flows = [f for f in built_in_flows().values() if is_meant_for(f, paths)]
+        needs = tuple(
+            sorted(set[str]().union(*(t.needs for t in own), *(f.packages for f in flows)))
+        )
+        tests = RepoTests(package, paths, needs)
+        project, label = session.project, ADDED_SUITE + package
+        suite = RepoSuite(project.file, project.folder, needs, label=label, tests=tests, apart=True)
+        testing = dataclasses.replace(session, suites=[suite])
+        listed = prepare(testing, [candidate.old, candidate.held], candidate.frozen)
+        chosen, notes = _choose(suite, own, *listed)
+        cells = cells_for(listed, [suite], [(case, PYTEST.name) for case in chosen])
+        results = run_cells(testing, cells, policy_of_bump(testing, record, cells))
+        with_cases = {
+            pin.name: replace(ran, cases=[*ran.cases, *pin.cases.get(suite, [])])
+            for pin in listed
+            for ran in [record.pins[pin.name]]
+        }
+        record = replace(
+            record, pins=with_cases, results=record.results + results, notes=record.notes + notes
+        )
+    return record
+
+
+def _choose(
+    suite: RepoSuite, files: list[NearFile], old: ListedPin, new: ListedPin
+) -> tuple[list[str], list[str]]:
+    """Choose the most telling tests, spread over the files and the functions. Give notes too.
+
+    A test that the change removes is left out, but not one whose file no longer collects.
+    """
+    if failed := [pin for pin in (old, new) if suite not in pin.collections]:
+        why = failed[0].record.error or failed[0].unlisted[suite].message
+        return [], [f"the nearest tests could not be run on {failed[0].name}: {why}"]
+    broken, telling = new.collections[suite].uncollected, {f.path: f.telling for f in files}
+    cases = [case for case in old.cases[suite] if CaseId.parse(case).file in broken]
+    cases = list(dict.fromkeys([*cases, *new.cases[suite]]))
+    places, seen = {}, Counter[str]()
+    for case in cases:
+        file, function = CaseId.parse(case).file, case.partition("[")[0]
+        tells = function.rpartition("::")[2] in telling.get(file, ())
+        seen.update([function] + [f"{file} {tells}"] * (function not in seen))
+        places[case] = (not tells) + seen[function] // 2, seen[f"{file} {tells}"]
+    chosen = set(sorted(cases, key=places.__getitem__)[:MOST_TESTS])
+    notes = [f"of the {len(cases):,} tests nearest to the change, {MOST_TESTS} were chosen"]
+    return [case for case in cases if case in chosen], notes * (len(cases) > MOST_TESTS)

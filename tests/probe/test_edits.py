@@ -1,0 +1,115 @@
+"""Two versions of a Python file, compared by their syntax trees."""
+
+import pytest
+
+from harness.probe.edits import MODULE, compare
+
+SOURCE = '''\
+"""A module."""
+import os
+
+TABLE = {"add": 1}
+DERIVED = set(TABLE)
+
+def plain(x, scale=1):
+    """A function."""
+    if x:
+        x += 1
+        x += 2
+    return x * scale
+
+def lookup(name):
+    def inner():
+        return name in DERIVED
+    return inner()
+
+class Visitor:
+    target = "aten.add"
+
+    @property
+    def size(self):
+        return 1
+
+    @size.setter
+    def size(self, value):
+        self.value = value
+'''
+
+
+def edits(old, new):
+    assert SOURCE.count(old) == 1
+    found = compare(SOURCE.encode(), SOURCE.replace(old, new).encode())
+    assert found.error is None
+    return found.edits
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"""A function."""', '"""Another\n\n    text."""'),
+        ('"""A module."""', "# No docstring."),
+        ("x * scale", "(x*scale)  # Why."),
+        ('{"add": 1}', "{\n    'add': 0x1,\n}"),
+    ],
+)
+def test_comments_docstrings_and_formatting_do_not_count(old, new):
+    assert edits(old, new) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("x += 2", "x += (\n            3)", {"plain": [(11, 12)]}),
+        ("        x += 2", "    x += 2", {"plain": [(11, 11)]}),
+        ("        x += 2\n", "", {"plain": [(10, 10)]}),
+        ("scale=1", "scale=1.0", {"plain": []}),
+        ("def plain", "@cache\ndef plain", {"plain": []}),
+        ("name in", "name not in", {"lookup.<locals>.inner": [(16, 16)]}),
+        ("self.value =", "self.other =", {"Visitor.size": [(28, 28)]}),
+        ('"add": 1', '"add": 2', {MODULE: [(4, 4)]}),
+        ("aten.add", "aten.mul", {MODULE: [(20, 20)]}),
+        (
+            "class Visitor",
+            "def new():\n    global x\n    x = 1\nclass Visitor",
+            {"new": [(21, 21)]},
+        ),
+        (
+            "def plain",
+            "def renamed",
+            {MODULE: [], "renamed": [(9, 9), (10, 10), (11, 11), (12, 12)]},
+        ),
+    ],
+)
+def test_each_change_is_put_down_to_its_function_and_statements(old, new, expected):
+    assert {edit.function: edit.lines for edit in edits(old, new)} == expected
+
+
+def test_a_change_of_order_counts():
+    first, second = b"def f(): pass\n", b"g = f\n"
+    assert [edit.function for edit in compare(first + second, second + first).edits] == [MODULE]
+
+
+def test_an_edit_has_its_old_and_new_text_and_its_whole_class():
+    (edit,) = edits("return 1", "return 2")
+    assert (edit.start, edit.text.split()) == (22, ["return", "1", "return", "2"])
+    assert edit.context.startswith("class Visitor") and "aten.add" in edit.context
+
+
+def test_a_change_outside_functions_knows_the_functions_that_use_it():
+    (table,) = edits('"add": 1', '"add": 2')
+    assert (table.users, table.passive) == ([("lookup", 14), ("lookup.<locals>.inner", 15)], False)
+    assert edits("aten.add", "aten.mul")[0].users == [("Visitor.size", 22), ("Visitor.size", 26)]
+    (imported,) = edits("import os", "import sys")
+    assert (imported.users, imported.passive) == ([], True)
+
+
+def test_a_file_that_comes_or_goes_is_a_change_even_if_it_is_empty():
+    for versions in ((None, b""), (b"", None), (SOURCE.encode(), None)):
+        assert [edit.function for edit in compare(*versions).edits] == [MODULE]
+
+
+@pytest.mark.parametrize("broken", [b"def f(:", b"return 1", b"x = '\xff'", b"x = 1\0"])
+def test_only_a_new_failure_to_compile_is_an_error(broken):
+    assert compare(b"", broken).error and compare(None, broken).error
+    assert compare(b"print 1", broken).error is None
+    assert compare(broken, b"").edits
