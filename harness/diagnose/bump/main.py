@@ -29,6 +29,8 @@ from harness.pins.file import pin_to_toml
 from harness.pins.model import PACKAGES, Pin
 from harness.pins.sources import without_credentials
 from harness.plan.shards import BumpShare
+from harness.plan.telling import reaching_flows
+from harness.probe.flows.registry import built_in_flows
 from harness.results.assess import assess
 from harness.results.causes import blocks
 from harness.results.changed_code import is_added_test
@@ -79,16 +81,11 @@ def _run(session: Session, candidate: Candidate, pins: ComparedPins | None) -> R
     return replace(record, bump=findings, notes=notes)
 
 
-def _is_narrowed(session: Session) -> bool:
-    """Say whether the user chose the cells, in which case a bump adds none."""
-    return bool(session.options.flows or session.options.suites or session.options.select)
-
-
 def _for_cells(session: Session) -> Session:
     """Keep half of a deadline's time for the nearest tests, where only they can reach a change."""
     deadline, files = session.deadline, session.change.files if session.change else []
     beyond = any(is_beyond_the_flows(session, file) for file in files)
-    if not (deadline and beyond) or _is_narrowed(session):
+    if not (deadline and beyond) or session.options.narrowed:
         return session
     half = dataclasses.replace(deadline, seconds=deadline.seconds / 2)
     return dataclasses.replace(session, deadline=half)
@@ -103,7 +100,7 @@ def _with_what_ran(
     nearest = find_nearest(pins, untested_files(findings, watch))
     listed = {CaseId.parse(case).file for case in record.pins[findings.candidate].cases}
     nearest = [file for file in nearest if file.path not in listed or options.select]
-    chosen = _is_narrowed(session)
+    chosen = session.options.narrowed
     settled = any(blocks(record, cause.status) for cause in record.causes)
     # One shard runs them for all. It may add more than a whole bump would, and never fewer.
     elsewhere = options.part and options.part.number > 1
@@ -113,8 +110,10 @@ def _with_what_ran(
         findings = with_reach(findings, watch, record, points_that_ran(session, watch, record))
     added = {CaseId.parse(result.case).file for result in record.results if is_added_test(result)}
     untested = untested_files(findings, watch)
+    reaching = {} if chosen else reaching_flows(watch.change, built_in_flows())
     findings = replace(
         findings,
+        added_flows=[flow for flow in record.settings.added_flows if flow in reaching],
         added_tests=sorted(added),
         reaching_flows=flows_for(session, untested),
         reaching_tests=[file.path for file in nearest if chosen],
