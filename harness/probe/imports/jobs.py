@@ -21,6 +21,7 @@ from importlib.machinery import SourceFileLoader
 
 from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
+from harness.probe.failure import describe
 from harness.probe.flows.trial import stage
 from harness.probe.imports import PARSE, guard, sources
 from harness.probe.protocol import (
@@ -50,11 +51,14 @@ def list_modules(request: ListModules, channel: Channel) -> None:
         raise Skip("this pin has no executorch")
     modules = list(filter(sources.is_module, cases))
     # What exir imports from elsewhere must be entered from its own side, as a lone import does.
-    held = {name for name in sys.modules if _EXIR not in sources.lineage(name)}
-    preload: dict[str, tuple[str, ...]] = {}
-    for slow in ("torch", _EXIR, "torchao"):
-        sure = sources.importers_of(slow, modules, held if slow == _EXIR else set())
-        preload |= {m: (*preload.get(m, ()), slow) for m in modules if m in sure}
+    unheld = [m for m in modules if m not in sys.modules or _EXIR in sources.lineage(m)]
+    # A module can use torch only by importing it, but those two register operators for all.
+    takers = {
+        "torch": sources.importers_of("torch", modules, sources.possible_imports),
+        _EXIR: sources.importers_of(_EXIR, unheld, sources.first_imports),
+        "torchao": sources.importers_of("torchao", modules, sources.first_imports),
+    }
+    preload = {m: tuple(slow for slow in takers if m in takers[slow]) for m in modules}
     channel.send(CasesListed(cases, preload=preload))
 
 
@@ -67,6 +71,7 @@ def import_module(request: ImportModule, channel: Channel) -> None:
 def import_pack(request: ImportPack, channel: Channel) -> None:
     """Report the members that pass or are skipped. Any other has to be imported alone."""
     _confine()
+    channel.send(Began("import"))
     found = {c: sources.steps_before(c) if sources.is_module(c) else {} for c in request.cases}
     needy = [case for case, own in found.items() if own is None]
     answers = _in_a_fork(partial(_skip_each, needy))[0] if needy else {}
@@ -120,15 +125,18 @@ def _require_names(module: str) -> None:
 
 
 def _import(module: str) -> None:
-    """Import a module, or raise `Skip` if what stops it is not executorch's fault."""
-    try:
-        # One by one, since a package that failed leaves its finished modules behind.
-        for name in sources.lineage(module):
+    """Import a module, or raise `Skip` if what stops it is no fault of its own."""
+    # One by one, since a package that failed leaves its finished modules behind.
+    for name in sources.lineage(module):
+        try:
             importlib.import_module(name)
-    except BaseException as error:
-        if reason := _excuse(error):
-            raise Skip(reason) from None
-        raise
+        except BaseException as error:
+            if reason := _excuse(error):
+                raise Skip(reason) from None
+            if name != module and sources.is_ours(name):  # That package's own cell fails.
+                why = describe(error).message
+                raise Skip(f"its package {name} does not import: {why}") from None
+            raise
 
 
 def _excuse(error: BaseException) -> str | None:
@@ -153,7 +161,7 @@ def _links(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _skip_each(cases: list[str]) -> tuple[Answers, Steps]:
-    """Import modules that need a missing package in one process, and answer only for the skips."""
+    """Import modules that are likely to be skipped in one process, and answer only for the skips."""
     skips: Answers = {}
     for case in cases:
         try:
@@ -208,8 +216,13 @@ def _answer_group(group: Steps) -> tuple[Answers, Steps]:
         try:
             with _time_limit():
                 _import(step)
-        except Skip:
-            return answers, again | {case: _before(step, own) for case, own in group.items()}
+        except (Exception, Skip) as stop:
+            # Those in a package that does not import are skipped. The others start again after
+            # a skip, and after a failure they are left to fail alone.
+            inside = [case for case in group if step in sources.lineage(case)]
+            answers |= _skip_each(inside)[0]
+            others = [case for case in group if case not in inside and isinstance(stop, Skip)]
+            return answers, again | {case: _before(step, group[case]) for case in others}
         for case in [case for case in group if case in sys.modules]:
             own = group.pop(case)
             if step in sources.lineage(case):  # Its own package imports it, as it would alone.

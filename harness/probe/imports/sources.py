@@ -14,7 +14,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 PACKAGE = "executorch"
@@ -134,6 +134,7 @@ def _source(module: str) -> bytes | None:
     return Path(path).read_bytes() if path and path.endswith(".py") else None
 
 
+@functools.cache
 def _opening(module: str) -> list[ast.stmt]:
     """Parse a module up to its first definition, or the whole if that lies in a string."""
     source = _source(module) or b""
@@ -187,15 +188,24 @@ def _names_at_the_top(module: str) -> tuple[str, ...] | None:
     return code.co_names if code else None
 
 
-def importers_of(target: str, modules: list[str], barred: set[str]) -> set[str]:
-    """Name the modules that are sure to import `target`, by a way through none of `barred`."""
+def possible_imports(module: str) -> list[str]:
+    """List all that the opening of a module may import, as in a `try` or after other work."""
+    nodes = (node for each in _opening(module) if not _is_hint(each) for node in ast.walk(each))
+    statements = (node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom)))
+    return [step for s in statements for name in _imported_by(s, module) for step in lineage(name)]
+
+
+def importers_of(
+    target: str, modules: Iterable[str], imports: Callable[[str], Sequence[str]]
+) -> set[str]:
+    """Name those of the modules that lead to `target` by their `imports`, or by their packages'."""
     direct: dict[str, list[str]] = {}
     for module in modules:
-        for name in (*lineage(module)[:-1], *first_imports(module)):
+        for name in (*lineage(module)[:-1], *imports(module)):
             direct.setdefault(name, []).append(module)
     found, pending = {target}, [target]
     while pending:
-        new = set(direct.get(pending.pop(), ())) - found - barred
+        new = set(direct.get(pending.pop(), ())) - found
         found |= new
         pending += new
     return found
