@@ -18,7 +18,7 @@ GROUPS = {
     "core": CORE,
     "wide": (
         *(*CORE, "metadata", "dynamic_shapes", "control_flow", "state"),
-        *("options", "programs", "sweep"),
+        *("options", "programs", "sweep", "imports"),
     ),
 }
 TESTS = "tests:"
