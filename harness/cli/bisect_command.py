@@ -19,6 +19,12 @@ from harness.report.bisect import summary
 @click.argument("new")
 @pins_option
 @click.option("--pin", metavar="PIN", help="The pin to move PACKAGE in.  [default: baseline]")
+@click.option(
+    "--repo",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="A clone that has the commits.  [default: as in the pins file]",
+)
 @run_options
 @click.option(
     "--measure",
@@ -38,6 +44,7 @@ def command(
     old: str,
     new: str,
     pin: str | None,
+    repo: Path | None,
     measure: str | None,
     build: bool,
     trust_overlays: bool,
@@ -57,8 +64,10 @@ def command(
     if measure is not None and (problem := misnamed(measure)):
         raise click.BadParameter(problem, param_hint="--measure")
     with open_session(**arguments) as session:
+        if repo:
+            session.builder.use_repository(package.lower(), repo.expanduser().absolute())
         search = package, old, new, pin, build, trust_overlays, measure
-        with resumable(session, "bisect", search, unasked=True):
+        with resumable(session, "bisect", search, repo, unasked=True):
             found = bisect(session, *search)
     Console().print(summary(found, verbose), soft_wrap=True)
     if json:

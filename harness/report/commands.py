@@ -39,6 +39,10 @@ def commands_for(record: Record, cause: Cause) -> list[str]:
             selection = ["--pin", record.baseline, "-k", cell.case, *shared]
             if measure := Signature.parse(cause.signature).measure:
                 selection += ["--measure", measure]
+            match new.definition.get(package):
+                case {"path": str(tree)}:  # Its commits may never have been pushed.
+                    tree = os.path.join(os.path.dirname(settings.pins_file), tree)
+                    selection += [f"--repo={os.path.normpath(tree)}"]
             commands.append(["harness", "bisect", package, start, stop, *selection])
     return [shlex.join(command) for command in commands]
 
@@ -53,7 +57,7 @@ def options_of(settings: Settings) -> list[str]:
 
 
 def _end(pin: PinRecord, package: str) -> str | None:
-    """Give the version or commit of a package, as an end for bisect. A work tree has neither."""
-    if package in pin.overlays:
-        return pin.overlays[package].commit
+    """Give the version or commit of a package, as an end for bisect. A work tree has its HEAD."""
+    if laid := pin.overlays.get(package):
+        return laid.commit or laid.head
     return pin.loaded.get(package, pin.packages.get(package, "")).partition("+")[0] or None
