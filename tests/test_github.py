@@ -5,7 +5,9 @@ engine and API, and the actions for checkouts, Python, caches, artifacts and Pag
 """
 
 import json
+import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,9 +15,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from apps import App, pyproject
 from ssh_server import need
-from standin_index import package_files, publish
-from support import ROOT, Repository
+from standin_index import package_files, publish, repository_files
+from support import ROOT, Project, Repository
 from workflow_runner import OUR_ACTION, GitHub, Job, load
 
 EXAMPLES = ROOT / "examples" / "github"
@@ -48,6 +51,7 @@ def test_actionlint_passes_the_workflows_and_the_steps_of_the_action(tmp_path):
         f"jobs:\n  action:\n    runs-on: ubuntu-latest\n    steps:\n{steps}"
     )
     command = [need("actionlint"), f"-shellcheck={need('shellcheck')}"]
+    command += ["-ignore", 'unexpected key "cache-mode"']  # It is newer than actionlint 1.7.12.
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stdout + done.stderr
 
@@ -67,6 +71,9 @@ def test_no_text_is_pasted_into_a_script_and_no_code_meets_a_token_that_writes()
     for workflow in WORKFLOWS.values():
         assert workflow["permissions"] == {} and "pull_request_target" not in workflow["on"]
         assert "secrets." not in str(workflow)
+    relay = WORKFLOWS["pytorch-relay"]
+    assert relay["cache-mode"] == "none"
+    assert not re.search(r"\{\{[^}]*client_payload", str(relay["jobs"]))
     assert "checkout" not in str(WORKFLOWS["pin-bump-comment"])
     assert WORKFLOWS["pin-bump-comment"]["on"]["workflow_run"]["workflows"] == [
         WORKFLOWS["pin-bump"]["name"]
@@ -125,6 +132,61 @@ def test_a_pin_bump_gets_one_comment_that_follows_the_pull_request(project, gith
 
     github.run("pin-bump-comment", {"workflow_run": run | {"id": 3, "head_sha": "outdated"}})
     assert github.comments == [quoting, ours]
+
+
+def test_a_refused_branch_of_executorch_gets_a_bisect_command_that_works(project, github):
+    tree = github.repository
+    pins = project.pins(old=("10.2.0", '{ path = ".", binaries = "20.0.0" }')).read_text()
+    tree.commit({**repository_files("executorch", REMOVES_GUARD=True), "pins.toml": pins})
+    tree.git("checkout", "--quiet", "-b", "branch")
+    guilty = tree.commit(repository_files("executorch"))
+    head = tree.commit({"exir/later.py": "LATER = 1\n"})
+    pull = {"head": {"sha": head}, "base": {"ref": "main"}}
+    job = github.run("executorch-pull-request", {"pull_request": pull})["judge"]
+    assert job.exit_code == "1", job
+    assert (github.artifacts(1) / "reports" / "record.json").exists()
+
+    command = shlex.split(re.search(r"harness (bisect .*)", job.summary)[1])
+    found = Project(job.work, **project.variables).harness(*command, code=0)
+    assert found.record["first_changed"] == guilty
+
+
+@pytest.mark.slow
+def test_the_relay_judges_a_pull_request_of_pytorch(github, tmp_path):
+    pytorch = github.others["pytorch/pytorch"] = Repository(tmp_path / "pytorch")
+    base = pytorch.commit(repository_files("torch"))
+    head = pytorch.commit(repository_files("torch", GUARDS_CONVERSIONS=True))
+    job = github.run("pytorch-relay", relayed(head, base))["judge"]
+    assert job.exit_code == "1" and "_assert_tensor_metadata" in job.summary, job
+    assert not github.caches
+
+
+def test_the_relay_takes_only_hashes_of_an_open_pull_request(github):
+    good = "a" * 40
+    for head, base in [("main", good), (good, f"{good}\n--write"), ([good], good)]:
+        job = github.run("pytorch-relay", relayed(head, base))["judge"]
+        assert job.failed and "is not a commit's hash" in job.log
+        assert not list(job.work.iterdir())
+    assert not github.run("pytorch-relay", relayed(good, good, "closed"))
+
+
+def relayed(head, base, action="opened"):
+    pull = {"number": 7, "head": {"sha": head}, "base": {"sha": base}}
+    return {"client_payload": {"payload": {"action": action, "pull_request": pull}}}
+
+
+@pytest.mark.slow
+def test_an_update_of_an_apps_lock_is_judged_against_its_base(project, index, tmp_path):
+    app = App(project, index)
+    app.write("src/app/__init__.py", "def ops():\n    return ['mul']\n")
+    for branch, version in (("main", "20.0.0"), ("update", "20.2.0")):
+        app.repository.git("checkout", "--quiet", "-B", branch)
+        app.write("pyproject.toml", pyproject(f"executorch=={version}"))
+        app.uv("lock")
+        app.commit()
+    github = GitHub(tmp_path / "github", app.repository, app.variables)
+    job = github.run("dependency-update", {"pull_request": {"base": {"ref": "main"}}})["judge"]
+    assert job.exit_code == "1" and "20.2.0" in job.summary, job
 
 
 def test_the_action_installs_a_nightly_once_and_a_pull_request_reuses_it(project, github, tmp_path):

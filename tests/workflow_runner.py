@@ -32,9 +32,11 @@ const rest = {
     updateComment: ({ comment_id, body }) => (comments[comment_id].body = body),
   },
 };
-const run = new (async () => {}).constructor("github", "context", "require", script);
-run({ rest, paginate: (list, given) => list(given) }, context, require)
-  .then(() => console.log(JSON.stringify(comments)));
+const outputs = {};
+const core = { setOutput: (name, value) => (outputs[name] = value) };
+const run = new (async () => {}).constructor("github", "context", "core", "require", script);
+run({ rest, paginate: (list, given) => list(given) }, context, core, require)
+  .then(() => console.log(JSON.stringify([comments, outputs])));
 """
 
 
@@ -56,6 +58,7 @@ class GitHub:
     def __init__(self, folder, repository, variables):
         self.folder, self.repository, self.variables = folder, repository, variables
         self.caches, self.pulls, self.comments, self.runs = {}, [], [], 0
+        self.others = {}  # Repositories that a workflow may check out, by name.
 
     def artifacts(self, run):
         return self.folder / "artifacts" / str(run)
@@ -170,8 +173,12 @@ class Job:
         return None if self.failed else {}
 
     def checkout(self, given):
-        depth, source = given.get("fetch-depth", 1), self.github.repository.folder.as_uri()
-        subprocess.run(["git", "clone", "-q", f"--depth={depth}", source, self.work], check=True)
+        source = self.github.others.get(given.get("repository"), self.github.repository)
+        depth, folder = int(given.get("fetch-depth", 1)), self.work / given.get("path", "")
+        shallow = [f"--depth={depth}"] if depth else []
+        subprocess.run(["git", "clone", "-q", *shallow, source.folder.as_uri(), folder], check=True)
+        if "ref" in given:
+            subprocess.run(["git", "checkout", "-q", given["ref"]], cwd=folder, check=True)
         return {}
 
     def setup_python(self, given):
@@ -214,11 +221,13 @@ class Job:
     def github_script(self, given):
         context = {"repo": {}, "payload": self.context["github"]["event"]}
         world = {"pulls": self.github.pulls, "comments": self.github.comments, "context": context}
-        said = subprocess.check_output(
-            [need("node"), "-e", _API], input=json.dumps(world | given).encode(), cwd=self.work
-        )
-        self.github.comments = json.loads(said)
-        return {}
+        command, text = [need("node"), "-e", _API], json.dumps(world | given)
+        done = subprocess.run(command, input=text, cwd=self.work, capture_output=True, text=True)
+        self.log += done.stderr
+        if done.returncode:
+            return None
+        self.github.comments, outputs = json.loads(done.stdout)
+        return outputs
 
 
 def _assignments(file):
