@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils import _pytree
 
 from harness.probe import compat
 from harness.probe.checks import graphs
@@ -85,7 +85,7 @@ def run_folded(
     if kwargs.get("dtype") == step.dtype:  # A sum is told the dtype of its quantised result.
         kwargs = kwargs | {"dtype": torch.float32}
     value = node.target(*floats, **kwargs)
-    return tree_map_only(
+    return _pytree.tree_map_only(
         torch.Tensor, lambda x: step.quantize_value(x) if x.is_floating_point() else x, value
     )
 
@@ -106,7 +106,7 @@ def _dequantized(arg: Any, step: Any) -> Any:
     def each(x: Any) -> Any:
         return step.dequantize_value(x) if x.dtype == step.dtype else x
 
-    return tree_map_only(torch.Tensor, each, arg)
+    return _pytree.tree_map_only(torch.Tensor, each, arg)
 
 
 def _name(node: Any) -> str:
