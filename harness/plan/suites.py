@@ -18,7 +18,7 @@ GROUPS = {
     "core": CORE,
     "wide": (
         *(*CORE, "metadata", "dynamic_shapes", "control_flow", "state"),
-        *("options", "programs", "sweep", "imports"),
+        *("options", "programs", "sweep", "llm", "imports"),
     ),
 }
 TESTS = "tests:"

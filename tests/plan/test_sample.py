@@ -46,7 +46,7 @@ def test_only_a_bump_that_chooses_no_flows_has_samples(project, top, options, sa
 
 
 def test_a_default_bump_has_the_suites_that_reach_beyond_the_sweep(project):
-    assert {"sweep", "imports"} <= {suite.name for suite in selection(project, "").suites}
+    assert {"sweep", "llm", "imports"} <= {suite.name for suite in selection(project, "").suites}
 
 
 def test_an_operator_gets_its_plainest_case():
