@@ -137,19 +137,22 @@ def _versions(pins: ComparedPins, package: str) -> tuple[dict[str, Versions], bo
     installed, tree = code_change.installed_differences(package, *folders), pins.tree(package)
     supplied = package_files(package, tree, installed) if tree else {}
     old, new = pins.baseline_ids(package) if tree else None, tree.ids() if tree else {}
-    found: dict[str, Versions] = {}
+    found, unshipped = dict[str, Versions](), dict[str, tuple[str, ...]]()
     for path, versions in installed.items():
         file = supplied.get(path)
         if tree and not (file or (versions.new is None and path.endswith(".py"))):
             continue  # It is the wheel's, and the pins have different wheels.
-        # A wheel leaves out some of its tree's files, which an overlay then adds.
-        if not (file and old and versions.old is None and old.get(file.path) == file.id):
+        # A wheel leaves out some of its tree's files, which an overlay then adds. Git has those.
+        if file and old and versions.old is None and file.path in old:
+            unshipped[file.path] = (*unshipped.get(file.path, ()), path)
+        else:
             name = file.path if file else path.removeprefix("executorch/")
             twins = found[name].installed if name in found else ()
             found[name] = replace(versions, installed=(*twins, path))
     if tree and old is not None:
         paths = [p for p in old.keys() | new.keys() if old.get(p) != new.get(p) and p not in found]
-        found |= _from_repository(pins, package, tree, {p: (old.get(p), new.get(p)) for p in paths})
+        others = _from_repository(pins, package, tree, {p: (old.get(p), new.get(p)) for p in paths})
+        found |= {p: replace(each, installed=unshipped.get(p, ())) for p, each in others.items()}
     return dict(sorted(found.items())), not tree or old is not None
 
 

@@ -25,6 +25,7 @@ from harness.diagnose.run import empty_record, here_or_on_hosts, run_pins
 from harness.engine.session import Session
 from harness.engine.watch import Watch, watch_for
 from harness.envs.builder import Environment
+from harness.errors import MachineError
 from harness.pins.file import pin_to_toml
 from harness.pins.model import PACKAGES, Pin
 from harness.pins.sources import without_credentials
@@ -97,7 +98,11 @@ def _with_what_ran(
     """Find what ran of the change, after adding the tests that are nearest to what no cell ran."""
     options, before = session.options, record.pins[record.baseline]
     findings = with_reach(findings, watch, record, points_that_ran(session, watch, record))
-    nearest = find_nearest(pins, untested_files(findings, watch))
+    try:
+        nearest = find_nearest(pins, untested_files(findings, watch))
+    except MachineError as error:  # A partial clone may be unable to fetch them.
+        nearest, note = [], f"the nearest tests could not be read: {error}"
+        record = replace(record, notes=[*record.notes, note])
     listed = {CaseId.parse(case).file for case in record.pins[findings.candidate].cases}
     nearest = [file for file in nearest if file.path not in listed or options.select]
     chosen = session.options.narrowed
