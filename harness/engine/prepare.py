@@ -85,7 +85,7 @@ def require_runtime(session: Session, cells: Sequence[Cell]) -> None:
 def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
     definition = shareable(without_credentials(pin_to_toml(pin, session.project.folder)))
     try:
-        environment = session.builder.build(pin, session.packages, frozen)
+        environment = session.environment(pin, frozen)
         others = FlowEnvironments(session, pin, frozen, environment)
         asker = Asker(session, ListedPin(pin.name, PinRecord(), environment, environment_of=others))
         about = asker.describe()

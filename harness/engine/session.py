@@ -18,7 +18,8 @@ from harness.engine.watch import Watch
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
 from harness.envs.code_change import CodeChange
-from harness.pins.model import Project
+from harness.pins.lock import Frozen
+from harness.pins.model import Pin, Project
 from harness.plan.cells import ListedPin
 from harness.plan.options import Options
 from harness.plan.selection import Selection, select
@@ -52,6 +53,7 @@ class Session(Selection):
     cancelled: threading.Event = field(default_factory=threading.Event)
     notes: list[str] = field(default_factory=list)
     first_added: dict[str, dict[str, str]] = field(default_factory=dict)
+    built: dict[str, Environment | Exception] = field(default_factory=dict)
     _servers: dict[str, Server] = field(default_factory=dict)
 
     @property
@@ -68,6 +70,13 @@ class Session(Selection):
         """Give the session in which the time of `--minutes` runs from now on."""
         minutes = self.options.minutes
         return replace(self, deadline=Deadline(60 * minutes)) if minutes else self
+
+    def environment(self, pin: Pin, frozen: Frozen | None) -> Environment:
+        """Build a pin, unless a bump has `built` it already to compare its code."""
+        found = self.built.get(pin.name) or self.builder.build(pin, self.packages, frozen)
+        if isinstance(found, Exception):
+            raise found
+        return found
 
     def server(self, pin: ListedPin, repeat: int = 0) -> Server:
         """Name a pin's server for a repeat, from 0. Nothing starts until it is leased."""

@@ -18,18 +18,21 @@ def matches(path: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(path, pattern) for pattern in patterns)
 
 
-def package_files(package: str, tree: Tree, installed: Collection[str]) -> dict[str, File | None]:
+def package_files(
+    package: str, tree: Tree, installed: Collection[str], only_those: bool = False
+) -> dict[str, File | None]:
     """Map each path of the installed package to the file of `tree` that supplies it.
 
     A submodule or a file that git ignores maps to None, and the wheel's copy of it stays.
     `installed` holds the wheel's paths: a file that is not source code is taken only if the wheel
-    has it too.
+    has it too. With `only_those`, so is source code, which saves reading the rest.
     """
     layout = LAYOUTS[package]
 
     def wanted(target: str, name: str) -> bool:
         path = f"{target}/{name}"
-        suits = path.endswith(_SOURCE) or (path in installed and not path.endswith(_NATIVE))
+        is_source = path == layout.landmark if only_those else path.endswith(_SOURCE)
+        suits = is_source or (path in installed and not path.endswith(_NATIVE))
         return suits and not matches(path, layout.bound)
 
     def take(target: str, folder: str) -> dict[str, File | None]:

@@ -83,10 +83,12 @@ class FolderTree:
         self._root = root.resolve()
 
     def file(self, path: str) -> File | None:
-        real = (self._root / path).resolve()
-        if not (real.is_file() and real.is_relative_to(self._root)):
+        # Not pathlib, which would take seconds over a whole package.
+        real, inside = os.path.realpath(f"{self._root}/{path}"), os.path.join(self._root, "")
+        if not (real.startswith(inside) and os.path.isfile(real)):
             return None
-        return File(real.relative_to(self._root).as_posix(), blob_id(real.read_bytes()))
+        with open(real, "rb") as file:
+            return File(real.removeprefix(inside), blob_id(file.read()))
 
     def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
         """Map each `wanted` path below `folder` to its file.
