@@ -10,6 +10,7 @@ from harness.pins.model import Pin
 from harness.plan.cells import Cell
 from harness.plan.suites import BUILTIN
 from harness.plan.telling import telling_first
+from harness.probe.measures import UNREACHED
 from harness.results import doubts
 from harness.results.assess import judged
 from harness.results.known import KnownFailures
@@ -45,7 +46,7 @@ def policy_of_bump(
     known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
     budgets, flows = record.settings.budgets, {c.id.flow: session.flow(c.id.flow) for c in cells}
     candidate = [cell for cell in cells if cell.id.pin != record.baseline]
-    budgeted = bool(budgets)
+    budgeted = bool(budgets.keys() - {UNREACHED})
 
     def blocks(baseline: Result, result: Result) -> bool:
         found = judged(baseline, result, budgets)

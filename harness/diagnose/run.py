@@ -18,7 +18,7 @@ from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
 from harness.engine.prepare import prepare, require_runtime
-from harness.engine.samples import added_cases, with_flows_of_change
+from harness.engine.samples import added_cases, with_flows_of_change, with_samples_in_time
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.errors import MachineError
@@ -71,7 +71,7 @@ def run_pins(
     The first pin is the baseline.
     """
     clock, options, baseline = time.monotonic(), session.options, pins[0].name
-    session = session.with_samples() if command == "bump" else session
+    session = with_samples_in_time(session) if command == "bump" else session
     record = empty_record(session, command, baseline)
     entries = record.known_failures
     kind = Share if command == "run" else BumpShare

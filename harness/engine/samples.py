@@ -17,6 +17,24 @@ from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import OperatorsListed
 from harness.results.record import Result
 
+# Setting up every backend takes two cores about two minutes.
+_LEAST_MINUTES = 10
+
+
+def with_samples_in_time(session: Session) -> Session:
+    """Add the backends' samples, unless a change is to be judged in too few minutes for that."""
+    sampled, minutes = session.with_samples(), session.options.minutes
+    if not (session.change and minutes and minutes < _LEAST_MINUTES):
+        return sampled
+    meant = reaching_flows(session.change, built_in_flows())
+    if left_out := [flow for flow in sampled.added_flows if flow not in meant]:
+        session.notes.append(
+            f"with under {_LEAST_MINUTES} minutes, these flows were left out: {', '.join(left_out)}"
+        )
+    for flow in (flow for flow in sampled.added_flows if flow in meant):
+        session = session.adding(flow, sampled.added_flows[flow])
+    return session
+
 
 def with_flows_of_change(session: Session, pins: Sequence[ListedPin]) -> Session:
     """Add the flows that test the folders of a change, for the operators that it is about.

@@ -107,7 +107,8 @@ class _LocalRun(XdistRun):
     ) -> None:
         super().__init__(tasks, receive)
         self._stop_file = session.scratch / "stop"
-        self._pool = ServerPool([task[0] for task in tasks], session.leases, workers)
+        jobs = [task[0] for task in tasks]
+        self._pool = ServerPool(jobs, session.leases, workers, session.kept_servers)
 
     def received(self, number: int, report: Any, answer: str | None) -> None:
         super().received(number, report, answer)
@@ -135,7 +136,8 @@ class _LocalRun(XdistRun):
 class ServerPool:
     """Holds the server in use and the next, so that no core idles while one imports."""
 
-    def __init__(self, jobs: Sequence[Job], leases: Leases, workers: int) -> None:
+    def __init__(self, jobs: Sequence[Job], leases: Leases, workers: int, kept: int) -> None:
+        self._kept = kept
         self._jobs, self._leases, self._ahead = jobs, leases, min(workers, KEPT_SERVERS)
         self._left = Counter(job.server for job in jobs)
         self._warmed: set[Server] = set()
@@ -152,7 +154,7 @@ class ServerPool:
     def _look_ahead(self) -> None:
         wanted = list(self._left)[: self._ahead]
         # A later batch may need again the servers that this one has finished with.
-        self._leases.keep_only(list(dict.fromkeys([*wanted, *self._leases.servers]))[:KEPT_SERVERS])
+        self._leases.keep_only(list(dict.fromkeys([*wanted, *self._leases.servers]))[: self._kept])
         for server in [server for server in wanted if server not in self._warmed]:
             self._warmed.add(server)
             with contextlib.suppress(MachineError, OSError):  # Its cells will say so.

@@ -13,7 +13,7 @@ from harness.engine.jobs import Attempted, Task
 from harness.engine.long_cells import showing
 from harness.engine.read_sets import ReadSets
 from harness.engine.result_cache import ResultCache
-from harness.engine.servers import FIRST_HASH_SEED, Leases, Server
+from harness.engine.servers import FIRST_HASH_SEED, KEPT_SERVERS, Leases, Server
 from harness.engine.watch import Watch
 from harness.envs.builder import Builder, Environment
 from harness.envs.cache import Cache
@@ -21,6 +21,7 @@ from harness.envs.code_change import CodeChange
 from harness.pins.lock import Frozen
 from harness.pins.model import Pin, Project
 from harness.plan.cells import ListedPin
+from harness.plan.flows import own_packages
 from harness.plan.options import Options
 from harness.plan.selection import Selection, select
 from harness.progress import Progress
@@ -65,6 +66,15 @@ class Session(Selection):
     def time_is_up(self) -> bool:
         """Whether the deadline has passed, so that whatever the verdict does not need is left."""
         return bool(self.deadline and self.deadline.left <= 0)
+
+    @property
+    def kept_servers(self) -> int:
+        """How many servers stay warm between batches: two pins' in each kind of environment.
+
+        Under a deadline, those that confirm a failure must not push them out.
+        """
+        environments = {own_packages(flow) for flow in self.flow_specs.values()}
+        return KEPT_SERVERS * (len(environments) + bool(self.deadline))
 
     def against_the_clock(self) -> "Session":
         """Give the session in which the time of `--minutes` runs from now on."""

@@ -13,6 +13,7 @@ from harness import files
 from harness.envs.code_change import TEST, CodeChange
 from harness.plan.cells import Cell
 from harness.probe.flows.flow import TORCH_STEPS, Flow
+from harness.probe.imports import IMPORTS
 from harness.results.names import CaseId
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+[dD]?")
@@ -23,7 +24,8 @@ _LONGEST_NAME = 5  # In words.
 _TITLE, _EDITED_OPERATOR, _NEAR_OPERATOR, _EDITED, _NEAR = 4.0, 4.0, 2.0, 1.0, 0.3
 # Code that names more operators than this is about operators in general.
 _MOST_OPERATORS = 8
-_UNLIKELY = 1000  # The flows that a change does not point at wait so many times as long.
+# Each flow's server takes as long to start as many cells do, so the flows set out in turn.
+_HEAD_START, _UNLIKELY = 10, 100
 
 
 def reaching_flows(change: CodeChange, flows: Mapping[str, Flow]) -> dict[str, Flow]:
@@ -68,15 +70,18 @@ def telling_first(
     for cell in cells:
         operators = cell.pin.operators().get(cell.id.case, ()) if change else ()
         by_flow[cell.id.flow][cell.id.case] = operators
-    weights, waits = _weights(change), _waits({name: flows[name] for name in by_flow}, change)
+    weights, likely = _weights(change), _likeliest_flows({f: flows[f] for f in by_flow}, change)
     modules = {_module(path) for path in _installed(change)}
     places: dict[tuple[str, str], float] = {}
     for flow, cases in by_flow.items():
+        turn = likely.index(flow) if flow in likely else _UNLIKELY
+        # A new release may break any flow, but a change's later flows mostly repeat its first.
+        wait = (turn + 1) ** 2 if change else 1
         broad = _spread(dict.fromkeys(cases, 1.0))
         alike = _spread(_scores(cases, weights)) if weights else {}
         for case in cases:
-            place = min(broad[case] + 0.5, alike.get(case, math.inf)) + 1
-            places[case, flow] = 0 if CaseId.parse(case).name in modules else place * waits[flow]
+            place = min(broad[case] + 0.5, alike.get(case, math.inf)) + 1 + turn * _HEAD_START
+            places[case, flow] = 0 if CaseId.parse(case).name in modules else place * wait
     return {cell: number for number, cell in enumerate(sorted(places, key=places.__getitem__))}
 
 
@@ -89,23 +94,21 @@ def _module(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def _waits(flows: Mapping[str, Flow], change: CodeChange | None) -> dict[str, int]:
-    """Say how many times as long each flow's cells wait. Cheap flows that give answers go first."""
-    paths = _installed(change)
-    likely = reaching_flows(change, flows) if change else {}
-    in_a_backend = [path.startswith("executorch/backends/") for path in paths]
-    if not (likely and all(in_a_backend)):
-        only_executorch = change and change.alone and all(p.startswith("executorch") for p in paths)
-        rest = {n: f for n, f in flows.items() if not (only_executorch and f.steps == TORCH_STEPS)}
-    else:
-        rest = {}
+def _likeliest_flows(flows: Mapping[str, Flow], change: CodeChange | None) -> list[str]:
+    """List the flows that are likely to meet a change. Cheap ones that give answers go first."""
+    paths, meant = _installed(change), reaching_flows(change, flows) if change else {}
+    if meant and all(path.startswith("executorch/backends/") for path in paths):
+        flows = meant
+    elif change and change.alone and all(path.startswith("executorch/") for path in paths):
+        flows = {name: flow for name, flow in flows.items() if flow.steps != TORCH_STEPS}
+    quantising = any("quant" in path for path in paths)
 
-    def cost(name: str) -> tuple[bool, bool, bool, int]:
-        flow = flows[name]
-        return name not in likely, not flow.runs, bool(flow.operators), len(flow.steps)
+    def cost(name: str) -> tuple[int, ...]:
+        flow, suits = flows[name], "int8" in name or not quantising
+        answers = flow.runs and name != IMPORTS
+        return name not in meant, not answers, not suits, bool(flow.operators), len(flow.steps)
 
-    ranked = sorted(likely | rest, key=cost)
-    return dict.fromkeys(flows, _UNLIKELY) | {name: (n + 1) ** 2 for n, name in enumerate(ranked)}
+    return sorted(flows, key=cost)
 
 
 def _weights(change: CodeChange | None) -> Counter[str]:

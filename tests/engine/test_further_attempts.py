@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from report_records import wrong
 from support import record, result
 
-from harness.diagnose.run import _policy_of_bump
+from harness.diagnose.policies import policy_of_bump
 from harness.engine.execute import run_cells
 from harness.engine.jobs import Attempted
 from harness.engine.ledger import Ledger, Policy
@@ -60,7 +60,7 @@ def bump(project, monkeypatch):
             session = dataclasses.replace(local, on_hosts=dispatch)
             names = [(f"cases::{number}", "portable") for number in range(len(pairs))]
             cells = cells_for(pins, session.suites, names)
-            results = run_cells(session, cells, _policy_of_bump(empty, 0, set()))
+            results = run_cells(session, cells, policy_of_bump(session, empty, cells))
         return assess(replace(empty, results=results))
 
     return run

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from support import record, result
 
-from harness.diagnose.run import _policy_of_bump
+from harness.diagnose.policies import policy_of_bump
 from harness.engine.execute import run_cells
 from harness.engine.jobs import Attempted
 from harness.engine.session import start_session
@@ -49,7 +49,7 @@ def bump(opened):
             if last_run:
                 Store(session.project.folder).save(record(*last_run))
             cells = cells_for(PINS, session.suites, [(case, "portable") for case in CASES])
-            results = run_cells(session, cells, _policy_of_bump(empty, 0, set()))
+            results = run_cells(session, cells, policy_of_bump(session, empty, cells))
         judged = assess(record(*results, command="bump")).results
         regressed = [r.case for r in judged if r.verdict == "regressed"]
         return SimpleNamespace(results=results, regressed=regressed, notes=session.notes)

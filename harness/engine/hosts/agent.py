@@ -106,7 +106,9 @@ class _Agent:
     def batch(self, tasks: Sequence[Task], workers: int) -> bytes:
         """Make these tasks anew with this machine's paths, for its workers to unpickle."""
         ours = [tuple(map(self._job, task)) for task in tasks]
-        ServerPool([task[0] for task in ours], self._session.leases, workers)
+        ServerPool(
+            [task[0] for task in ours], self._session.leases, workers, self._session.kept_servers
+        )
         return pickle.dumps(ours)
 
     def ping(self) -> bool:

@@ -1,0 +1,69 @@
+"""The order of cells and the operators of a change, as guessed from the change's own text."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.envs.code_change import PYTHON, ChangedFile, CodeChange
+from harness.plan.cells import Cell, ListedPin
+from harness.plan.suites import Suite
+from harness.plan.telling import concerned_operators, reaching_flows, telling_first
+from harness.probe.edits import Edit
+from harness.probe.flows.registry import built_in_flows
+from harness.results.record import CellId, PinRecord
+
+FLOWS = built_in_flows()
+OPERATORS = {
+    "sweep::add": ["aten.add.Tensor"],
+    "sweep::add[int32]": ["aten.add.Tensor"],
+    "sweep::norm": ["aten.norm.Scalar"],
+    "sweep::group_norm": ["aten.native_group_norm.default"],
+    "sweep::pool[ceil]": ["aten.max_pool2d.default"],
+    "sweep::view": ["aten.view_copy.default"],
+}
+KNOWN = {operator for ran in OPERATORS.values() for operator in ran}
+
+
+def change(file, function, text="pass", context="", package="executorch"):
+    edit = Edit(function, 1, [(1, 1)], text, context)
+    installed = (file if package == "torch" else f"executorch/{file}",)
+    return CodeChange([ChangedFile(package, file, installed, PYTHON, edits=[edit])], [], True)
+
+
+def order(found, flows=("aten", "portable", "xnnpack", "tosa", "tosa-int8")):
+    pin, suite = ListedPin("b", PinRecord(), operators=lambda: OPERATORS), Suite(Path(), Path())
+    cells = [Cell(CellId("b", case, flow), suite, pin) for case in OPERATORS for flow in flows]
+    return list(telling_first(cells, FLOWS, found))
+
+
+@pytest.mark.parametrize(
+    ("found", "first"),
+    [
+        (change("backends/xnnpack/op.py", "MaxPool2d.define"), ("sweep::pool[ceil]", "xnnpack")),
+        (change("backends/arm/p.py", "f", "x = aten.view_copy.default"), ("sweep::view", "tosa")),
+        (change("backends/arm/quantizer/a.py", "group_norm"), ("sweep::group_norm", "tosa-int8")),
+        (change("exir/p.py", "f", "x.to(torch.int32)"), ("sweep::add[int32]", "portable")),
+        (change("torch/_decomp/d.py", "norm", package="torch"), ("sweep::norm", "aten")),
+    ],
+)
+def test_the_first_cell_is_in_the_flow_and_of_the_operator_that_the_change_names(found, first):
+    assert first in order(found)[:2]
+    assert len(order(found)) == 5 * len(OPERATORS)
+
+
+def test_with_no_clue_each_operator_comes_once_before_any_comes_twice():
+    assert order(None, ["aten"])[-1] == ("sweep::add[int32]", "aten")
+
+
+def test_a_change_reaches_the_flows_of_its_folder():
+    assert [*reaching_flows(change("backends/vulkan/p.py", "f"), FLOWS)] == ["vulkan"]
+    assert not reaching_flows(change("backends/vulkan_old/p.py", "f"), FLOWS)
+
+
+def test_a_pass_is_about_the_operator_in_its_title_and_not_those_that_it_makes():
+    file, makes = "backends/arm/_passes/decompose_group_norm_pass.py", "aten.add.Tensor"
+    titled = change(file, "DecomposeGroupNormPass.call", context=makes)
+    assert concerned_operators(titled, FLOWS["tosa"], KNOWN) == {"aten.native_group_norm.default"}
+    plain = change("backends/arm/_passes/tidy.py", "Tidy.call", context=makes)
+    assert concerned_operators(plain, FLOWS["tosa"], KNOWN) == {"aten.add.Tensor"}
+    assert concerned_operators(plain, FLOWS["vulkan"], KNOWN) == set()
