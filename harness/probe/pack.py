@@ -155,8 +155,10 @@ def _pointed_at(error: Exception, whole: Trial) -> list[int]:
             return [modules[id(variables["self"])]]
         for node in (variables.get("node"), variables.get("n")):
             # A loop that has ended leaves the output node behind.
-            if isinstance(node, torch.fx.Node) and node.op != "output":
-                paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+            # coremltools converts nodes of its own class, which keep torch's metadata.
+            meta = getattr(node, "meta", None)
+            if isinstance(meta, dict) and getattr(node, "op", None) != "output":
+                paths = [path for path, _ in (meta.get("nn_module_stack") or {}).values()]
                 if found := _MEMBER.search(" ".join(map(str, paths))):
                     return [int(found[1])]
     return []
