@@ -1,5 +1,6 @@
 """Install a resolution's packages into a cached virtual environment."""
 
+import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,12 +8,15 @@ from packaging.utils import canonicalize_name
 
 from harness import files
 from harness.envs import integrity, pylock, uv
-from harness.envs.cache import Cache
+from harness.envs.bytecode import share_bytecode
+from harness.envs.cache import COMPLETE, Cache
 from harness.envs.resolve import Resolution, Wanted, by_indexes
-from harness.envs.venv import create_venv, python_of
+from harness.envs.venv import create_venv, python_of, site_packages
 from harness.pins.model import PACKAGES
 from harness.progress import Progress
 from harness.results.wording import plural
+
+_RELATIVES = 3  # How many other environments may lend their bytecode.
 
 
 def install(
@@ -45,12 +49,26 @@ def install(
                         "so it was fetched again; `uv cache clean` repairs that cache"
                     )
             integrity.write_manifest(folder, stamps)
+            # Each update of a lock is a new environment, with nearly the files of the last one.
+            for other in _with_the_same_torch(folder)[:_RELATIVES] if wanted.declared else ():
+                with contextlib.suppress(OSError, StopIteration):  # It may be pruned meanwhile.
+                    share_bytecode(other, folder)
 
     origins = [*wanted.origins(), *resolution.from_index, *sorted(resolution.hashes.items())]
     if wanted.declared:
         origins = [pylock.identity(resolution.entries, wanted.declared.copy.root)]
     key = files.key(resolution.python, resolution.packages, origins)
     return cache.entry("environments", key, build, intact)
+
+
+def _with_the_same_torch(folder: Path) -> list[Path]:
+    """List the other environments that have this one's torch, the last used first."""
+    torch, found = site_packages(folder).relative_to(folder) / "torch/__init__.py", {}
+    for mark in folder.parent.glob(f"*/{COMPLETE}"):
+        with contextlib.suppress(OSError):
+            if (mark.parent / torch).samefile(folder / torch):
+                found[mark.parent] = mark.stat().st_mtime
+    return sorted(found, key=lambda other: -found[other])
 
 
 def _contents(resolution: Resolution) -> str:
