@@ -13,7 +13,7 @@ import psutil
 
 from harness.engine.ending import Ending
 from harness.engine.jobs import Job
-from harness.probe.protocol import Began, RunPack
+from harness.probe.protocol import Began, Glimpsed, RunPack
 from harness.progress import Progress
 
 LONG_SECONDS = 10
@@ -33,14 +33,13 @@ class StageFile:
         # A listing has no flow and shows itself. Packs are many, and none stands for one cell.
         if seconds < LONG_SECONDS or not job.cell.flow or isinstance(job.request, RunPack):
             return
-        if (began := ending.last(Began)) and began.stage != self._stage:
-            self._stage, self._path = (
-                began.stage,
-                Path(job.server.address).parent / f"stage-{child}",
-            )
+        told = (each for each in reversed(ending.replies) if isinstance(each, Began | Glimpsed))
+        if (latest := next(told, None)) and latest.stage != self._stage:
+            self._stage = latest.stage
+            self._path = Path(job.server.address).with_name(f"stage-{child}")
             with contextlib.suppress(OSError):  # A full disk is for the attempt to report.
                 draft = self._path.with_name(f"next-stage-{child}")
-                draft.write_text(f"{job.cell}: {began.stage}", "utf-8", "replace")
+                draft.write_text(f"{job.cell}: {latest.stage}", "utf-8", "replace")
                 draft.replace(self._path)
 
     def remove(self) -> None:

@@ -286,6 +286,13 @@ class Began(Reply):
 
 
 @dataclass(frozen=True)
+class Glimpsed(Reply):
+    """Reports the stage in which a case's own `lower` was just seen. It is only for display."""
+
+    stage: str
+
+
+@dataclass(frozen=True)
 class Timed(Reply):
     stage: str
     seconds: float

@@ -5,7 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
+import threading
+import traceback
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -16,7 +20,7 @@ from harness.probe.failure import Mismatch, frames_of
 from harness.probe.flows import pte, pte_file, pte_plans
 from harness.probe.flows.flow import Flow, Stored
 from harness.probe.flows.trial import Trial
-from harness.probe.protocol import GraphMade
+from harness.probe.protocol import Glimpsed, GraphMade
 
 # A stage, the packages that do its work, and the functions through which it is entered, if not all.
 _ENTRIES = (
@@ -43,6 +47,25 @@ def _entered_by(frame: FrameType) -> str | None:
         if module.startswith(packages) and function.startswith(functions or ""):
             return stage
     return None
+
+
+@contextlib.contextmanager
+def _showing_stages(trial: Trial) -> Iterator[None]:
+    """Look at this thread's stack each second, and report the stage that it has entered."""
+    ended, lowering = threading.Event(), threading.get_ident()
+
+    def follow() -> None:
+        while not ended.wait(1):
+            frames = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[lowering])]
+            if stage := next(filter(None, map(_entered_by, reversed(frames))), None):
+                trial.channel.send(Glimpsed(stage))
+
+    (thread := threading.Thread(target=follow, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def _lower(trial: Trial) -> Stored:
@@ -79,7 +102,8 @@ def _call(trial: Trial) -> Any:
         module, args, _ = trial.fresh()
         trial.quote("lowered = lower(*copy.deepcopy((model, inputs)))")
         try:
-            made = example.lower(module, None if example.args is None else args)
+            with _showing_stages(trial):
+                made = example.lower(module, None if example.args is None else args)
         except Exception as error:
             trial.begin(stage_of(error))
             raise
