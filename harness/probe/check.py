@@ -108,7 +108,7 @@ def _keeping_settings() -> Iterator[None]:
         stack.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy"):
             stack.callback(numpy.random.set_state, numpy.random.get_state())
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():
             stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
         for getter, setter in _SETTINGS:
             stack.callback(getattr(torch, setter), getattr(torch, getter)())

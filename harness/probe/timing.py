@@ -31,9 +31,9 @@ _SLOW_CALL_SECONDS = 0.05
 
 def time_case(request: TimeCase, channel: Channel) -> None:
     if request.case.flow == SHIPPED:  # It was lowered elsewhere.
-        trial, _, runner = shipped.load(request.case, channel)
+        trial, _, loaded = shipped.load(request.case, channel)
         with trial.stage("run"):
-            trial.measure("latency", _latency(runner, trial.example))
+            trial.measure("latency", _latency(loaded, trial.example))
         return
     built, flow = cell.begin(request.case, channel)
     # Messages to another process would take longer than the program.
