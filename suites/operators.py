@@ -84,7 +84,7 @@ def examples(entry: Any, dtype: torch.dtype) -> Iterator[Example]:
                 continue
             count += 1
             example, outputs = to_example(entry, sample)
-            sizes = [tensor.numel() for tensor in example.args] or outputs
+            sizes = [tensor.numel() for tensor in example.args or ()] or outputs
             empty = not outputs or 0 in sizes + outputs
             if not empty and min(sizes) > 1:
                 yield example

@@ -27,7 +27,7 @@ def runs_in_eager(row: Row, labels: Labels) -> bool:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             example = example_of(recipe_of(row, sorted(labels)), Random(0))
-            for args in (example.args, *example.more_args):
+            for args, _ in example.inputs:
                 example.module(*args)
     except Exception:  # Eager refuses with errors of many types.
         return False

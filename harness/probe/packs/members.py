@@ -40,7 +40,7 @@ def can_pack(example: Example) -> bool:
         and isinstance(example.module, torch.nn.Module)
         and _is_plain(example.module)
         and bool(example.args)
-        and all(isinstance(arg, torch.Tensor) and not arg.is_meta for arg in example.args)
+        and all(isinstance(arg, torch.Tensor) and not arg.is_meta for arg in example.args or ())
         and _shapes(example, 0) is not None
     )
 
@@ -105,9 +105,9 @@ def _shapes(example: Example, number: int) -> tuple[Any, ...] | None:
 
     None means that they are not given in the plain form: a dict of `Dim`s for each argument.
     """
-    shapes = example.dynamic_shapes
+    shapes, count = example.dynamic_shapes, len(example.args or ())
     if shapes is None:
-        return (None,) * len(example.args)
+        return (None,) * count
     if not isinstance(shapes, (tuple, list)):
         return None
     parameters = list(inspect.signature(example.module.forward).parameters.values())
@@ -116,7 +116,7 @@ def _shapes(example: Example, number: int) -> tuple[Any, ...] | None:
         if not isinstance(shapes[-1], tuple | None):
             return None
         shapes = (*shapes[:-1], *(shapes[-1] or ()))
-    if len(shapes) != len(example.args) or not all(isinstance(s, dict | None) for s in shapes):
+    if len(shapes) != count or not all(isinstance(s, dict | None) for s in shapes):
         return None
     dims = [dim for sizes in shapes for dim in (sizes or {}).values()]
     if any(hasattr(dim, "root") or not hasattr(dim, "__name__") for dim in dims):
