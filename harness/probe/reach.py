@@ -53,6 +53,7 @@ class Points:
 
 _points: dict[str, Points] = {}  # By the path in site-packages.
 _loaded: dict[str, Points] = {}  # By the whole path.
+_functions: dict[CodeType, tuple[Points, int, int]] = {}  # The file, the start and the lines.
 _ran = _pending = _skipped = 0
 _file: int | None = None
 
@@ -128,11 +129,15 @@ def _switch() -> None:
 
 def _started(code: CodeType, points: Points) -> bool:
     """Note that a function has begun, and say whether one of its lines is pending."""
-    _reached(points.starts.get(f"{code.co_firstlineno} {code.co_name}", 0))
-    for _, _, line in code.co_lines():
-        if points.lines.get(str(line), 0) & _pending:
-            return True
-    return code.co_name == MODULE
+    if (known := _functions.get(code)) is None or known[0] is not points:
+        lines = 0
+        for _, _, line in code.co_lines():
+            lines |= points.lines.get(str(line), 0)
+        start = points.starts.get(f"{code.co_firstlineno} {code.co_name}", 0)
+        known = _functions[code] = points, start, lines
+    if known[1] & ~_ran:
+        _reached(known[1])
+    return bool(known[2] & _pending) or code.co_name == MODULE
 
 
 def _on_start(code: CodeType, offset: int) -> Any:
@@ -147,9 +152,11 @@ def _on_line(code: CodeType, line: int) -> Any:
 
 
 def _trace_call(frame: FrameType, event: str, _: object) -> Callable[..., Any] | None:
-    if frame.f_code.co_filename not in _loaded:
+    # This runs for every call. To read `f_code` is an audit event, which `reads` would then hear.
+    if frame.f_globals.get("__file__") not in _loaded:
         return None
-    return _trace_line if _started(frame.f_code, _loaded[frame.f_code.co_filename]) else None
+    points = _loaded.get((code := frame.f_code).co_filename)
+    return _trace_line if points and _started(code, points) else None
 
 
 def _trace_line(frame: FrameType, event: str, _: object) -> Callable[..., Any]:

@@ -75,14 +75,17 @@ def may_change_code(candidate: Candidate) -> bool:
 def build_both(session: Session, candidate: Candidate) -> ComparedPins | None:
     """Install a bump's pins, or give None if one fails to. The run will then say why."""
 
-    def build(pin: Pin) -> Environment | None:
+    def build(pin: Pin) -> Environment | Exception:
         try:
-            return session.builder.build(pin, session.packages, candidate.frozen.get(pin.name))
-        except (MachineError, OSError):
-            return None
+            return session.environment(pin, candidate.frozen.get(pin.name))
+        except (MachineError, OSError) as error:
+            return error
 
     before, after = parallel_map(build, [candidate.old, candidate.held], 2, session.cancelled)
-    return ComparedPins(session, candidate, before, after) if before and after else None
+    session.built.update({candidate.old.name: before, candidate.new.name: after})
+    if isinstance(before, Exception) or isinstance(after, Exception):
+        return None
+    return ComparedPins(session, candidate, before, after)
 
 
 def find_change(pins: ComparedPins) -> CodeChange | None:
@@ -135,7 +138,7 @@ def _versions(pins: ComparedPins, package: str) -> tuple[dict[str, Versions], bo
     """
     folders = folder_of(pins.before), folder_of(pins.after)
     installed, tree = code_change.installed_differences(package, *folders), pins.tree(package)
-    supplied = package_files(package, tree, installed) if tree else {}
+    supplied = package_files(package, tree, installed, only_those=True) if tree else {}
     old, new = pins.baseline_ids(package) if tree else None, tree.ids() if tree else {}
     found, unshipped = dict[str, Versions](), dict[str, tuple[str, ...]]()
     for path, versions in installed.items():
