@@ -86,6 +86,11 @@ class ReadSets:
             self._touched[name, difference] = met
         return not names or any(self._touched[name, difference] for name in names)
 
+    def installed(self, sets: Collection[str]) -> set[str]:
+        """Give the paths in site-packages that these sets have read."""
+        kept = filter(None, map(self._load, self.keep(sets)))
+        return {path for found in kept for _, path in found.pin}
+
     def declared(self, data: tuple[Path, ...]) -> list[str]:
         """Make the set of a `needs(data=...)`, which counts as read whoever reads it."""
         if data not in self._declared:

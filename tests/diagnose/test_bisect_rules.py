@@ -112,8 +112,26 @@ def test_enough_passes_make_luck_unlikely(hits, misses):
 )
 def test_what_a_changed_file_can_matter_to(path, weight, native):
     folders = ["exir", "backends", "schema", "codegen", "extension"]
-    relevance = Relevance("executorch", folders, result("failed", "edge", flow="xnnpack-int8"))
-    assert (relevance.to_overlay([path]), relevance.native([path])) == (weight, native)
+    read = [
+        f"executorch/{p}"
+        for p in ("exir/passes/a.py", "backends/xnnpack/a.py", "schema/program.fbs")
+    ]
+    relevance = Relevance("executorch", folders, result("failed", "edge"), read)
+    assert (relevance.to_overlay([path], ""), relevance.native([path])) == (weight, native)
+
+
+@pytest.mark.parametrize(
+    ("path", "subject", "weight"),
+    [
+        ("exir/a.py", "Fix the lowering of aten.unfold", Weight.FIRST_FOUR),
+        ("exir/a.py", "Add unfolding", Weight.LIKELY),
+        ("exir/unread.py", "Fix unfold", Weight.POSSIBLE),
+    ],
+)
+def test_a_commit_that_names_the_failing_operator_is_tested_first(path, subject, weight):
+    failure = result("failed", "edge", "SpecViolationError aten.unfold")
+    relevance = Relevance("executorch", ["exir"], failure, ["executorch/exir/a.py"])
+    assert relevance.to_overlay([path], subject) == weight
 
 
 @pytest.mark.parametrize(

@@ -66,14 +66,17 @@ class Commits:
     def _weights(self, built: bool) -> list[Weight]:
         """Weigh each edge of the walk by how likely it is to be the change."""
         if not built:
-            return [self._relevance.to_overlay(self._changed[child]) for _, child in self._edges]
+            subjects = {c.hash: c.subject for c in history.describe(self._clone, self._changed)}
+            return [
+                self._relevance.to_overlay(self._changed[c], subjects[c]) for _, c in self._edges
+            ]
         places = {c.hash: place for place, c in enumerate(self.native_candidates) if c.circle}
         return [self._relevance.to_build(self._changed[c], places.get(c)) for _, c in self._edges]
 
     @cached_property
     def _relevance(self) -> Relevance:
         folders = history.python_folders(self._clone, self._package, self.ends)
-        return Relevance(self._package, folders, self._search.question.failure)
+        return Relevance(self._package, folders, self._search.question.failure, self._search.read)
 
     def _into_merge(self, found: Narrowed) -> Narrowed:
         """Continue a search that ended at a merge in the merged branch, if that has the change."""

@@ -16,7 +16,7 @@ class Weight(IntEnum):
     NONE = 0
     POSSIBLE = 1
     LIKELY = 2
-    # The places of a commit among the suspects of a native change.
+    # The places of a commit among the suspects of a native change, or whose subject gives it away.
     FIRST_TWENTY = 3
     FIRST_FOUR = 4
     FIRST = 5

@@ -7,36 +7,33 @@ from harness.diagnose.bisect.probes import Weight
 from harness.envs.layout import matches
 from harness.envs.native_files import INERT, is_bound, is_native, is_read_at_run_time, is_shipped
 from harness.plan.repo_tests import PYTEST
+from harness.results.names import Signature
 from harness.results.record import Result
 
 _PYTHON = ("*.py", "*.jinja")
-_USUAL = {
-    "executorch": ("exir/*", "schema/*", "runtime/*", "src/executorch/*"),
-    "torch": (
-        *("torch/export/*", "torch/_export/*", "torch/fx/*", "torch/_decomp/*", "torch/_refs/*"),
-        *("torch/_subclasses/*", "torch/_functorch/*", "torch/_higher_order_ops/*"),
-    ),
-}
 
 
 class Relevance:
     """Judges from a commit's changed files how likely it is to have caused a failure.
 
-    `folders` are the repository's top folders that the package's Python comes from.
+    `folders` are the repository's top folders that the package's Python comes from. `read`
+    are the installed files that the cell has read.
     """
 
-    def __init__(self, package: str, folders: Collection[str], failure: Result) -> None:
+    def __init__(
+        self, package: str, folders: Collection[str], failure: Result, read: Collection[str]
+    ) -> None:
         self._package, self._folders, self._failure = package, {*folders, "src"}, failure
-        self._usual = (*_USUAL[package], f"backends/{re.split(r'[^a-z]', failure.flow)[0]}/*")
+        self._read = read
 
-    def to_overlay(self, paths: Collection[str]) -> Weight:
+    def to_overlay(self, paths: Collection[str], subject: str) -> Weight:
         """Weigh a commit for a search in which each commit is laid over a wheel."""
         if self._failure.flow == PYTEST.name:  # It runs in a checkout, and may read any file.
             laid = [path for path in paths if is_read_at_run_time(path)]
         else:
             laid = [path for path in paths if self._in_overlay(path)]
         if any(self._likely(path) for path in laid):
-            return Weight.LIKELY
+            return Weight.FIRST_FOUR if self._names_the_operator(subject) else Weight.LIKELY
         return Weight.POSSIBLE if laid else Weight.NONE
 
     def to_build(self, paths: Collection[str], place: int | None) -> Weight:
@@ -65,7 +62,14 @@ class Relevance:
         return in_package and is_read_at_run_time(path) and not is_bound(self._package, path)
 
     def _likely(self, path: str) -> bool:
-        """Say whether a file is in the traceback, is the failing test, or is used in lowering."""
+        """Say whether a file is in the traceback, is the failing test, or was read."""
         raised = f'/{path}"' in (self._failure.traceback or "")
         raised = raised or f"::{path}::" in self._failure.case
-        return raised or (matches(path, self._usual) and is_shipped(path))
+        installed = (path, path.removeprefix("src/"), f"{self._package}/{path}")
+        return raised or any(name in self._read for name in installed)
+
+    def _names_the_operator(self, subject: str) -> bool:
+        """Say whether a commit's subject has the operator of the failure's signature or culprit."""
+        named = Signature.parse(self._failure.signature).operator or self._failure.culprit or ""
+        operator = [*named.split("."), ""][1].strip("_")
+        return bool(operator and re.search(rf"\b_?{re.escape(operator)}\b", subject, re.IGNORECASE))

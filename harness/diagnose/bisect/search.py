@@ -141,6 +141,18 @@ class Search:
         return [self.step(point) for point in self._attempts.made if self._results(point)]
 
     @property
+    def read(self) -> set[str]:
+        """The installed files that the cell has read, at any point so far."""
+        made = (
+            each
+            for point in self._attempts.made
+            for each in self._attempts.at(point, self.target, self.question.repeats)
+        )
+        return self._attempts.session.reads.installed(
+            {name for each in made for name in each.reads}
+        )
+
+    @property
     def tally(self) -> tuple[int, int]:
         """The numbers of attempts with and without the failure, where it is known to be present."""
         hits = misses = 0
