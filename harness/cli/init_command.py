@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from harness import files
 from harness.cli.shared import pins_option
+from harness.envs.copies import mentioned
 from harness.envs.releases import latest_version
 from harness.errors import InputError, MachineError
 from harness.pins.packages import TRACKED, executorch_for
@@ -40,6 +41,7 @@ class _Starter:
     pins: str
     suite: str = (_STARTER / "example.py").read_text("utf-8")
     judge: tuple[str, ...] = ()
+    suites: str = "suites"
 
 
 @click.command()
@@ -55,7 +57,8 @@ def command(pins_file: Path) -> int:
     folder = pins_file.parent.resolve()
     starter = _starter_around(folder, folder) or _starter_around(Path.cwd(), folder)
     starter = starter or _Starter(_filled("pins.toml"))
-    contents = {pins_file: starter.pins, pins_file.parent / "suites" / "example.py": starter.suite}
+    suite = pins_file.parent / starter.suites / "example.py"
+    contents = {pins_file: starter.pins, suite: starter.suite}
     for path, text in contents.items():
         if not path.exists():
             files.write(path, text)
@@ -110,18 +113,33 @@ def _of_torch(checkout: Path, folder: Path) -> _Starter:
 def _of_project(project: Path, folder: Path) -> _Starter | None:
     """Give the files for a project that depends on torch or executorch, or else None."""
     paths = [project / name for name in _MANIFESTS if (project / name).is_file()]
-    # Without its NUL bytes, UTF-16 can be searched too. `-r` may bring torch from another file.
-    texts = {path: files.read_bytes(path).replace(b"\0", b"").lower() for path in paths}
-    named = [path for path, text in texts.items() if re.search(rb"torch|(^|\n)-r", text)]
+    named = [path for path in paths if _names(path, b"torch")]
     if not named:
         return None
+    if not _names(named[0], b"executorch"):
+        _warn(f'{named[0].name} has no executorch; add it there, or executorch = "..." to the pin')
     key, package = _MANIFESTS[named[0].name], _package_in(project)
     path = _quoted(project if key == "project" else named[0], folder)
-    pins = _filled("project.toml", key=key, path=path, folder=_quoted(project, folder, "./"))
-    judge = ("bump", "--against", "origin/main")
-    if package is None:
-        return _Starter(pins, judge=judge)
-    return _Starter(pins, _filled("project.py.txt", package=package), judge)
+    suites = "tests/suites" if folder == project and _takes_any_folder(project) else "suites"
+    home = _quoted(project, folder, "./")
+    pins = _filled("project.toml", key=key, path=path, folder=home, suites=suites)
+    suite = _filled("project.py.txt", package=package) if package else _Starter.suite
+    return _Starter(pins, suite, ("bump", "--against", "origin/main"), suites)
+
+
+def _names(manifest: Path, package: bytes) -> bool:
+    """Say whether a file, or one that it includes, has a package's name in it."""
+    included = [p for p in mentioned([manifest], manifest.parent) if p.suffix in (".txt", ".in")]
+    texts = map(files.read_bytes, filter(Path.is_file, [manifest, *included]))
+    return any(package in text.replace(b"\0", b"").lower() for text in texts)  # It may be UTF-16.
+
+
+def _takes_any_folder(project: Path) -> bool:
+    """Say whether setuptools would take `suites` for a second package, and so refuse to build."""
+    settings = _read(project, "pyproject.toml") or ""
+    told = any((project / name).exists() for name in ("src", "setup.py", "setup.cfg"))
+    listed = re.search(r"tool\.setuptools(\.packages|\])", settings)
+    return "setuptools.build_meta" in settings and not (told or listed)
 
 
 def _package_in(project: Path) -> str | None:

@@ -23,7 +23,7 @@ from harness.errors import InputError, MachineError
 from harness.pins.model import PROJECT_FILES, Pin
 
 _STAMPS = "stamps.json"
-_LARGEST_COPIED = 2**23
+_LARGEST_COPIED, _MOST_UNTRACKED = 2**23, 100_000
 _CODE = (".py", ".so", ".toml", ".pyx", ".c", ".cpp", ".rs")
 _BUILT = re.compile(r"\..*|__pycache__|build|dist|target|node_modules|.*\.egg-info")
 _REPORTS = (".html", ".json", ".log", ".md", ".xml")
@@ -129,19 +129,21 @@ class Copies:
     def _list(self, top: Path, commit: str | None) -> dict[Path, _Entry]:
         """List what a copy holds of the folder `top`."""
         if work_tree_of(top) != top:
-            return self._walk(top)
+            return self._walk(top, top)
         found: dict[Path, _Entry] = {}
         others, left_out = ["--others", "--exclude-standard"], functools.cache(self._is_left_out)
         ignored = list_files(top, *others, "--ignored", "--directory")
         for name in ignored if commit else [*ignored, *list_files(top, *others)]:
             above = [top / folder for folder in Path(name).parents[:-1]]
             if not any(folder in found or left_out(folder) for folder in above):
-                found |= self._other(top / name)
+                found |= self._other(top / name, top)
         for path in (top / name for name in list_files(top, "--cached")):
-            if (path / ".git").exists() and not path.is_symlink():
+            if path.is_symlink():
+                found |= self._link(path, os.readlink(path), top)
+            elif (path / ".git").exists():
                 found |= self._list(path, None)
-            elif path.is_symlink() or path.is_file():
-                found[path] = _file(path, top)
+            elif path.is_file():
+                found[path] = _Entry(target=str(path)) if _is_large(path) else _Entry(path)
         # Only what differs is taken from git, so both sides share weights that git merely names.
         for path, mode in _differences(top, commit) if commit else ():
             for stale in [path, *path.parents]:
@@ -158,24 +160,43 @@ class Copies:
             checked_out = (path / ".git").exists()
             return self._list(path, git_in(top, "rev-parse", name)) if checked_out else {}
         if mode == LINK:
-            return {path: _Entry(target=_leading(path, git_in(top, "cat-file", "blob", name), top))}
+            return self._link(path, git_in(top, "cat-file", "blob", name), top)
         if not mode.strip("0"):
             return {}
         content = run_git("-C", top, "cat-file", "--filters", name)
         return {path: _Entry(content=content, executable=mode == EXECUTABLE)}
 
-    def _walk(self, folder: Path) -> dict[Path, _Entry]:
-        return {p: entry for path in folder.iterdir() for p, entry in self._other(path).items()}
+    def _walk(self, folder: Path, top: Path) -> dict[Path, _Entry]:
+        found: dict[Path, _Entry] = {}
+        for path in folder.iterdir():
+            found |= self._other(path, top)
+            if len(found) > _MOST_UNTRACKED:
+                raise InputError(
+                    f"{folder} has over {_MOST_UNTRACKED:,} files that git does not track, too "
+                    "many to copy; give the project a folder of its own, or make it a repository"
+                )
+        return found
 
-    def _other(self, path: Path) -> dict[Path, _Entry]:
+    def _link(self, path: Path, target: str, top: Path) -> dict[Path, _Entry]:
+        """List a symbolic link. Code that it brings in from outside `top` is copied too."""
+        end = Path(os.path.realpath(path.parent / target))
+        if end.is_relative_to(top):
+            return {path: _Entry(target=os.path.relpath(end, path.parent))}
+        above = any(folder.resolve().is_relative_to(end) for folder in path.parents)
+        if above or not end.is_dir() or self._is_left_out(end) or not self._holds_code(end):
+            is_code = end.suffix == ".py" and end.is_file()
+            return {path: _Entry(end, tracked=False) if is_code else _Entry(target=str(end))}
+        return {path / p.relative_to(end): entry for p, entry in self._walk(end, end).items()}
+
+    def _other(self, path: Path, top: Path) -> dict[Path, _Entry]:
         """List a file or folder that git does not track. What no build would write is linked."""
         link = {path: _Entry(target=str(path))}
         if path.is_symlink():
-            return link
+            return self._link(path, os.readlink(path), top)
         if path.is_dir():
             if self._is_left_out(path) or not os.access(path, os.R_OK | os.X_OK):
                 return {}
-            return self._walk(path) if self._holds_code(path) else link
+            return self._walk(path, top) if self._holds_code(path) else link
         if not path.is_file() or path.suffix == ".pyc":
             return {}
         if path.name.startswith(".") or path.suffix in _REPORTS or _is_large(path):
@@ -236,19 +257,6 @@ def _is_project(path: Path) -> bool:
 
 def _is_large(path: Path) -> bool:
     return path.stat().st_size > _LARGEST_COPIED and not path.name.endswith((*_CODE, ".lock"))
-
-
-def _file(path: Path, top: Path) -> _Entry:
-    """Give the entry of a file or link that git tracks."""
-    if path.is_symlink():
-        return _Entry(target=_leading(path, os.readlink(path), top))
-    return _Entry(target=str(path)) if _is_large(path) else _Entry(path)
-
-
-def _leading(link: Path, target: str, top: Path) -> str:
-    """Give a link's target in the copy: relative within the work tree, and absolute outside it."""
-    end = Path(os.path.normpath(link.parent / target))
-    return os.path.relpath(end, link.parent) if end.is_relative_to(top) else str(end)
 
 
 def _commit(pin: Pin, top: Path | None) -> str:

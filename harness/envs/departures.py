@@ -111,7 +111,7 @@ class _Resolver:
         entries, moves, root = self.declared.reading.entries, self.moves, self.declared.copy.root
         if self.exact:
             lines = list(moves.values())
-            found = self._compile(entries, moves, lines, ["--no-deps"]) if moves else {}
+            found = self._compile(moves, lines, ["--no-deps"]) if moves else {}
             found = entries | {name: found[name] for name in moves}
             return {name: found[name] for name in self.exact}
         if not moves:
@@ -126,7 +126,7 @@ class _Resolver:
         lines = [pylock.requirement(entries[n], root, exact=False) for n in stay if n not in moves]
         lines = [*(lines if self.declared.reading.lock else ()), *moves.values()]
         prefer = {name: v for name, v in self.declared.versions.items() if name not in loose}
-        found = self._compile(entries, overrides | moves, lines, [], prefer)
+        found = self._compile(overrides | moves, lines, [], prefer)
         return _keeping({n: entry for n, entry in entries.items() if n not in moves}, found)
 
     def added(self, entries: Entries) -> Entries:
@@ -153,7 +153,7 @@ class _Resolver:
         def solve(*options: str) -> Entries:
             prefer = versions | self.prefer if self.wanted.apart else self.prefer | versions
             held = fixed.values()
-            found = self._compile(entries, overrides, lines, list(options), prefer, held)
+            found = self._compile(overrides, lines, list(options), prefer, held)
             return entries | _keeping(entries, found)
 
         with contextlib.suppress(uv.UnresolvableError):
@@ -170,21 +170,11 @@ class _Resolver:
 
     def _tied(self, entries: Entries, fixed: Mapping[str, str]) -> list[str]:
         """Name the fixed packages that only an index of their own supplies."""
-        usual, root = self._indexes[0], self.declared.copy.root
+        usual, root = self.declared.indexes[0], self.declared.copy.root
         return [n for n in fixed if pylock.beyond(usual, [pylock.index_of(entries[n], root)])]
-
-    @cached_property
-    def _indexes(self) -> tuple[list[str], dict[str, str]]:
-        declared = self.declared
-        return pylock.indexes(declared.folder, [*declared.inputs, *self._python])
-
-    @property
-    def _python(self) -> list[str]:
-        return uv.for_python(self.declared.reading.python)
 
     def _compile(
         self,
-        entries: Entries,
         overrides: Mapping[str, str],
         lines: list[str],
         options: list[str],
@@ -193,13 +183,11 @@ class _Resolver:
     ) -> Entries:
         """Resolve `lines` and the project's own requirements, each package from its own index."""
         declared, root = self.declared, self.declared.copy.root
-        usual, origins = self._indexes
-        locked = {name: pylock.index_of(e, root) for name, e in declared.reading.entries.items()}
-        origins = origins | {name: url for name, url in locked.items() if url}
+        usual, origins = self.declared.indexes
         # An override loses its package's index, which must then be searched like the usual ones.
         extra = (*self.wanted.indexes, *pylock.beyond(usual, map(origins.get, overrides)))
         origins = {name: url for name, url in origins.items() if pylock.beyond(usual, [url])}
-        arguments = [*declared.inputs, *self._python, *options]
+        arguments = [*declared.inputs, *uv.for_python(declared.reading.python), *options]
         listings = {"overrides": list(overrides.values()), "constraints": constraints}
         found = pylock.compile(
             root, declared.folder, arguments, lines, prefer, extra, origins, **listings

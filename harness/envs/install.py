@@ -89,8 +89,7 @@ def _install(
     if declared := wanted.declared:
         entries = {name: resolution.entries[name] for name in names}
         # Only a requirements file knows the passwords of its indexes.
-        arguments = [*declared.inputs, *uv.for_python(resolution.python)]
-        own = pylock.indexes(declared.folder, arguments)[0] if declared.inputs else []
+        own = declared.indexes[0] if declared.inputs else []
         pylock.install(
             entries, declared.copy.root, declared.folder, options, (*wanted.indexes, *own)
         )

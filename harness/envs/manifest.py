@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -74,6 +75,20 @@ class Declared:
     def inputs(self) -> list[str]:
         """The arguments with which `uv pip compile` reads the project's requirements."""
         return _arguments(self.manifest, self.copy.root, self.reading.inputs)
+
+    @cached_property
+    def indexes(self) -> tuple[list[str], dict[str, str]]:
+        """The indexes that the project always searches, and each known package's own."""
+        arguments = [*self.inputs, *uv.for_python(self.reading.python)]
+        usual, origins = pylock.indexes(self.folder, arguments)
+        locked = {n: pylock.index_of(e, self.copy.root) for n, e in self.reading.entries.items()}
+        return usual, origins | {name: url for name, url in locked.items() if url}
+
+    def index_of(self, package: str) -> str | None:
+        """Give the index that supplies a package, with the password that the project has for it."""
+        usual, origins = self.indexes
+        own = origins.get(package)
+        return next((url for url in usual if own and not pylock.beyond([url], [own])), own)
 
 
 def read_manifest(

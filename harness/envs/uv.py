@@ -151,19 +151,21 @@ def locate(
     options: list[str],
     indexes: Indexes,
     prefer: Mapping[str, str] | None = None,
+    project: Path | None = None,
     **listings: Collection[str],
 ) -> dict[str, Located]:
     """Resolve requirements with `uv pip compile`, and give the wheel chosen for each package.
 
     uv keeps to the versions in `prefer` wherever it can. `listings` are its constraints and
     overrides. Of a package that is resolved for several platforms, the highest version is given.
+    The settings of a `project` apply, such as its indexes and their passwords.
     """
     # uv's search for an interpreter takes a second among pyenv's shims, and only a build needs it.
     if {"--only-binary=:all:", f"--python-version={OWN_PYTHON}"} & set(options):
         options = [*options, f"--python={sys.executable}"]
     with tempfile.TemporaryDirectory() as scratch:
         folder, output = Path(scratch), preferring(Path(scratch), prefer)
-        _pip(["compile", "-o", output, *options], folder, lines, indexes, **listings)
+        _pip(["compile", "-o", output, *options], folder, lines, indexes, project, **listings)
         packages = tomllib.loads(output.read_text("utf-8"))["packages"]
         packages.sort(key=lambda package: (package["name"], Version(package["version"])))
         return {package["name"]: _located(package, folder, indexes) for package in packages}
@@ -194,11 +196,12 @@ def _pip(
     folder: Path,
     lines: Iterable[str],
     indexes: Indexes,
+    project: Path | None = None,
     **listings: Collection[str],
 ) -> None:
     """Run `uv pip` on a file of `lines`, with one more file for each option in `listings`."""
     wanted, options = _write(folder, "wanted", lines), listed(folder, **listings)
-    run("pip", *command, wanted, *options, folder=folder, indexes=indexes)
+    run("pip", *command, wanted, *options, folder=project or folder, indexes=indexes)
 
 
 def _located(package: dict[str, Any], folder: Path, indexes: Indexes) -> Located:

@@ -57,6 +57,7 @@ def test_a_lock_update_is_blamed_on_its_package_and_bisected(app):
     app.harness(*repro, code=1)  # The record has the versions that the lock no longer has.
 
 
+@pytest.mark.slow
 def test_uncommitted_code_is_blamed_on_the_project_and_can_be_waived(app):
     (app.folder / "pins.toml").unlink()
     app.suite(name="others")
@@ -81,6 +82,7 @@ def test_uncommitted_code_is_blamed_on_the_project_and_can_be_waived(app):
     app.harness(*AGAINST, *pins, code=1)
 
 
+@pytest.mark.slow
 def test_one_of_many_packages_is_found_by_halves(app):
     others = [f"other{n}" for n in range(4)]
     for name in others:
@@ -93,6 +95,7 @@ def test_one_of_many_packages_is_found_by_halves(app):
     assert blames(app.harness(*AGAINST, code=1)) == ["helper"]
 
 
+@pytest.mark.slow
 def test_a_change_to_requirements_or_to_the_pin_itself_counts(app):
     app.write("src/app/__init__.py", "def ops():\n    return ['mul']")
     app.write("requirements.txt", "executorch==20.1.0\n")
@@ -109,6 +112,7 @@ def test_each_pin_runs_its_own_tests_here_and_on_a_host(app, tmp_path):
     app.pin(top='tests.own = { repo = ".", paths = ["tests"] }')
     test = "import app\n\ndef test_ops():\n    assert app.ops() == {}\n"
     app.write("tests/test_app.py", test.format(["add"]))
+    app.write("tests/test_other.py", "def test_other():\n    pass\n")
     branch(app)
     app.write("src/app/__init__.py", "def ops():\n    return ['mul']")
     before = app.contents()
@@ -116,16 +120,17 @@ def test_each_pin_runs_its_own_tests_here_and_on_a_host(app, tmp_path):
     assert failed.cell("tests/test_app.py::test_ops", "candidate")["verdict"] == "regressed"
     assert app.contents() == before
 
-    app.write("tests/test_app.py", test.format(["mul"]))
+    app.write("tests/test_app.py", test.format(["mul"]).replace("test_ops", "test_renamed"))
     host = SshServer(tmp_path / "host", **app.variables)
     try:
         done = app.harness(*AGAINST, "--flow=pytest", host.option(), code=0)
     finally:
         host.kill()
-    assert [result["outcome"] for result in done.record["results"]] == ["passed", "passed"]
+    assert [result["outcome"] for result in done.record["results"]] == ["passed"] * 4
     assert done.record["hosts"]
 
 
+@pytest.mark.slow
 def test_a_project_can_try_a_work_tree_of_executorch(app, tmp_path):
     app.write("src/app/__init__.py", "def ops():\n    return ['mul']")
     app.uv("lock")

@@ -64,7 +64,7 @@ def test_a_change_to_data_that_git_ignores_gives_no_stale_result(app):
     assert app.harness("run", code=1).cell("model")["signature"] == "build: AssertionError in ops"
 
 
-@pytest.mark.parametrize("locked", [True, False])
+@pytest.mark.parametrize("locked", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_members_path_dependencies_and_a_project_without_a_build_system(app, locked):
     settings = """
         [tool.uv.workspace]
@@ -75,7 +75,8 @@ def test_members_path_dependencies_and_a_project_without_a_build_system(app, loc
     """
     shutil.rmtree(app.folder / "src")
     app.write("pyproject.toml", pyproject(*PAIR, "used", "beside", more=settings))
-    app.write("app/__init__.py", f"import used, unused, beside, extra\n{ADDS}")
+    app.write("app/__init__.py", f"import used, unused, beside, extra, linked\n{ADDS}")
+    (app.folder / "linked").symlink_to(app.write("../beside/linked/__init__.py", "").parent)
     for folder in ("members/used", "members/unused", "../beside"):
         name = folder.rpartition("/")[2]
         app.write(f"{folder}/pyproject.toml", pyproject(*["extra"][: name == "unused"], name=name))
@@ -89,6 +90,7 @@ def test_members_path_dependencies_and_a_project_without_a_build_system(app, loc
     assert not list(app.folder.parent.glob("beside/**/__pycache__"))
 
 
+@pytest.mark.slow
 def test_a_build_writes_nothing_into_a_folder_outside_git(app, pytestconfig):
     shutil.rmtree(app.folder / ".git")
     shutil.rmtree(app.folder / "src")
@@ -149,6 +151,7 @@ def test_requirements_are_read_as_people_save_them(app):
     assert versions(app.harness("run", code=0)) == {**LOCKED, "executorch": "20.1.0", "app": "1.0"}
 
 
+@pytest.mark.slow
 def test_a_pylock_and_a_folder_in_with(app):
     app.uv("export", "--no-emit-project", "-o", "pylock.toml")
     publish(app.index, "helper", "2.0", {"helper.py": ""})
@@ -161,6 +164,7 @@ def test_a_pylock_and_a_folder_in_with(app):
     assert versions(app.harness("run", code=0)) == expected
 
 
+@pytest.mark.slow
 def test_pins_lock_holds_what_the_project_leaves_open(app):
     app.harness("lock", code=0)
     publish(app.index, "helper", "2.0", {"helper.py": ""})
@@ -191,6 +195,7 @@ def private(app, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["locked", "unlocked", "requirements"])
 def test_the_projects_index_serves_a_bump_and_its_password_is_not_recorded(app, private, kind):
     settings = f"""
@@ -213,6 +218,11 @@ def test_the_projects_index_serves_a_bump_and_its_password_is_not_recorded(app, 
     done = app.harness("bump", "torch=10.1.0", code=0)
     assert versions(done, "candidate") == {**versions(done), "torch": "10.1.0"}
     assert "pw-7x9q" not in f"{done}{done.record}"
+    if kind == "locked":
+        app.write("src/app/__init__.py", ADDS.replace("add", "_to_copy"))
+        found = app.harness("bisect", "torch", "10.0.0", "10.3.0", code=0)
+        assert found.record["first_changed"] == "10.2.0"
+        assert "pw-7x9q" not in f"{found}{found.record}"
 
 
 def test_init_writes_the_pin_and_a_suite_that_imports_the_package(app):
