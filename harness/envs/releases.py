@@ -31,7 +31,12 @@ class WheelFacts(msgspec.Struct, frozen=True):
 
 
 def releases_between(
-    package: str, low: str, high: str, python: str | None, index: str | None = None
+    package: str,
+    low: str,
+    high: str,
+    python: str | None,
+    index: str | None = None,
+    project: Path | None = None,
 ) -> list[str]:
     """Give the releases above `low` and below `high` that have a wheel for this machine.
 
@@ -45,7 +50,9 @@ def releases_between(
     while True:
         # Not `<`, which would leave out the nightlies that led up to `high`.
         try:
-            version = _choose(f"{package}>{found[-1]},<={Version(high).public}", options, index)
+            version = _choose(
+                f"{package}>{found[-1]},<={Version(high).public}", options, index, project
+            )
         except uv.UnresolvableError:
             return found[1:]
         if version == Version(high).public:
@@ -64,11 +71,13 @@ def latest_anywhere(package: str, index: str | None = None) -> str:
     return _latest(package, [*options, f"--python-version={_OLDEST_PYTHON}"], index)
 
 
-def _choose(requirement: str, options: list[str], index: str | None) -> str:
+def _choose(
+    requirement: str, options: list[str], index: str | None, project: Path | None = None
+) -> str:
     """Give the version that uv picks for one requirement, among those that have a wheel."""
     options = ["--no-deps", "--only-binary=:all:", *options]
     options += ["--index-strategy=first-index"] if index else []
-    (found,) = uv.locate([requirement], options, (index,) if index else ()).values()
+    (found,) = uv.locate([requirement], options, (index,) if index else (), None, project).values()
     return Version(found.version).public
 
 
