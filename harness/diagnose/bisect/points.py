@@ -62,9 +62,14 @@ def releases(attempts: Attempts, old: Release, new: Release) -> list[Release]:
     """Give every release from `old` to `new`, which may be the earlier one."""
     low, high = sorted([old, new], key=lambda release: Version(release.version))
     index, versions = low.index or high.index, set[str]()
+    project = None
+    if declared := attempts.settled.wanted.declared:
+        index, project = index or declared.index_of(attempts.package), declared.folder
     for python in {attempts.listed(end).record.python or "" for end in (old, new)}:
         minor = ".".join(python.split(".")[:2])
-        versions.update(releases_between(attempts.package, low.version, high.version, minor, index))
+        versions.update(
+            releases_between(attempts.package, low.version, high.version, minor, index, project)
+        )
     between = [_on_index(attempts, Release(version)) for version in sorted(versions, key=Version)]
     return [old, *(between if low == old else reversed(between)), new]
 
