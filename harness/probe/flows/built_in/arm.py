@@ -1,7 +1,7 @@
 """The flows of Arm's backends: `tosa`, `tosa-int8`, `ethos-u` and `cortex-m`.
 
-The host's runtime has none of these backends. So each flow writes its `.pte` file, and what it
-runs, if anything, is the edge graph in Python.
+The host's runtime has none of these backends. So what a flow runs, if anything, is the edge graph
+in Python. No device runs TOSA as it is, so those flows write no `.pte` file, like Arm's example.
 """
 
 from __future__ import annotations
@@ -40,53 +40,40 @@ _ON_REFERENCE_MODEL = """def on_reference_model(forward, *args, **kwargs):
 for graph in module.modules():
     if any(isinstance(child, LoweredBackendModule) for child in graph.children()):
         graph.forward = partial(on_reference_model, graph.forward)"""
-_INLINE_DELEGATES = "extract_delegate_segments=False"
-
-
-def _lower(
-    trial: Trial,
-    to_edge: pte.ToEdge,
-    quantizer: pte.MakeQuantizer | None,
-    settings: Collection[str] = (),
-    runs: bool = True,
-) -> Any:
-    """Write a trial's `.pte` file. With `runs`, give the module of its edge graph."""
-    edge, module = pte.make_edge(trial, to_edge, quantizer), None
-    if runs:
-        trial.begin("program")  # `to_executorch` changes the edge graph, so that is copied first.
-        copying = "module = copy.deepcopy(edge.exported_program().module())"
-        module = trial.execute(copying, edge=edge, copy=copy)["module"]
-    finished = pte.make_program(trial, edge, *settings)
-    trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
-    Path("program.pte").write_bytes(finished.buffer)
-    return module
 
 
 def _lower_to_tosa(trial: Trial, spec: str) -> Any:
-    """Lower a trial to TOSA, and give a module whose delegates run in the reference model."""
+    """Lower a trial to TOSA, and give a runner that calls its delegates in the reference model."""
     making = [
         f"from {_ARM}.tosa.compile_spec import TosaCompileSpec",
         f'compile_spec = TosaCompileSpec("{spec}")',
     ]
     to_edge = partial(_delegating, making, f"{_ARM}.tosa.partitioner", "TOSAPartitioner")
     quantizer = partial(_quantizer, making, "TOSAQuantizer") if spec == _INT8 else None
-    module = _lower(trial, to_edge, quantizer)
+    edge = pte.make_edge(trial, to_edge, quantizer)
     with trial.stage("load"):
-        trial.execute(
+        variables = trial.execute(
             f"from {_ARM}.test.runner_utils import TosaReferenceModelDispatch",
             "from executorch.exir.lowered_backend_module import LoweredBackendModule",
+            "module = edge.exported_program().module()",
             _ON_REFERENCE_MODEL,
-            module=module,
+            edge=edge,
             partial=partial,
         )
-    return runner_of(module)
+    return runner_of(variables["module"])
 
 
 def _lower_to_ethos_u(trial: Trial) -> None:
     making = [f"from {_ARM}.ethosu import EthosUCompileSpec", _U55]
     to_edge = partial(_delegating, making, f"{_ARM}.ethosu", "EthosUPartitioner")
     quantizer = partial(_quantizer, making, "EthosUQuantizer")
-    _lower(trial, to_edge, quantizer, [_INLINE_DELEGATES], runs=False)
+    _write_program(trial, pte.make_edge(trial, to_edge, quantizer))
+
+
+def _write_program(trial: Trial, edge: Any) -> None:
+    finished = pte.make_program(trial, edge, "extract_delegate_segments=False")
+    trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
+    Path("program.pte").write_bytes(finished.buffer)
 
 
 def _quantizer(making: list[str], name: str) -> list[str]:
@@ -115,7 +102,12 @@ def _lower_to_cortex_m(trial: Trial) -> Any:
         f"from {_CORTEX_M}.quantizer.quantizer import CortexMQuantizer",
         "quantizer = CortexMQuantizer()",
     ]
-    return runner_of(_lower(trial, _replacing_operators, quantizer.copy, [_INLINE_DELEGATES]))
+    edge = pte.make_edge(trial, _replacing_operators, quantizer.copy)
+    trial.begin("program")  # `to_executorch` changes the edge graph, so that is copied first.
+    copying = "module = copy.deepcopy(edge.exported_program().module())"
+    module = trial.execute(copying, edge=edge, copy=copy)["module"]
+    _write_program(trial, edge)
+    return runner_of(module)
 
 
 def _replacing_operators(example: Example) -> list[str]:
@@ -146,6 +138,13 @@ def _tosa_operators(spec: str) -> set[str]:
     listed = support.TOSA_PRO_INT_SupportList if spec == _INT8 else support.TOSA_PRO_FP_SupportList
     checks = support.get_registered_tosa_support_checks(TosaSpecification.create_from_string(spec))
     return _names([*listed, *(target for check in checks for target in check.targets)])
+
+
+def _tosa_int8_operators() -> set[str]:
+    """Name those of the quantizer's table too, which it decomposes before the partitioner runs."""
+    table = importlib.import_module(f"{_ARM}.quantizer.quantizer_support")
+    patterns = table.TOSA_QUANTIZER_SUPPORT_DICT
+    return _tosa_operators(_INT8) | _names([pattern[0] for pattern in patterns])
 
 
 def _ethos_u_operators() -> set[str]:
@@ -190,7 +189,7 @@ FLOWS = [
         name="tosa-int8",
         warm_up=["tosa", "tosa-int8"],
         preload=("tosa_reference_model",),
-        operators=partial(_tosa_operators, _INT8),
+        operators=_tosa_int8_operators,
     ),
     _through_tosa(
         _lower_to_ethos_u,
