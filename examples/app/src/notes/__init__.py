@@ -1,0 +1,1 @@
+"""The models of a note-taking app, which searches, transcribes and writes on the phone."""
