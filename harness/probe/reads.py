@@ -179,7 +179,7 @@ def _note_path(kind: str, given: Any) -> None:
         path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     if (kind, path) not in _seen:
         _seen.add((kind, path))
-        if not path.startswith(_ignored) or "site-packages" in path:
+        if path != _folder and (not path.startswith(_ignored) or "site-packages" in path):
             _note(kind, path, stamp(kind, path))
             for listener in listeners:
                 listener(path)
