@@ -7,7 +7,7 @@ Operators = Mapping[str, Collection[str]]
 """The ATen operators that each case of the sweep runs, by its id."""
 
 # These backends take some operators only from inputs with this label.
-_NEEDED_LABEL = {"cortex-m": "channels_last"}
+_NEEDED_LABEL = {"cortex-m": "channels_last", "vulkan": "dim:neg1", "coreml": "stride:2"}
 
 
 @dataclass(frozen=True)
