@@ -81,12 +81,17 @@ def broken_pass():
 
 
 @pytest.fixture(scope="module")
-def done(tmp_path_factory):
+def devices(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("devices"))
     project.suite(LAYERS, "layers")
     project.suite(OWN_BACKEND, "own")
     project.pins('suites = ["suites"]\nflows = ["xnnpack", "vulkan", "coreml"]', pin=PIN)
-    return project.harness("run", "-n1", "--retries=0", code=1)
+    return project
+
+
+@pytest.fixture(scope="module")
+def done(devices):
+    return devices.harness("run", "-n1", "--retries=0", code=1)
 
 
 @pytest.mark.parametrize("flow", ["vulkan", "coreml"])
@@ -98,6 +103,12 @@ def test_a_pack_is_lowered_and_each_member_has_its_own_delegated_operators(done,
         assert taken & {"relu", "sigmoid", "tanh"} == {layer.lower()}
         assert cell["metrics"]["undelegated"] == 0
     assert done.cell("phone[alone]", flow=flow)["unsuited"]
+
+
+@pytest.mark.usefixtures("done")
+def test_lowered_cells_come_from_the_cache(devices):
+    again = devices.harness("run", "-k", "after_linear", "-n1", code=0)
+    assert [cell["cached"] for cell in again.record["results"]] == [True] * 9
 
 
 def test_only_a_backend_that_is_not_registered_excuses_a_case_from_running(done):
