@@ -67,7 +67,7 @@ def lock_command(names: tuple[str, ...], **arguments: Any) -> int:
 
     With --pin, the other pins keep their entries.
     """
-    with open_session(**arguments) as session:
+    with open_session(for_bump=True, **arguments) as session:  # A bump's suites need packages too.
         frozen = lock(session, names)
     click.echo(f"Locked {plural(len(frozen), 'pin')} in {lock_path(session.project).name}.")
     return 0
