@@ -84,7 +84,7 @@ def _declared_in(package: str, tree: Tree) -> dict[str, list[str]]:
 def _is_of_extra(line: str, extra: str) -> bool:
     """Say whether a wheel's requirement belongs to an extra, on whichever platform."""
     words = str(Requirement(line).marker).split('extra == "')[1:]
-    return extra in (canonicalize_name(word.partition('"')[0]) for word in words)
+    return any(canonicalize_name(word.partition('"')[0]) == extra for word in words)
 
 
 def _applying(lines: Sequence[str], markers: Mapping[str, str]) -> Iterator[Requirement]:

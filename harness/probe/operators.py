@@ -33,7 +33,7 @@ def list_operators(request: ListOperators, channel: Channel) -> None:
 
     warnings.simplefilter("ignore")
     suites.load(request.suite, request.root)
-    watcher, found = _watcher(dict(core_aten_decompositions().items())), {}
+    watcher, found = _watcher(dict(core_aten_decompositions().items())), dict[str, set[Any]]()
     for name in request.cases:
         with contextlib.suppress(Exception):  # Its cells say what is wrong with it.
             example: Any = cell.call_builder(name, request.seed)
@@ -52,7 +52,7 @@ def _watcher(decompositions: Mapping[Any, Any]) -> Any:
     """Make a mode that notes each operator in `seen`, and then those that it decomposes into."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    class Watcher(TorchDispatchMode):  # type: ignore[misc]
+    class Watcher(TorchDispatchMode):
         seen: set[Any]
         inside: tuple[Any, ...] = ()
 
@@ -66,7 +66,7 @@ def _watcher(decompositions: Mapping[Any, Any]) -> Any:
                 self.inside = outer
             return op(*args, **kwargs or {}) if made is NotImplemented else made
 
-    return Watcher()
+    return Watcher()  # type: ignore[no-untyped-call]
 
 
 def _names(op: Any) -> list[str]:
