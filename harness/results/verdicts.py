@@ -35,8 +35,8 @@ def rule_for(baseline: Result, candidate: Result, budgets: Budgets = NO_BUDGETS)
     if drifted(baseline, candidate):
         return Judgement(Verdict.REGRESSED)
     if harm.no_longer_runs(baseline, candidate):
-        why = f"its program runs on the baseline, and here {why_not_run(candidate)}"
-        return Judgement(Verdict.REGRESSED, why)
+        lost = f"its program runs on the baseline, and here {why_not_run(candidate)}"
+        return Judgement(Verdict.REGRESSED, lost)
     if baseline.succeeded:
         return _against_a_success(baseline, candidate, budgets)
     if why := _worse_import(baseline, candidate) or harm.worse_failure(baseline, candidate):
