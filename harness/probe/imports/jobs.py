@@ -23,7 +23,7 @@ from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
 from harness.probe.failure import describe
 from harness.probe.flows.trial import stage
-from harness.probe.imports import PARSE, guard, sources
+from harness.probe.imports import EXIR, PARSE, SLOW_IMPORTS, guard, sources
 from harness.probe.protocol import (
     Began,
     CasesListed,
@@ -35,7 +35,8 @@ from harness.probe.protocol import (
     Skipped,
 )
 
-_EXIR = "executorch.exir"
+_NEED_TORCH = {"torch", "torchao", "executorch.extension.pybindings"}
+_NEED_DYNAMO = {"torch._dynamo", "torch._inductor", "torchao"}
 _SECONDS_EACH = 60
 _FORK_COST = 30  # In the units of `sources.steps_before`.
 
@@ -46,20 +47,24 @@ Answers = dict[str, Reply]
 
 
 def list_modules(request: ListModules, channel: Channel) -> None:
-    """Send the cases, each with the slow imports that its server may hold, since it makes them."""
+    """Send the cases, each with the slow imports that its server may make for it."""
     if not (cases := sources.all_cases()):
         raise Skip("this pin has no executorch")
     modules = list(filter(sources.is_module, cases))
     # What exir imports from elsewhere must be entered from its own side, as a lone import does.
-    unheld = [m for m in modules if m not in sys.modules or _EXIR in sources.lineage(m)]
-    # A module can use torch only by importing it, but those two register operators for all.
-    takers = {
-        "torch": sources.importers_of("torch", modules, sources.possible_imports),
-        _EXIR: sources.importers_of(_EXIR, unheld, sources.first_imports),
-        "torchao": sources.importers_of("torchao", modules, sources.first_imports),
+    unheld = [m for m in modules if m not in sys.modules or EXIR in sources.lineage(m)]
+    missing = {
+        name for m in modules for name in sources.first_imports(m) if sources.is_missing(name)
     }
+    # A module can use torch only by importing it, but it may reach exir through `executorch`.
+    torch = sources.importers_of(_NEED_TORCH, modules, sources.possible_imports)
+    dynamo = sources.importers_of(_NEED_DYNAMO, modules, sources.possible_imports)
+    exir = sources.importers_of({EXIR}, unheld, sources.first_imports)
+    # Nothing that a server holds can help a module that needs a missing package.
+    exir |= torch & sources.importers_of(missing, modules, sources.first_imports)
+    takers = dict(zip(SLOW_IMPORTS, (torch, torch & (dynamo | exir), exir), strict=True))
     preload = {m: tuple(slow for slow in takers if m in takers[slow]) for m in modules}
-    channel.send(CasesListed(cases, preload=preload))
+    channel.send(CasesListed(cases, preload={m: held for m, held in preload.items() if held}))
 
 
 def import_module(request: ImportModule, channel: Channel) -> None:
@@ -161,7 +166,7 @@ def _links(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _skip_each(cases: list[str]) -> tuple[Answers, Steps]:
-    """Import modules that are likely to be skipped in one process, and answer only for the skips."""
+    """Import in one process the modules that are likely to be skipped, and give the skips."""
     skips: Answers = {}
     for case in cases:
         try:
@@ -216,24 +221,15 @@ def _answer_group(group: Steps) -> tuple[Answers, Steps]:
         try:
             with _time_limit():
                 _import(step)
-        except (Exception, Skip) as stop:
-            # Those in a package that does not import are skipped. The others start again after
-            # a skip, and after a failure they are left to fail alone.
-            inside = [case for case in group if step in sources.lineage(case)]
-            answers |= _skip_each(inside)[0]
-            others = [case for case in group if case not in inside and isinstance(stop, Skip)]
-            return answers, again | {case: _before(step, group[case]) for case in others}
+        except (Exception, Skip):  # Then none of them imports, and what remains is to say why.
+            return answers | _skip_each(list(group))[0], again
         for case in [case for case in group if case in sys.modules]:
             own = group.pop(case)
             if step in sources.lineage(case):  # Its own package imports it, as it would alone.
                 answers |= _answer_one(case)[0]
             else:
-                again[case] = _before(step, own)
+                again[case] = {each: own[each] for each in itertools.takewhile(step.__ne__, own)}
     return answers | _answer(group), again
-
-
-def _before(step: str, own: dict[str, int]) -> dict[str, int]:
-    return dict(itertools.takewhile(lambda item: item[0] != step, own.items()))
 
 
 def _answer_one(case: str) -> tuple[Answers, Steps]:

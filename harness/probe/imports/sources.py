@@ -196,14 +196,14 @@ def possible_imports(module: str) -> list[str]:
 
 
 def importers_of(
-    target: str, modules: Iterable[str], imports: Callable[[str], Sequence[str]]
+    targets: set[str], modules: Iterable[str], imports: Callable[[str], Sequence[str]]
 ) -> set[str]:
-    """Name those of the modules that lead to `target` by their `imports`, or by their packages'."""
+    """Name the modules that lead to `targets` by their own `imports`, or by their packages'."""
     direct: dict[str, list[str]] = {}
     for module in modules:
         for name in (*lineage(module)[:-1], *imports(module)):
             direct.setdefault(name, []).append(module)
-    found, pending = {target}, [target]
+    found, pending = set(targets), list(targets)
     while pending:
         new = set(direct.get(pending.pop(), ())) - found
         found |= new
