@@ -18,6 +18,7 @@ from harness.errors import HarnessError, MachineError, unknown
 COMMANDS = {
     "run": "Run the suites on each pin.",
     "bump": "Judge a pin bump, e.g. bump torch=2.16.0.",
+    "newest": "Find the newest pair of releases that installs and can land.",
     "bisect": "Find the release or commit at which a cell changes.",
     "repro": "Run one cell in the foreground, or write a script that shows it.",
     "hunt": "Search generated programs for faults.",

@@ -60,6 +60,15 @@ def releases_between(
         found.append(version)
 
 
+def releases_after(package: str, version: str, python: str | None) -> list[str]:
+    """Give the final releases above `version` that have a wheel for this machine, oldest first."""
+    latest = latest_version(package, python)
+    if Version(latest) <= Version(version):
+        return []
+    found = [*releases_between(package, version, latest, python), latest]
+    return [release for release in found if not Version(release).is_prerelease]
+
+
 def latest_version(package: str, python: str | None, index: str | None = None) -> str:
     """Give a package's newest release that has a wheel for this Python on this machine."""
     return _latest(package, [f"--python-version={python_for(python)}"], index)
