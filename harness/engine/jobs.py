@@ -72,7 +72,7 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
         request, steps = tests.request_for(case), tests.steps
     elif suite.is_imports:
         held = cell.pin.preload.get(cell.id.case, ())
-        request, steps = ImportModule(case), tuple(f"import:{module}" for module in held)
+        request, steps = ImportModule(case), (*(f"import:{module}" for module in held), "compact")
     else:
         where = str(suite.path), str(suite.root)
         keep = str(cell.keep) if cell.keep else None

@@ -33,6 +33,7 @@ from harness.plan.suites import RepoSuite, Suite
 from harness.probe.authoring.shipped import SHIPPED
 from harness.probe.flows.flow import TORCH_STEPS
 from harness.probe.flows.registry import built_in_flows
+from harness.probe.imports import SLOW_IMPORTS
 from harness.probe.protocol import (
     CasesListed,
     DescribePin,
@@ -160,7 +161,7 @@ class Asker:
         request: Request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)
         steps, doing = (*TORCH_STEPS, *suite.steps), f"listing {suite.name}"
         if suite.is_imports:
-            request, steps = ListModules(), ("import:torch", "import:executorch.exir")
+            request, steps = ListModules(), tuple(f"import:{name}" for name in SLOW_IMPORTS)
         listed, failure = self._ask(suite, doing, doing, request, steps, CasesListed)
         for case, modules in listed.preload.items() if listed else ():
             self.preload[f"{suite.name}::{case}"] = modules

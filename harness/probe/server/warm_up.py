@@ -7,13 +7,16 @@ runtime, whose thread pool would not survive a fork.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import os
+import re
 import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 
 from harness.probe import reads
 from harness.probe.authoring.calls import seed_everything
@@ -23,12 +26,18 @@ from harness.probe.checks import deprecations
 from harness.probe.flows import registry
 from harness.probe.flows.trial import tiny_trial
 
+_MADV_COLLAPSE = 25
+
 
 def take(step: str) -> None:
     """Take one warm-up step, so that this server's children start with its work done.
 
-    `flow:NAME` and `flow:FILE` lower a tiny model, and `import:MODULE` imports a module.
+    `flow:NAME` and `flow:FILE` lower a tiny model, `import:MODULE` imports a module, and
+    `compact` makes forks cheap.
     """
+    if step == "compact":
+        _compact()
+        return
     deprecations.watch()
     kind, _, name = step.partition(":")
     gc.disable()  # Imports make no garbage worth the search.
@@ -50,6 +59,14 @@ def check_threads(step: str) -> None:
         if time.monotonic() > deadline:
             raise RuntimeError(f"{step} left threads running, which would deadlock a forked child")
         time.sleep(0.01)
+
+
+def _compact() -> None:
+    """Have Linux move this process's heap to huge pages, for which a fork copies few tables."""
+    maps = Path("/proc/self/maps").read_text() if sys.platform == "linux" else ""
+    for bounds in re.findall(r"^(\w+)-(\w+) rw-p \w+ \S+ 0 ", maps, re.MULTILINE):
+        start, end = (int(bound, 16) for bound in bounds)
+        ctypes.CDLL(None).madvise(*map(ctypes.c_size_t, (start, end - start, _MADV_COLLAPSE)))
 
 
 def _lower_something(flow: str) -> None:
