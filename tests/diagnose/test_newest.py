@@ -29,7 +29,9 @@ def index(tmp_path_factory):
 
 
 def newest(project, *options, code):
-    done = project.harness("newest", "--json", "newest.json", "-n", "1", *options, code=code)
+    done = project.harness(
+        "newest", "--json", "newest.json", "-n1", "--retries=0", *options, code=code
+    )
     return done, json.loads(project.read("newest.json"))
 
 

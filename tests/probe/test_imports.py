@@ -8,6 +8,10 @@ from standin_index import package_files, write_wheel
 TOP = 'suites = ["builtin:imports"]'
 
 
+def slow(*options):
+    return pytest.param(options, marks=pytest.mark.slow)
+
+
 def wheel(project, version, files):
     added = {f"executorch/{name}": text for name, text in files.items() if text is not None}
     contents = package_files("executorch", version) | added
@@ -28,7 +32,7 @@ def outcomes(done):
     return {name: result["outcome"] for name, result in cells(done).items()}
 
 
-@pytest.mark.parametrize("options", [(), ("--no-pack", "--isolation", "spawn")])
+@pytest.mark.parametrize("options", [(), slow("--no-pack", "--isolation", "spawn")])
 def test_a_module_does_no_harm_on_import(project, tmp_path, options):
     home, precious = tmp_path / "home", project.write("precious.txt", "as it was")
     home.mkdir()
@@ -170,7 +174,7 @@ def test_a_bump_refuses_a_syntax_error_anywhere_a_moved_name_and_a_new_need(proj
     assert not any(result["packed"] for result in regressed.values())
 
 
-@pytest.mark.parametrize("options", [(), ("--minutes", "5")])
+@pytest.mark.parametrize("options", [(), slow("--minutes", "5")])
 def test_a_syntax_error_in_a_new_file_is_enough(project, options):
     done = bump(project, {"box/new.py": "def ("}, *options, code=1)
     assert done.record["headline"].startswith("Cannot land: 1 regression")

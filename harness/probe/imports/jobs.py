@@ -268,4 +268,4 @@ def _in_a_fork(work: Callable[[], tuple[Answers, Steps]]) -> tuple[Answers, Step
                 os._exit(status)
         failed = os.waitpid(child, 0)[1]
         file.seek(0)
-        return ({}, {}) if failed or not file.peek(1) else pickle.load(file)  # type: ignore[attr-defined]
+        return ({}, {}) if failed or not file.peek(1) else pickle.load(file)
