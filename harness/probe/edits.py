@@ -12,6 +12,7 @@ import copy
 import difflib
 import importlib.util
 import json
+import string
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -101,6 +102,7 @@ class _File:
             self.error = f"line {line}: " * bool(line) + str(getattr(error, "msg", error))
             return
         self.lines = importlib.util.decode_source(source or b"").split("\n")
+        self._templates = _templates(tree) if b"__doc__" in (source or b"") else {}
         self._enter(tree.body, self.module, "", (), None)
 
     def text(self, spans: Sequence[Span]) -> str:
@@ -112,7 +114,8 @@ class _File:
         for node in block:
             if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", 0), str):
                 continue  # A docstring, or a string that serves as a comment.
-            header = _Statement((path, ast.dump(_header(node))), node, _span(node), owner)
+            syntax = ast.dump(_header(node)) + self._templates.get(node, "")
+            header = _Statement((path, syntax), node, _span(node), owner)
             if isinstance(node, _FUNCTIONS):
                 name = prefix + node.name
                 unit.statements.append(_Statement((path, name), node, header.span, owner))
@@ -134,11 +137,15 @@ def compare(old_source: bytes | None, new_source: bytes | None) -> Comparison:
         whole = "\n".join(new.lines)
         return Comparison([Edit(MODULE, 1, [], whole, whole)], None if old.error else new.error)
 
-    # Several functions can have one name, as a property and its setter do.
-    unmatched, changed = list(old.functions), []
+    # Several functions can have one name, as a property and its setter do. Their order counts.
+    unmatched, changed, passed = list(old.functions), [], dict[str, int]()
     for unit in new.functions:
-        twin = next((u for u in unmatched if (u.name, u.syntax) == (unit.name, unit.syntax)), None)
-        unmatched.remove(twin) if twin else changed.append(unit)
+        later = (u for u in unmatched if u.name == unit.name and u.start > passed.get(u.name, 0))
+        if twin := next((u for u in later if u.syntax == unit.syntax), None):
+            unmatched.remove(twin)
+            passed[twin.name] = twin.start
+        else:
+            changed.append(unit)
     edits, added = [], set()
     for unit in changed:
         before = next((u for u in unmatched if u.name == unit.name), None)
@@ -200,6 +207,26 @@ def _differences(
             near = new[max(c - 1, 0) : c + 1]
             beside += [s for s in near if s.key[0] == old[a].key[0] != ()][:1]
     return gone, come, beside
+
+
+def _templates(tree: ast.AST) -> dict[ast.AST, str]:
+    """Give each statement like `f.__doc__ = f.__doc__.format(...)` the fields of that docstring.
+
+    A stray brace there makes the module fail on import, so those are code.
+    """
+    nodes = list(ast.walk(tree))
+    named = (node for node in nodes if isinstance(node, (ast.ClassDef, *_FUNCTIONS)))
+    docstrings = {node.name: text for node in named if (text := ast.get_docstring(node))}
+    found: dict[ast.AST, str] = {}
+    for node in (node for node in nodes if isinstance(node, ast.Assign)):
+        name, formats, _ = ast.unparse(node.value).partition(".__doc__.format(")
+        if formats and name in docstrings:
+            try:
+                fields = {part[1] for part in string.Formatter().parse(docstrings[name])}
+                found[node] = repr(sorted(field for field in fields if field is not None))
+            except ValueError as error:
+                found[node] = str(error)
+    return found
 
 
 def _header(node: Any) -> Any:

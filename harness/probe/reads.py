@@ -164,6 +164,8 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": _listed,
     "os.scandir": _listed,
     "os.fork": _forking,
+    "os.forkpty": _forking,
+    "os.exec": lambda program, arguments, _: _started(program, arguments, None),
     "os.posix_spawn": lambda program, arguments, _: _started(program, arguments, None),
     "os.system": lambda command: _started("sh", (), None),
     "subprocess.Popen": _started,

@@ -73,7 +73,7 @@ def _remedies(bump: Bump) -> list[str]:
         found.append(f"to reach it, run cells that use it with {flows}")
     if bump.reaching_tests:
         found.append(
-            "a bump with no -k, --suite or --flow runs the nearest tests: "
+            "given the time, a bump with no -k, --suite or --flow runs the nearest tests: "
             + ", ".join(bump.reaching_tests)
         )
     if bump.added_tests and not bump.reaching_tests:

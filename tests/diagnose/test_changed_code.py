@@ -219,3 +219,11 @@ def test_a_renamed_file_changes_only_the_functions_that_differ():
     changed, _ = describe("executorch", versions, sys.executable)
     found = {file.file: [edit.function for edit in file.edits] for file in changed}
     assert found == {"a/x.py": ["<module>"], "b/x.py": ["<module>", "other"]}
+
+
+def test_under_a_deadline_the_nearest_tests_are_named_or_else_counted_as_cells_are(change):
+    change.edit(IDLE, "return 0", "return 1")
+    done = change.bump("--minutes=0.0001", code=3)
+    assert "runs the nearest tests: backends/xnnpack/test/test_idle.py" in done.out
+    done = change.bump("--minutes=5", code=0)
+    assert ran(done)["idle"] and "new" not in {r.get("verdict") for r in done.record["results"]}

@@ -36,9 +36,11 @@ def allowed(op):
         return "veto.py" not in os.listdir(folder)
     if op == "deleted":
         return (folder / "permit.py").exists()
+    code = f"import sys, executorch.exir.{op}.rule.own as o; sys.exit(not o.allowed())"
     if op == "program":
-        code = "import sys, executorch.exir.program.rule.own as o; sys.exit(not o.allowed())"
         return subprocess.run([sys.executable, "-c", code]).returncode == 0
+    if op == "spawned":  # A fork and an exec.
+        return os.spawnv(os.P_WAIT, sys.executable, [sys.executable, "-c", code]) == 0
     return True
 """
 HOOK = """
@@ -127,3 +129,11 @@ def test_in_a_hurry_one_attempt_stands_for_both_pins(project, tree):
     assert named(done, verdict="regressed") == {"module"}
     assert named(done, reused=True) == {*FAULTS, "plain"} - {"module", "program"}
     assert done.record["not_run"] == []
+
+
+def test_a_fork_that_becomes_another_program_may_read_anything(project, tree):
+    project.suite("@case(op=['spawned'])\ndef one(op): return Example(Ops(op), (1.0,))")
+    tree.commit({"exir/spawned/rule/own.py": YES})
+    tree.git("branch", "--force", "main")
+    tree.commit({"exir/spawned/rule/own.py": NO})
+    assert named(project.harness(*BUMP, code=1), verdict="regressed") == {"spawned"}

@@ -113,3 +113,18 @@ def test_only_a_new_failure_to_compile_is_an_error(broken):
     assert compare(b"", broken).error and compare(None, broken).error
     assert compare(b"print 1", broken).error is None
     assert compare(broken, b"").edits
+
+
+def test_two_functions_of_one_name_that_change_places_are_a_change():
+    source = "if a:\n    def f(): return {}\nif b:\n    def f(): return {}\n"
+    found = compare(source.format(1, 2).encode(), source.format(2, 1).encode())
+    assert [edit.function for edit in found.edits] == ["f"]
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"), [("See {note}, {{x}}.", False), ("{note} {x}", True), ("{note} }", True)]
+)
+def test_the_fields_of_a_docstring_that_is_formatted_are_code(text, counts):
+    source = "def f(): '%s'\nf.__doc__ = f.__doc__.format(note=1)\n"
+    found = compare((source % "{note}").encode(), (source % text).encode())
+    assert [edit.function for edit in found.edits] == [MODULE] * counts

@@ -109,7 +109,8 @@ def _with_what_ran(
     settled = any(blocks(record, cause.status) for cause in record.causes)
     # One shard runs them for all. It may add more than a whole bump would, and never fewer.
     elsewhere = options.part and options.part.number > 1
-    if nearest and not (chosen or settled or elsewhere or session.time_is_up):
+    late = session.time_is_up
+    if nearest and not (chosen or settled or elsewhere or late):
         session = dataclasses.replace(session, on_hosts=None)  # They lack these tests.
         record = assess(with_nearest_tests(session, pins, record, nearest))
         findings = with_reach(findings, watch, record, points_that_ran(session, watch, record))
@@ -121,7 +122,7 @@ def _with_what_ran(
         added_flows=[flow for flow in record.settings.added_flows if flow in reaching],
         added_tests=sorted(added),
         reaching_flows=flows_for(session, untested),
-        reaching_tests=[file.path for file in nearest if chosen],
+        reaching_tests=[file.path for file in nearest if chosen or late],
     )
     notes = [
         f"changes to the native code of {package} did not run, and could not be counted: the "

@@ -153,8 +153,13 @@ def with_nearest_tests(
             for pin in listed
             for ran in [record.pins[pin.name]]
         }
+        ran = {result.id for result in results}
         record = replace(
-            record, pins=with_cases, results=record.results + results, notes=record.notes + notes
+            record,
+            pins=with_cases,
+            results=record.results + results,
+            not_run=record.not_run + [cell.id for cell in cells if cell.id not in ran],
+            notes=record.notes + notes,
         )
     return record
 
