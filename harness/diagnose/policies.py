@@ -65,7 +65,7 @@ def policy_of_bump(
         alone=alone,
         maxfail=session.options.maxfail,
         blocks=blocks,
-        order=telling_first(candidate, flows, session.change),
+        order=telling_first(cells, flows, session.change, record.baseline),
         hurry=deadline and Hurry(deadline, stands_alone, _may_drift(session, candidate)),
         reusing=session.options.reuses and session.change is not None,
     )

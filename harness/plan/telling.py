@@ -60,16 +60,18 @@ def concerned_operators(change: CodeChange, flow: Flow, known: Collection[str]) 
 
 
 def telling_first(
-    cells: Sequence[Cell], flows: Mapping[str, Flow], change: CodeChange | None
+    cells: Sequence[Cell], flows: Mapping[str, Flow], change: CodeChange | None, baseline: str
 ) -> dict[tuple[str, str], int]:
-    """Number the cases and flows of these cells from 0, the likeliest to show a change first.
+    """Number the candidate's cases and flows from 0, the likeliest to show a change first.
 
     In each flow, cases that share names with the change alternate with a broad choice of all.
     """
     by_flow: dict[str, dict[str, Collection[str]]] = defaultdict(dict)
-    for cell in cells:
-        operators = cell.pin.operators().get(cell.id.case, ()) if change else ()
-        by_flow[cell.id.flow][cell.id.case] = operators
+    # The baseline says what each case runs, since the change may break the candidate's answer.
+    sound = next((cell.pin for cell in cells if cell.id.pin == baseline), None)
+    operators = sound.operators() if sound and change else {}
+    for cell in (cell for cell in cells if cell.id.pin != baseline):
+        by_flow[cell.id.flow][cell.id.case] = operators.get(cell.id.case, ())
     weights, likely = _weights(change), _likeliest_flows({f: flows[f] for f in by_flow}, change)
     modules = {_module(path) for path in _installed(change)}
     places: dict[tuple[str, str], float] = {}

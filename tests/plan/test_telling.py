@@ -31,9 +31,15 @@ def change(file, function, text="pass", context="", package="executorch"):
 
 
 def order(found, flows=("aten", "portable", "xnnpack", "tosa", "tosa-int8")):
-    pin, suite = ListedPin("b", PinRecord(), operators=lambda: OPERATORS), Suite(Path(), Path())
-    cells = [Cell(CellId("b", case, flow), suite, pin) for case in OPERATORS for flow in flows]
-    return list(telling_first(cells, FLOWS, found))
+    pins = {"a": lambda: OPERATORS, "b": lambda: pytest.fail("the candidate may be broken")}
+    cells = [
+        Cell(CellId(name, case, flow), Suite(Path(), Path()), pin)
+        for name, operators in pins.items()
+        for pin in [ListedPin(name, PinRecord(), operators=operators)]
+        for case in OPERATORS
+        for flow in flows
+    ]
+    return list(telling_first(cells, FLOWS, found, "a"))
 
 
 @pytest.mark.parametrize(
