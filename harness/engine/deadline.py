@@ -42,7 +42,7 @@ class Hurry:
     """What a bump with a deadline may leave out.
 
     A result that `stands_alone` needs none of the baseline's. Even so, each case that `may_drift`
-    is run on the baseline in one flow, so that eager's answers are compared.
+    is run on the baseline until, in one flow, both pins have eager's answers to compare.
     """
 
     deadline: Deadline
@@ -51,9 +51,9 @@ class Hurry:
 
     def unsettled(self, results: Mapping[CellId, Result], baseline: str) -> list[Result]:
         """List the candidate's results that say nothing until the baseline has run their cells."""
-        ran = {(r.case, r.flow) for r in results.values() if r.pin == baseline}
+        ran = {(r.case, r.flow): r.answers for r in results.values() if r.pin == baseline}
         own = [r for r in results.values() if r.pin != baseline]
-        compared = {r.case for r in own if (r.case, r.flow) in ran and r.answers}
+        compared = {r.case for r in own if r.answers and ran.get((r.case, r.flow))}
         found = []
         for result in (r for r in own if (r.case, r.flow) not in ran):
             unchecked = result.case in self.may_drift and result.case not in compared

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from harness.probe.imports import IMPORTS
 from harness.results.record import Record
 from harness.results.wording import plural
 
@@ -20,7 +21,7 @@ class Share:
     ran: int
     reused: int
     left: int
-    passed: int  # Of those that ran.
+    passed: int  # Of those that ran. An import counts only in a bump of nothing else.
 
     @property
     def ending(self) -> str:
@@ -33,7 +34,7 @@ class Share:
     @property
     def details(self) -> list[str]:
         """The lines under the verdict."""
-        left = f"the time was up after {self.ran:,} of the {self.ran + self.left:,} affected cells"
+        left = f"it stopped after {self.ran:,} of the {self.ran + self.left:,} affected cells"
         reused = f"{plural(self.reused, 'cell')} read no changed file, and reused the baseline's"
         return [left] * bool(self.left) + [f"{reused} result"] * bool(self.reused)
 
@@ -44,10 +45,13 @@ class Share:
 
 
 def share_of(record: Record) -> Share:
-    own = [result for result in record.results if result.pin != record.baseline]
+    # A cell with no attempt was settled by the plan, as when its flow cannot be installed.
+    own = [result for result in record.results if result.pin != record.baseline and result.attempts]
     ran = [result for result in own if not result.reused]
     left = 0 if record.stopped else sum(cell.pin != record.baseline for cell in record.not_run)
-    return Share(len(ran), len(own) - len(ran), left, sum(result.succeeded for result in ran))
+    exports = any(cell.flow != IMPORTS for cell in (*record.not_run, *(r.id for r in ran)))
+    passed = sum(r.succeeded and not (exports and r.flow == IMPORTS) for r in ran)
+    return Share(len(ran), len(own) - len(ran), left, passed)
 
 
 def barely_tried_flows(record: Record) -> set[str]:

@@ -1,12 +1,15 @@
 """`bump --minutes`: the telling cells go first, and whatever was left out is said."""
 
+import json
+
 import pytest
+from msgspec.structs import replace
 from standin_index import repository_files
 from support import Repository, record, result
 
 from harness.engine.deadline import Deadline, Hurry
 from harness.results.assess import assess
-from harness.results.record import CellId, Settings
+from harness.results.record import Answers, CellId, Settings
 
 # The time is up when the first task ends, so these tests do not depend on the machine's speed.
 AT_ONCE = ("--minutes", "0.0001", "-n", "1")
@@ -72,3 +75,38 @@ def test_a_pass_without_its_baseline_is_not_called_a_pass_on_both_pins():
     assert (found.exit_code, found.headline) == (0, "Can land: no regression in 2 cells")
     counts = "1 passed on both pins, 1 passed with no need of the baseline"
     assert f"of 2 cells on the candidate: {counts}" in found.verdict_details
+
+
+def test_a_baseline_with_no_answers_in_one_flow_is_asked_for_them_in_another():
+    own = [result(pin="b", flow=flow, answers=Answers(values=[])) for flow in ("aten", "portable")]
+    results = {r.id: r for r in (result("skipped", "build", flow="aten"), *own)}
+    hurry = Hurry(Deadline(60), lambda found: found.succeeded, may_drift={"s::c"})
+    assert hurry.unsettled(results, "a") == own[1:]
+
+
+def test_imports_and_cells_that_never_started_do_not_make_up_the_share():
+    failing = [result("failed", "edge", pin=pin) for pin in "ab"]
+    imported = [result(pin=pin, case="imports::m", flow="imports") for pin in "ab"]
+    settled = [replace(result("skipped", pin=pin, case="s::d"), attempts=[]) for pin in "ab"]
+    fields = {"not_run": [CellId(pin, "s::e", "portable") for pin in "ab"], "command": "bump"}
+    found = assess(record(*failing, *imported, *settled, settings=Settings(minutes=1), **fields))
+    assert found.exit_code == 3 and "no affected cell passed" in found.headline
+    assert "it stopped after 2 of the 3 affected cells" in found.verdict_details
+
+
+def test_every_reader_takes_the_merged_shards_of_a_bump_that_was_cut_short(project):
+    project.suite(MANY + "@case\ndef soft_sign(): return Example(Ops('softsign'), (1.0,))")
+    tree, files = Repository(project.folder / "tree"), repository_files("executorch")
+    tree.commit(files)
+    tree.git("checkout", "--quiet", "-b", "mine")
+    tree.commit({"exir/notes.py": "NOTE = 1\n"})
+    tree.commit({"exir/__init__.py": files["exir/__init__.py"].replace("unfold", "softsign")})
+    bump = ("bump", "executorch=./tree", "--against", "main", *AT_ONCE)
+    shards = [project.harness(*bump, f"--shard={n}/2").record for n in (1, 2)]
+    names = [project.write(f"{n}.json", json.dumps(shard)) for n, shard in enumerate(shards)]
+    merged = project.harness("merge", *names, "--html=page.html", "--junit=junit.xml", code=1)
+    assert "1 regression" in merged.record["headline"] and merged.record["not_run"]
+    assert "harness bisect executorch" in merged.out
+    assert 'failures="0"' not in project.read("junit.xml").splitlines()[1]
+    assert "1 regression" in project.harness("report").out
+    assert "Traceback" not in project.harness("history", code=0).err
