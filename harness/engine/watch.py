@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import files
 from harness.engine.jobs import Attempted
 from harness.engine.read_sets import ReadSets
-from harness.envs.code_change import TEST, ChangedFile, CodeChange
+from harness.envs.code_change import ChangedFile, CodeChange
 from harness.envs.contents import Difference
 from harness.plan.cells import Cell
 from harness.probe import reach
@@ -19,6 +19,7 @@ from harness.probe.edits import MODULE, Edit
 from harness.probe.imports import IMPORTS
 from harness.probe.protocol import Ran
 from harness.probe.reach import Points
+from harness.results.changed_code import PYTHON
 from harness.results.record import CellId
 
 
@@ -100,7 +101,7 @@ def watch_for(pin: str, change: CodeChange) -> Watch:
     """Give each part of a change its point."""
     bits, points = (1 << n for n in itertools.count()), defaultdict[str, Points](Points)
     edits = [_watched(file, edit, bits, points) for file, edit in change.functions]
-    used = [(file, next(bits)) for file in change.files if file.kind == TEST or not file.edits]
+    used = [(file, next(bits)) for file in change.files if file.kind != PYTHON]
     for file, point in used:
         for path in _places(file):
             points[path].read |= point

@@ -69,8 +69,8 @@ class CodeChange:
 
     @property
     def functions(self) -> list[tuple[ChangedFile, Edit]]:
-        """The changed functions of the packages, which those of their tests are not."""
-        return [(file, edit) for file in self.files if file.kind != TEST for edit in file.edits]
+        """The changed functions of the packages, which those of tests and build files are not."""
+        return [(file, edit) for file in self.files if file.kind == PYTHON for edit in file.edits]
 
     @property
     def is_cosmetic(self) -> bool:
@@ -215,7 +215,7 @@ def _only_comments_differ(path: str, versions: Versions) -> bool:
 
 
 def _compare(python: Path, pairs: list[tuple[bytes | None, bytes | None]]) -> list[Comparison]:
-    command = [python, "-I", "-S", edits.__file__]
+    command = [str(python), "-I", "-S", edits.__file__]
     done = subprocess.run(command, input=msgspec.json.encode(pairs), capture_output=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[-2000:]

@@ -121,7 +121,7 @@ def test_shards_of_a_source_that_changed_between_them_do_not_merge(project, comm
     edit("A = 1")
     for number in (1, 2):
         project.harness(*command, f"--shard={number}/2", "-n1", "-k", "add", code=0)
-    project.harness("merge", *shards, code=0)
+    project.harness("merge", *shards, code=3 if "bump" in command else 0)  # Nothing imports it.
     edit("A = 2")
     project.harness(*command, "--shard=2/2", "-n1", "-k", "add", code=0)
     assert "differ in the files of executorch" in project.harness("merge", *shards, code=3).err

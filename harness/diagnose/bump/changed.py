@@ -170,9 +170,8 @@ def _from_repository(
         contents |= baseline.read(earlier)
     elif clone := pins.clone(package):
         contents |= {id_: t.encode() for id_, t in clone.texts(f.id for f in earlier).items()}
-    return {
-        path: Versions(
-            *(contents.get(id_, _UNREAD + id_.encode()) if id_ else None for id_ in pair)
-        )
-        for path, pair in ids.items()
-    }
+
+    def content(id_: str | None) -> bytes | None:
+        return contents.get(id_, _UNREAD + id_.encode()) if id_ else None
+
+    return {path: Versions(content(old), content(new)) for path, (old, new) in ids.items()}
