@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from harness import files
-from harness.envs.code_change import TEST, CodeChange
+from harness.envs.code_change import CodeChange
 from harness.plan.cells import Cell
 from harness.probe.flows.flow import TORCH_STEPS, Flow
 from harness.probe.imports import IMPORTS
+from harness.results.changed_code import TEST
 from harness.results.names import CaseId
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+[dD]?")
