@@ -113,7 +113,7 @@ def read_manifest(
     texts = {os.path.relpath(p, copy.root): files.file_key(p) for p in read if p.is_file()}
     key = files.key(manifest, texts, uv.index_settings(), platform.system(), platform.machine())
     if pin.kept and not frozen:
-        day = pin.kept.as_of and pin.kept.as_of.isoformat()
+        day = pin.kept.as_of.isoformat() if pin.kept.as_of else None
         frozen = Preferred("", dict(pin.kept.packages), as_of=day)
     reader = _Reader(pin, manifest, copy, folder, frozen)
 
@@ -274,8 +274,10 @@ class _Reader:
 
         def solve(*options: str, lines: tuple[str, ...] = (), **listings: list[str]) -> Entries:
             arguments = [*inputs, f"--python={python}", *options]
-            where = self.copy.root, self.folder
-            return pylock.compile(*where, arguments, lines, prefer, crossed_from, **listings)
+            root, folder = self.copy.root, self.folder
+            return pylock.compile(
+                root, folder, arguments, lines, prefer, crossed_from, None, **listings
+            )
 
         crossed: list[str] = []
         crossed_from: uv.Indexes = ()

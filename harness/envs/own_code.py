@@ -72,12 +72,12 @@ def requirements_of(
 
     def read(folder: Folder) -> list[str]:
         with progress.task(f"reading {folder.path.name}"), tempfile.TemporaryDirectory() as site:
-            options = ["--no-deps", f"--target={site}", *uv.for_python(python), "-e", folder.path]
-            uv.run("pip", "install", *options, folder=folder.path)
+            options = ["--no-deps", f"--target={site}", *uv.for_python(python)]
+            uv.run("pip", "install", *options, "-e", folder.path, folder=folder.path)
             (package,) = distributions(path=[site])
             return [package.name, *(package.requires or [])]
 
-    names, lines = set(PACKAGES), []
+    names, lines = set(PACKAGES), list[Requirement]()
     for folder in folders:
         key = files.key(folder.path, python)
         name, *required = cache.value("requirements", key, list[str], partial(read, folder))
@@ -99,9 +99,9 @@ def add_own_code(
         _put_on_path(ours, [theirs])
         with progress.task(f"{label}: installing the project"):
             for each in (each for each in folders if each.installed):
-                options = ["--no-deps", f"--python={venv.python_of(folder)}", "-e", each.path]
+                options = ["--no-deps", f"--python={venv.python_of(folder)}"]
                 with cache.lock(each.copy.root.parent):  # Two builds in one folder would clash.
-                    uv.run("pip", "install", *options, folder=each.path)
+                    uv.run("pip", "install", *options, "-e", each.path, folder=each.path)
         imported = [p for f in folders if not f.installed for p in (f.path / "src", f.path)]
         _put_on_path(ours, list(filter(Path.is_dir, imported)))
         replaced = _replaced(theirs, ours)

@@ -122,7 +122,12 @@ def compile(
         scratch = Path(name).resolve()
         ours, output = scratch / "pyproject.toml", uv.preferring(scratch, prefer)
         ours.write_text(tomlkit.dumps({"project": project, "tool": {"uv": settings}}), "utf-8")
-        options = [*([ours] if lines else []), *uv.listed(scratch, **listings), "-o", output]
+        options = [
+            *([str(ours)] if lines else []),
+            *uv.listed(scratch, **listings),
+            "-o",
+            str(output),
+        ]
         uv.run("pip", "compile", *arguments, *options, folder=folder, indexes=extra, here=True)
         return read(output, root)
 
@@ -163,7 +168,7 @@ def install(
 
     packages = []
     for entry in entries.values():
-        package = {key: entry[key] for key in ("name", "version") if key in entry}
+        package: dict[str, Any] = {key: entry[key] for key in ("name", "version") if key in entry}
         package |= {"index": url} if (url := index_of(entry, root)) else {}
         for key in entry.keys() & _PLACES:
             package[key] = (

@@ -112,8 +112,8 @@ def _manifest(table: dict[str, Value]) -> Manifest | None:
         table[key].fail('needs project = "FOLDER"; add that, or remove this')
     if "requirements" in table and isinstance(table["requirements"].raw, list):
         table["requirements"].fail("is a list; name one file, or put packages in `with`")
-    key = next((key for key in _MANIFESTS if key in table), None)
-    return Manifest(_normal(table[key].path()), key == "project", **lists) if key else None
+    given = table.get("project") or table.get("requirements")
+    return Manifest(_normal(given.path()), "project" in table, **lists) if given else None
 
 
 def _is_folder(text: str) -> bool:
