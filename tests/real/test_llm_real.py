@@ -26,7 +26,9 @@ def losing_a_write():
 def in_the_program(example):
     def lower(module, args):
         losing_a_write()
-        return example.lower(module, args)
+        program = example.lower(module, args)
+        mock.patch.stopall()  # The comparison runs eager again.
+        return program
 
     return dataclasses.replace(example, lower=lower)
 
@@ -101,8 +103,7 @@ def test_a_4_bit_decoder_agrees_with_eager_unless_it_loses_a_write(tmp_path):
 @pytest.mark.slow
 def test_the_whole_suite_passes_and_an_old_release_skips_it(real_project):
     real_project.pins('suites = ["builtin:llm"]', old=("2.7.0", "0.6.0"), new=("2.15.0", "1.6.0"))
-    results = real_project.harness("run", "--retries", 0, "--workers", 1, code=0).record["results"]
-    assert [each["outcome"] for each in results if each["pin"] == "new"] == ["passed"] * 9
-    reasons = [each["message"] for each in results if each["pin"] == "old"]
-    assert len(reasons) == 9
-    assert all("is older than" in reason for reason in reasons), reasons
+    new = real_project.harness("run", "--pin", "new", code=0).record["results"]
+    assert [each["outcome"] for each in new] == ["passed"] * 9
+    old = real_project.harness("run", "--pin", "old", code=3).record["results"]
+    assert ["is older than" in each["message"] for each in old] == [True] * 9, old
