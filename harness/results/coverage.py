@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from harness.probe.authoring.shipped import OWN
 from harness.probe.imports import IMPORTS
 from harness.results.record import CellId, Coverage, Outcome, Record, Result, Verdict
 from harness.results.replays import is_replayed
@@ -126,6 +127,11 @@ def unusable_flows(record: Record) -> list[str]:
         return ran != {record.baseline} and not any(result.succeeded for result in results)
 
     added = {f: [r for r in record.results if r.flow == f] for f in record.settings.added_flows}
+    # Nobody chose `own` either, if it has only the decoders of the default suites.
+    own = [result for result in record.results if result.flow == OWN]
+    by_default = "builtin:wide" in record.settings.suites and all(r.id.suite == "llm" for r in own)
+    if by_default and any(r.succeeded and r.flow != IMPORTS for r in record.results):
+        added[OWN] = own
     return [flow for flow, results in added.items() if results and is_unusable(results)]
 
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from support import record, result
 
 from harness.results.assess import assess
+from harness.results.record import Settings
 
 
 def test_a_flow_that_can_take_no_case_does_not_hold_up_a_bump(project):
@@ -37,3 +38,23 @@ def test_a_lack_of_evidence_still_holds_up_a_bump():
     landing = bump((result(), result()), (unsuited, unsuited))
     assert landing.exit_code == 0
     assert "1 case suited none of the flows, and did not run" in landing.verdict_details
+
+
+def test_decoders_that_neither_release_can_export_do_not_hold_up_a_default_bump():
+    def bump(case, before, after, other="passed"):
+        results = [
+            each
+            for pin, outcome in (("a", before), ("b", after))
+            for each in (
+                result(other, None if other == "passed" else "edge", pin=pin),
+                result(outcome, "build", outcome, pin=pin, case=case, flow="own"),
+            )
+        ]
+        return assess(record(*results, command="bump", settings=Settings(suites=["builtin:wide"])))
+
+    for outcome in ("skipped", "failed"):
+        landing = bump("llm::llama_float", outcome, outcome)
+        assert landing.exit_code == 0
+        assert "no evidence from own, where no cell passed on either pin" in landing.verdict_details
+        assert bump("app::writer", outcome, outcome).exit_code == 3
+        assert bump("llm::llama_float", outcome, outcome, other="failed").exit_code == 3
