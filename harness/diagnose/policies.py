@@ -66,7 +66,7 @@ def policy_of_bump(
         maxfail=session.options.maxfail,
         blocks=blocks,
         order=telling_first(cells, flows, session.change, record.baseline),
-        hurry=deadline and Hurry(deadline, stands_alone, _may_drift(session, candidate)),
+        hurry=Hurry(deadline, stands_alone, _may_drift(session, candidate)) if deadline else None,
         reusing=session.options.reuses and session.change is not None,
     )
 

@@ -128,7 +128,7 @@ def _weights(change: CodeChange | None) -> Counter[str]:
                 (_names(edit.context), _NEAR),
             ]
         for names, weight in found:
-            weights |= Counter(dict.fromkeys(names, weight))  # type: ignore[arg-type]
+            weights |= Counter(dict.fromkeys(names, weight))
     return weights
 
 
