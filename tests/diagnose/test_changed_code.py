@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from ssh_server import SshServer
 from standin_index import package_files, repository_files, write_wheel
 from support import Repository, result
 from test_repo_tests import pytest_on_the_index  # noqa: F401
@@ -163,6 +164,21 @@ def test_shards_join_what_they_ran(change):
     names = [change.project.write(f"{n}.json", json.dumps(s.record)) for n, s in enumerate(shards)]
     for order in (names, names[::-1]):
         assert ran(change.project.harness("merge", *order, code=0)) == {"on_mul": True}
+
+
+def test_a_host_reports_what_it_ran(change, tmp_path):
+    change.repository.git("checkout", "--quiet", "-b", "mine")
+    change.edit(PASSES, "def on_mul():", "def on_mul(unused=0):")
+    change.repository.commit({})
+    # A host clones the repository itself, so it needs an address.
+    top = TOP.replace('"tree"', json.dumps(change.repository.folder.as_uri()))
+    change.project.pins(top, old=("10.0.0", "20.0.0"))
+    host = SshServer(tmp_path / "host", **change.project.variables)
+    try:
+        command = ("bump", "executorch=mine", "--against=main", "-k", "mul", host.option())
+        assert ran(change.project.harness(*command, code=0)) == {"on_mul": True}
+    finally:
+        host.kill()
 
 
 def test_code_that_no_cell_runs_is_no_verdict_until_the_nearest_tests_pass(change):
