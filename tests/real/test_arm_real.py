@@ -67,6 +67,11 @@ def undelegated():
 
 
 @case
+def undelegated_convolution():
+    return Example(nn.Conv2d(3, 4, 3).eval(), (torch.randn(1, 3, 8, 8),), flows=["cortex-m"])
+
+
+@case
 def planted_division():
     spoil_division()
     return example(lambda x: x / x, flows=["tosa"])
@@ -136,6 +141,12 @@ def test_a_cnn_is_lowered_with_its_convolution_delegated(done, flow):
 def test_an_operator_that_tosa_lacks_passes_undelegated(done):
     cell = done.cell("undelegated")
     assert (cell["outcome"], cell["delegated"]) == ("passed", 0)
+
+
+def test_quantising_alone_is_not_delegating(done):
+    cell = done.cell("undelegated_convolution")
+    assert (cell["outcome"], cell["delegated"]) == ("passed", 0)
+    assert "cortex_m.quantize_per_tensor.default" in cell["operators"]["edge"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from harness.probe.stages import DELEGATE_CALL
 
 _SYMBOL = re.compile(r"\b(zuf|zf|s|u)\d+\b")
 _PLAIN_TEXT = re.compile(r"[\w,.>-]*|[\w,. ]*->[\w,. ]*")  # An option, or an einsum equation.
+_CORTEX_M = re.compile(r"cortex_m\.(?!(de)?quantize_per)")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -51,9 +52,10 @@ def count_delegated(nodes: Iterable[Any]) -> Counter[str]:
     """Count the operators inside the delegates that these nodes call.
 
     Cortex-M has no delegate. It takes operators by replacing them with its own, so those count.
+    It replaces quantising and dequantising even where it takes nothing between them.
     """
     nodes = list(nodes)
-    replaced = count(node for node in nodes if operator_name(node.target).startswith("cortex_m."))
+    replaced = count(node for node in nodes if _CORTEX_M.match(operator_name(node.target)))
     return sum(map(operators, filter(None, map(lowered_by, nodes))), replaced)
 
 
