@@ -142,6 +142,14 @@ BASELINE = {
     "box/names.py": "NAME = 1",
     "box/user.py": "from .names import NAME",
     "box/skipped_user.py": "import absent_package\nfrom .names import NAME",
+    "box/moved.py": "NAME = 1",
+    "box/skipped_from.py": "import absent_package\nfrom .moved import NAME",
+    "box/skipped_from_folder.py": "import absent_package\nfrom . import moved",
+    "box/skipped_import.py": "import absent_package\nimport executorch.box.moved",
+    "box/skipped_torch.py": "import absent_package",
+    "box/aliases/__init__.py": "import sys\nsys.modules[__name__ + '.old'] = sys",
+    "box/aliases/old.py": "",
+    "box/skipped_alias.py": "import absent_package\nimport executorch.box.aliases.old",
     "box/plain.py": "",
     "box/skipped.py": "import absent_package",
     "box/failing.py": "raise ValueError",
@@ -162,13 +170,17 @@ def test_a_bump_refuses_a_syntax_error_anywhere_a_moved_name_and_a_new_need(proj
     broken = ["skipped", "failing", "not-a-name", "needy/hidden", "new", "new-too/a.b"]
     changes = {f"box/{name}.py": "def (" for name in broken}
     changes |= {"box/names.py": "MOVED = 1", "box/plain.py": "import absent_package"}
+    changes |= {"box/moved.py": None, "box/aliases/old.py": None}
+    changes |= {"box/skipped_torch.py": "import absent_package\nimport torch.moved"}
     found = cells(bump(project, changes, code=1), "candidate")
     regressed = {name: r for name, r in found.items() if r["verdict"] == "regressed"}
     assert {name: r["signature"] for name, r in regressed.items()} == {
         **dict.fromkeys(["skipped", "failing", "not-a-name.py"], "parse: SyntaxError"),
         **dict.fromkeys(["needy.hidden", "new", "new-too/a.b.py"], "parse: SyntaxError"),
         "user": "import: ImportError in user",
-        "skipped_user": "import: ImportError",
+        **dict.fromkeys(["skipped_user", "skipped_from_folder"], "import: ImportError"),
+        **dict.fromkeys(["skipped_from", "skipped_import"], "import: ModuleNotFoundError"),
+        "skipped_torch": "import: ModuleNotFoundError",
         "plain": "import: skipped",
     }
     assert not any(result["packed"] for result in regressed.values())

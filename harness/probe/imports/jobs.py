@@ -37,6 +37,7 @@ from harness.probe.protocol import (
 
 _NEED_TORCH = {"torch", "torchao", "executorch.extension.pybindings"}
 _NEED_DYNAMO = {"torch._dynamo", "torch._inductor", "torchao"}
+_UPSTREAM = ("torch", "torchao")
 _SECONDS_EACH = 60
 _FORK_COST = 30  # In the units of `sources.steps_before`.
 
@@ -116,12 +117,18 @@ def _attempt(case: str, channel: Channel) -> None:
 
 
 def _require_names(module: str) -> None:
-    """Raise if a module that cannot be imported here takes a name that is not there.
+    """Raise if a module that cannot be imported here takes a module or name that is not there.
 
     Its own import stopped at the first missing package, which would hide any later name.
     """
+    for base in sources.modules_taken(module):
+        if base.partition(".")[0] in _UPSTREAM:
+            with contextlib.suppress(Skip):
+                _import(base)
+        elif sources.is_ours(base) and sources.is_absent(base):
+            raise ModuleNotFoundError(f"there is no module {base!r}, which {module} imports")
     for base, name in sources.names_taken(module):
-        if base.partition(".")[0] in ("torch", "torchao"):
+        if base.partition(".")[0] in _UPSTREAM:
             with contextlib.suppress(Skip):
                 _import(base)
                 exec(f"from {base} import {name}", {})

@@ -22,6 +22,7 @@ PACKAGE = "executorch"
 _SUFFIXES = (*(s for s in importlib.machinery.EXTENSION_SUFFIXES if s != ".so"), ".py")
 _FIRST_DEFINITION = re.compile(rb"^(?:def |class |@)", re.MULTILINE)
 _DYNAMIC = re.compile(rb"import \*|def __getattr__\(\w+[:)]|(globals|locals|vars)\(\)|sys\.modules")
+_REGISTERS = re.compile(rb"sys\.modules|__path__")
 # The cost of importing another package, and a part of one, where a module of ours costs 1.
 _PACKAGE_COST, _PART_COST = 100, 15
 
@@ -160,6 +161,21 @@ def _base(statement: ast.ImportFrom, module: str) -> str:
     return ".".join([*above, *filter(None, [statement.module])])
 
 
+def modules_taken(module: str) -> list[str]:
+    """List the modules that the plain imports at the opening of a module name."""
+    statements = (s for s in _opening(module) if isinstance(s, (ast.Import, ast.ImportFrom)))
+    return [name for statement in statements for name in _imported_by(statement, module)]
+
+
+def is_absent(module: str) -> bool:
+    """Say whether the package has no file or folder for a module, and nothing may register it."""
+    stems = (os.path.join(root, *module.split(".")[1:]) for root in _roots())
+    if any(os.path.exists(stem + end) for stem in stems for end in ("", ".so", *_SUFFIXES)):
+        return False
+    above = lineage(module)[:-1]
+    return all(_is_package(name) and not _REGISTERS.search(_source(name) or b"") for name in above)
+
+
 def names_taken(module: str) -> list[tuple[str, str]]:
     """List the module and the name of each plain `from ... import ...` that opens a module."""
     return [
@@ -173,9 +189,10 @@ def names_taken(module: str) -> list[tuple[str, str]]:
 
 def surely_lacks(module: str, name: str) -> bool:
     """Say whether the source of one of the package's modules shows that it has no such name."""
+    if is_ours(module) and not file_of(module):  # A namespace package has only its modules.
+        return is_absent(f"{module}.{name}") and not name.startswith("__")
     bound = _names_at_the_top(module)
-    inside = (os.path.join(root, *module.split(".")[1:], name) for root in _roots())
-    submodule = file_of(f"{module}.{name}") or any(map(os.path.isdir, inside))
+    submodule = _is_package(module) and not is_absent(f"{module}.{name}")
     return not (bound is None or name in bound or name.startswith("__") or submodule)
 
 
