@@ -11,7 +11,15 @@ from harness.plan.flows import choose_flows, own_packages
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
 from harness.plan.sample import SweepPart
-from harness.plan.suites import Suite, builtin_names, choose_suites, code_of, find_suites
+from harness.plan.suites import (
+    WIDE,
+    Suite,
+    builtin_names,
+    choose_suites,
+    code_of,
+    find_suites,
+    is_optional,
+)
 from harness.probe.authoring.shipped import CASE_FLOWS
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.registry import built_in_flows
@@ -99,12 +107,17 @@ def select(project: Project, options: Options) -> Selection:
             "leave it out, or add --no-replay"
         )
     named = tuple(name for name in options.flows if name != PYTEST.name)
-    flows = choose_flows(project, named) | choose_flows(project, (*CASE_FLOWS, IMPORTS))
+    chosen = choose_flows(project, named)
+    flows = chosen | choose_flows(project, (*CASE_FLOWS, IMPORTS))
     flows[PYTEST.name] = PYTEST
     flows = {name: flow for name, flow in flows.items() if name in (options.flows or flows)}
     suites = [
         s for s in choose_suites(project, options.suites) if flows.keys() & s.flows_among(flows)
     ]
+    # A project whose flows do without executorch's runtime may have pins on which it is broken.
+    runs_executorch = any(flow.runtime == "executorch" for flow in chosen.values())
+    if WIDE in project.bump_suites and not (runs_executorch or options.flows or options.suites):
+        suites = [suite for suite in suites if not is_optional(suite.path, project.suites)]
     if not suites:
         raise InputError(
             f"--flow {options.flows[0]} leaves nothing to run: the tests of a [tests.NAME] table "

@@ -14,11 +14,14 @@ from harness.plan.needs import read_needs
 from harness.probe.imports import IMPORTS
 
 CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
+WIDE = "builtin:wide"
+OPTIONAL = ("llm", "imports")
+"""The members of `builtin:wide` that give way to a project's own suites and flows."""
 GROUPS = {
     "core": CORE,
     "wide": (
         *(*CORE, "metadata", "dynamic_shapes", "control_flow", "state"),
-        *("options", "programs", "sweep", "llm", "imports"),
+        *("options", "programs", "sweep", *OPTIONAL),
     ),
 }
 TESTS = "tests:"
@@ -128,6 +131,7 @@ def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:
     names = [entry.removeprefix(TESTS).strip() for entry in entries if entry.startswith(TESTS)]
     only_tests = bool(entries) and len(names) == len(entries)
     suites = [] if only_tests else find_suites(entries, Path.cwd() if given else project.folder)
+    suites = [s for s in suites if not (s.name in names and is_optional(s.path, entries))]
     for name in dict.fromkeys(names):
         if not project.tests:
             raise InputError(f"suite {TESTS}{name}: {project.file.name} has no [tests.{name}]")
@@ -150,12 +154,22 @@ def find_suites(entries: Sequence[str], folder: Path) -> list[Suite]:
     for entry in entries or ["builtin:core"]:
         for path, root in [] if entry.startswith(TESTS) else expand(entry, folder):
             earlier = found.get(path.stem)
+            if earlier and is_optional(path, entries):
+                continue
+            if earlier and is_optional(earlier.path, entries):
+                earlier = None
             if earlier and earlier.path != path:
                 raise InputError(
                     f"{earlier.path} and {path} would give their cases the same ids; rename one"
                 )
             found[path.stem] = earlier or Suite(path, root, **read_needs(path))
     return list(found.values())
+
+
+def is_optional(path: Path, entries: Sequence[str]) -> bool:
+    """Say whether a suite is one of `OPTIONAL` that `entries` have only through `builtin:wide`."""
+    unnamed = WIDE in entries and f"builtin:{path.stem}" not in entries
+    return unnamed and path.parent == BUILTIN and path.stem in OPTIONAL
 
 
 def code_of(suite: Suite) -> list[object]:

@@ -117,9 +117,10 @@ def cases_without_a_flow(record: Record) -> set[str]:
 
 
 def unusable_flows(record: Record) -> list[str]:
-    """Name the flows that a bump added, and that work on neither pin, as on an older release.
+    """Name the flows that nobody chose, and that work on neither pin, as on an older release.
 
-    One whose every cell only the candidate skips is not among them: the move has lost it.
+    A bump added them, or they came with `builtin:llm` or `builtin:imports`. One whose every cell
+    only the candidate skips is not among them: the move has lost it.
     """
 
     def is_unusable(results: list[Result]) -> bool:
@@ -130,8 +131,10 @@ def unusable_flows(record: Record) -> list[str]:
     # Nobody chose `own` either, if it has only the decoders of the default suites.
     own = [result for result in record.results if result.flow == OWN]
     by_default = "builtin:wide" in record.settings.suites and all(r.id.suite == "llm" for r in own)
-    if by_default and any(r.succeeded and r.flow != IMPORTS for r in record.results):
-        added[OWN] = own
+    if record.command == "bump" and any(r.succeeded and r.flow != IMPORTS for r in record.results):
+        added[OWN] = own if by_default else []
+        # `-k add` may select only modules that are skipped.
+        added[IMPORTS] = [result for result in record.results if result.flow == IMPORTS]
     return [flow for flow, results in added.items() if results and is_unusable(results)]
 
 

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from support import record, result
 
+from harness.errors import InputError
 from harness.pins.file import load_project
 from harness.plan.cells import ListedPin, plan
 from harness.plan.options import Options
@@ -47,6 +48,32 @@ def test_only_a_bump_that_chooses_no_flows_has_samples(project, top, options, sa
 
 def test_a_default_bump_has_the_suites_that_reach_beyond_the_sweep(project):
     assert {"sweep", "llm", "imports"} <= {suite.name for suite in selection(project, "").suites}
+
+
+@pytest.mark.parametrize(
+    ("top", "options", "optional"),
+    [
+        ('flows = ["aten"]', {}, set()),
+        ('flows = ["aten"]\nsuites = ["builtin:llm"]\nbump.suites = ["builtin:wide"]', {}, {"llm"}),
+        ('flows = ["aten"]', {"suites": ("builtin:wide",)}, {"llm", "imports"}),
+        ('flows = ["aten", "portable"]', {}, {"llm", "imports"}),
+    ],
+)
+def test_a_project_of_torch_alone_gets_no_suite_of_executorch(project, top, options, optional):
+    names = {suite.name for suite in selection(project, top, **options).suites}
+    assert "sweep" in names
+    assert names & {"llm", "imports"} == optional
+
+
+def test_a_projects_own_suite_or_tests_keep_the_names_llm_and_imports(project):
+    own = project.write("suites/llm.py", "")
+    tests = 'tests.imports = { repo = "executorch", paths = ["test"] }'
+    for top in ('suites = ["suites"]', 'suites = ["builtin:wide", "suites"]'):
+        found = selection(project, f'{top}\nbump.suites = ["builtin:wide"]\n{tests}').suites
+        paths = [suite.path for suite in found if suite.name in ("llm", "imports")]
+        assert paths == [own, project.folder / "pins.toml"]
+    with pytest.raises(InputError, match="same ids"):
+        selection(project, 'suites = ["suites", "builtin:llm"]\nbump.suites = ["builtin:wide"]')
 
 
 def test_an_operator_gets_its_plainest_case():
@@ -98,3 +125,23 @@ def test_an_added_flow_that_neither_pin_can_have_blocks_nothing(before, after, a
     judged = assess(replace(made, settings=Settings(added_flows=added)))
     assert judged.exit_code == code
     assert code or any("no evidence from tosa" in line for line in judged.verdict_details)
+
+
+@pytest.mark.parametrize(
+    ("case", "flow", "outcome", "others", "code"),
+    [
+        ("llm::llama_float", "own", "skipped", True, 0),  # As before executorch 1.0.
+        ("llm::llama_float", "own", "failed", True, 0),
+        ("imports::executorch.op_add", "imports", "skipped", True, 0),  # As with `-k add`.
+        ("mine::model", "own", "failed", True, 3),
+        ("llm::llama_float", "own", "failed", False, 3),
+        ("imports::executorch.broken", "imports", "failed", False, 3),
+    ],
+)
+def test_a_flow_that_came_with_a_built_in_suite_needs_no_pass(case, flow, outcome, others, code):
+    stage = "run" if outcome == "failed" else None
+    cells = [result(outcome, stage, pin=pin, case=case, flow=flow) for pin in "ab"]
+    made = record(*cells, *[result(), result(pin="b")] * others, command="bump")
+    judged = assess(replace(made, settings=Settings(suites=["builtin:wide"])))
+    assert judged.exit_code == code
+    assert code or any(f"no evidence from {flow}" in line for line in judged.verdict_details)
