@@ -80,6 +80,9 @@ def _nearest(
     for path, source in sources.items():
         if path not in edited and not any(word in source for word in words):
             continue
+        # Without its SDK, Qualcomm's backend downloads one.
+        if ("qualcomm" in path or b"qualcomm" in source) and not os.environ.get("QNN_SDK_ROOT"):
+            continue
         with contextlib.suppress(SyntaxError, ValueError):
             tree = ast.parse(source)
             imported = _imported(tree)
