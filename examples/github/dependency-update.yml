@@ -7,7 +7,12 @@ name: Dependency update
 
 on:
   pull_request:
-    paths: ["**/uv.lock", "**/pylock*.toml", "**/pyproject.toml", "**/requirements*.txt"]
+    paths:
+      - "**/uv.lock"
+      - "**/pylock*.toml"
+      - "**/pyproject.toml"
+      - "**/requirements*.txt"
+      - "**/requirements/*.txt"
 
 permissions: {}
 

@@ -24,7 +24,7 @@ from harness.results.verdicts import differ
 def key(session: Session, cell: Cell) -> str:
     """Hash what a cell is asked to do. The code and data that do it are among its reads."""
     tests, options, flow = cell.pin.collections.get(cell.suite), session.options, cell.id.flow
-    suite = tests.key if tests else (cell.suite.path, cell.suite.root)
+    suite = tests.key if tests else cell.pin.place_of(cell.suite)
     chosen = session.flow(flow)
     how = (compiler_key(chosen), chosen.file, options.memory, options.isolation)
     file = (cell.file and cell.file.name, cell.together, cell.examine)

@@ -74,7 +74,7 @@ def make_job(selection: "Selection", cell: "Cell", server: Server, search: Searc
         held = cell.pin.preload.get(cell.id.case, ())
         request, steps = ImportModule(case), (*(f"import:{module}" for module in held), "compact")
     else:
-        where = str(suite.path), str(suite.root)
+        where = cell.pin.place_of(suite)
         keep = str(cell.keep) if cell.keep else None
         # A cell that is lowered again for its file has had its search.
         search = "never" if cell.together else search

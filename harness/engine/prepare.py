@@ -19,6 +19,7 @@ from harness.engine.jobs import Job, folders_of
 from harness.engine.servers import KEPT_SERVERS
 from harness.engine.session import Session
 from harness.envs.checkout import check_out, own_checkout
+from harness.envs.copies import Copy
 from harness.errors import InputError, MachineError, unknown
 from harness.parallel import parallel_map
 from harness.pins.file import pin_to_toml
@@ -91,7 +92,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         asker = Asker(session, ListedPin(pin.name, PinRecord(), environment, environment_of=others))
         about = asker.describe()
         answers = {
-            s: asker.collect(s, pin, about) if isinstance(s, RepoSuite) else asker.list_cases(s)
+            s: asker.collect(s, pin, about) if isinstance(s, RepoSuite) else asker.list_on(s, pin)
             for s in session.suites
         }
     except (MachineError, OSError) as error:
@@ -107,6 +108,8 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         if not isinstance(found, Result)
     }
     notes = [note for found in collections.values() for note in found.notes]
+    earlier = [suite for suite in session.suites if suite in asker.pin.earlier]
+    notes += [f"{suite.not_listed}, so the version of the pin's commit ran" for suite in earlier]
     facts = {
         **asdict(about),
         "definition": definition,
@@ -117,7 +120,8 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         "paths": shareable(about.paths),
         "cases": [case for listed in cases.values() for case in listed],
         "runtimes": {f.name: f.runtime for f in session.flow_specs.values() if f.runtime},
-        "unlisted": [suite.name for suite, result in unlisted.items() if result.failing],
+        "unlisted": [suite.name for suite, result in unlisted.items() if result.failing]
+        + [suite.name for suite in earlier if suite in cases],
         "notes": list(dict.fromkeys(map(shorten_paths, [*environment.notes, *notes]))),
     }
     record = msgspec.convert(facts, PinRecord)
@@ -127,6 +131,7 @@ def _prepare(session: Session, pin: Pin, frozen: Frozen | None) -> ListedPin:
         pin.name, record, environment, cases, unlisted, collections, pin, asker.flows, others
     )
     operators = cache(Asker(session, listed).list_operators)
+    listed = replace(listed, moved=asker.pin.moved, earlier=asker.pin.earlier)
     return replace(listed, operators=operators, preload=asker.preload)
 
 
@@ -157,8 +162,28 @@ class Asker:
             return f"{failure.signature}: {failure.message}"
         return None
 
+    def list_on(self, suite: Suite, pin: Pin) -> list[str] | Result:
+        """List a suite's cases. A pin with `at` runs it among the files of that commit.
+
+        A suite that needs newer code than the commit's gives way to the commit's own version.
+        """
+        copies, moved = self.session.builder.copies, self.pin.moved
+        copy = copies.take(pin, pin.home) if pin.at and pin.home and suite.is_users else None
+        if not (copy and suite.root.resolve().is_relative_to(copy.original)):
+            return self.list_cases(suite)
+
+        def list_in(place: Copy) -> list[str] | Result:
+            moved[suite] = replace(suite, path=place.of(suite.path), root=place.of(suite.root))
+            return self.list_cases(suite)
+
+        found = list_in(copies.with_suite(copy, suite.path, suite.root))
+        if isinstance(found, Result) and found.failing and copy.of(suite.path).is_file():
+            self.pin.earlier.add(suite)
+            return list_in(copy)
+        return found
+
     def list_cases(self, suite: Suite) -> list[str] | Result:
-        request: Request = ListCases(str(suite.path), str(suite.root), self.session.options.seed)
+        request: Request = ListCases(*self.pin.place_of(suite), self.session.options.seed)
         steps, doing = (*TORCH_STEPS, *suite.steps), f"listing {suite.name}"
         if suite.is_imports:
             request, steps = ListModules(), tuple(f"import:{name}" for name in SLOW_IMPORTS)

@@ -10,7 +10,7 @@ import re
 import shutil
 import threading
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,8 @@ from harness.pins.model import PROJECT_FILES, Pin
 
 _STAMPS = "stamps.json"
 _LARGEST_COPIED, _MOST_UNTRACKED = 2**23, 100_000
-_CODE = (".py", ".so", ".toml", ".pyx", ".c", ".cpp", ".rs")
+_PROGRAMS = (".pte", ".ptd")  # An export function may write them anew, so they are never linked.
+_CODE = (".py", ".so", ".toml", ".pyx", ".c", ".cpp", ".rs", *_PROGRAMS)
 _BUILT = re.compile(r"\..*|__pycache__|build|dist|target|node_modules|.*\.egg-info")
 _REPORTS = (".html", ".json", ".log", ".md", ".xml")
 # Each finds a path in another way: as a word, in quotes, or as the rest of an option's line.
@@ -99,6 +100,33 @@ class Copies:
             copy = self._copy(top or folder, _commit(pin, top) if at_commit else None, starts)
             self.made[top or folder, pin.at] = copy
         return copy
+
+    def with_suite(self, copy: Copy, file: Path, root: Path) -> Copy:
+        """Give a view of a commit's copy that has a suite's code as it is in the work tree.
+
+        What the suite finds from its own path is then the commit's. Only what is new in its own
+        folders, and what no copy holds, is the work tree's.
+        """
+        file, top = _real(file), copy.original
+        own, entries = {file.parent, _real(root)}, {file: _Entry(file)}
+        above = [folder for folder in file.parents if folder.is_relative_to(top)]
+        for folder in above:
+            then = copy.of(folder)
+            found = {folder / p.name: _Entry(target=str(p)) for p in _listing(then)}
+            for path in _listing(folder):
+                is_shared = folder in own and re.match("_[^_]", path.name)
+                if is_shared and path.suffix == ".py":
+                    found[path] = _Entry(path)
+                elif is_shared and path.is_dir() and self._holds_code(path):
+                    found = {p: e for p, e in found.items() if p != path} | self._walk(path, path)
+                elif folder in own - {top} or (path.is_dir() and self._is_left_out(path)):
+                    found.setdefault(path, _Entry(target=str(path)))
+            entries |= {p: e for p, e in found.items() if p != file and p not in above}
+        by_name = {str(path.relative_to(top)): entry for path, entry in entries.items()}
+        ids = {name: entry.id for name, entry in sorted(by_name.items())}
+        write = functools.partial(_write, entries=by_name, ids=ids)
+        folder = self._cache.entry("projects", files.key(copy.root, ids), write, _intact)
+        return replace(copy, root=(folder / "tree").resolve())
 
     def _copy(self, top: Path, commit: str | None, starts: Collection[Path]) -> Copy:
         entries, roots = self._list(top, commit), [top]
@@ -236,7 +264,7 @@ def mentioned(starts: Iterable[Path], base: Path) -> set[Path]:
         if (path := pending.pop()) in found:
             continue
         found.add(path)
-        if path.is_dir() or path.suffix in (".md", ".rst", ".lock") or _is_large(path):
+        if path.is_dir() or path.suffix in (".md", ".rst", ".lock", *_PROGRAMS) or _is_large(path):
             continue
         text = path.read_bytes().replace(b"\0", b"").decode(errors="ignore")  # It may be UTF-16.
         for name in {name for pattern in _MENTIONS for name in re.findall(pattern, text)}:
@@ -249,6 +277,12 @@ def mentioned(starts: Iterable[Path], base: Path) -> set[Path]:
 
 def _real(path: Path) -> Path:
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def _listing(folder: Path) -> list[Path]:
+    """List a folder, without what runs leave in it."""
+    paths = folder.iterdir() if folder.is_dir() else ()
+    return [path for path in paths if path.name not in ("__pycache__", ".harness")]
 
 
 def _is_project(path: Path) -> bool:

@@ -58,6 +58,13 @@ class ListedPin:
     environment_of: Callable[[str, Suite | None], Environment | Result] | None = None
     operators: Callable[[], dict[str, list[str]]] = dict
     preload: dict[str, tuple[str, ...]] = field(default_factory=dict)  # For each module's server.
+    moved: dict[Suite, Suite] = field(default_factory=dict)  # Those that run in a commit's copy.
+    earlier: set[Suite] = field(default_factory=set)  # Those that run as that commit had them.
+
+    def place_of(self, suite: Suite) -> tuple[str, str]:
+        """Give the file from which this pin runs a suite, and its root folder."""
+        suite = self.moved.get(suite, suite)
+        return str(suite.path), str(suite.root)
 
     @property
     def sweep_cases(self) -> list[str]:
@@ -106,6 +113,7 @@ def plan(
 
     A flow that a bump has `added` runs only the cases given for it, and those that name it.
     """
+    pins = [_without_removed_cases(pin, pins) for pin in pins]
     everywhere = {s: [case for pin in pins for case in pin.cases.get(s, [])] for s in suites}
     for suite, cases in everywhere.items():
         if not cases and all(suite in pin.collections for pin in pins):
@@ -173,6 +181,15 @@ def plan(
             f"no case has a cell in {', '.join(flows)}; for {case}, pass --flow {own[case][0]}"
         )
     return cells
+
+
+def _without_removed_cases(pin: ListedPin, pins: Sequence[ListedPin]) -> ListedPin:
+    """Leave out the cases of a pin's `earlier` suites that the user has since removed."""
+    cases = dict(pin.cases)
+    for suite in pin.earlier & cases.keys():
+        if now := [p.cases[suite] for p in pins if suite in p.cases and suite not in p.earlier]:
+            cases[suite] = [case for case in cases[suite] if any(case in each for each in now)]
+    return dataclasses.replace(pin, cases=cases) if pin.earlier else pin
 
 
 def own_flows(pins: Sequence[ListedPin]) -> dict[str, list[str]]:

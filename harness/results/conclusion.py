@@ -20,7 +20,16 @@ from harness.results.coverage import (
     unusable_flows,
 )
 from harness.results.names import CaseId
-from harness.results.record import WHOLE_SUITE, Outcome, Record, Result, Shard, Status, Verdict
+from harness.results.record import (
+    PROJECT,
+    WHOLE_SUITE,
+    Outcome,
+    Record,
+    Result,
+    Shard,
+    Status,
+    Verdict,
+)
 from harness.results.replays import is_replayed
 from harness.results.share import barely_tried_flows, share_of
 from harness.results.wording import counted, plural
@@ -139,7 +148,17 @@ def _could_not_run(record: Record) -> list[str]:
         blind = record.pins[record.baseline].unlisted
         candidates = (r for r in record.results if r.pin != record.baseline)
         unlisted |= {r.suite for r in candidates if r.failing and r.suite in blind}
+        found += [f"{case} fails, and does not build on the baseline" for case in _unbuilt(record)]
     return found + [f"suite {suite} does not import" for suite in sorted(unlisted)]
+
+
+def _unbuilt(record: Record) -> list[str]:
+    """Name the failing cases that the project's earlier code cannot build, and so cannot excuse."""
+    if not (record.bump and PROJECT in record.bump.moves):
+        return []
+    pairs = ((old, new) for old, new in record.pairs() if old and old.stage in BUILDING)
+    changed = (new for _, new in pairs if new.failing and new.verdict is Verdict.CHANGED)
+    return sorted({new.case for new in changed if status(record, new) is not Status.KNOWN})
 
 
 def _needs_no_cell(record: Record) -> bool:
