@@ -25,6 +25,7 @@ def assess(record: Record) -> Record:
     """Fill in verdicts, known failures, waivers, stability, causes, changes and the conclusion."""
     known, waivers = KnownFailures(record.known_failures, record.pins), waivers_by_pin(record)
     not_run = {(cell.case, cell.flow) for cell in record.not_run if cell.pin == record.baseline}
+    spared = set() if record.stopped else not_run
     results = []
     by_pin: dict[str, list[Result]] = {name: [] for name in record.pins}
     for before, measured in record.pairs():
@@ -33,7 +34,7 @@ def assess(record: Record) -> Record:
         if result.pin != record.baseline:
             if is_replayed(result.flow):
                 result = judged_replay(result, record.baseline, record.pins)
-            elif before is None and (result.case, result.flow) in not_run and result.succeeded:
+            elif before is None and (result.case, result.flow) in spared and result.succeeded:
                 pass  # --minutes spared the baseline, against which it cannot have regressed.
             elif before is None and (record.shard or (result.case, result.flow) in not_run):
                 result = replace(result, verdict=Verdict.UNKNOWN)  # The baseline may have the case.
