@@ -15,7 +15,7 @@ from typing import Any
 
 from harness.probe import compat
 from harness.probe.authoring.calls import runner_of
-from harness.probe.authoring.cases import Example
+from harness.probe.authoring.cases import Example, skip
 from harness.probe.flows import pte
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.trial import Trial
@@ -42,6 +42,16 @@ for graph in module.modules():
         graph.forward = partial(on_reference_model, graph.forward)"""
 
 
+def _make_edge(trial: Trial, to_edge: pte.ToEdge, quantizer: pte.MakeQuantizer | None) -> Any:
+    """Take the stages up to `edge`. Arm's observers refuse NaN, which no integer stands for."""
+    import torch
+
+    given = [leaf for call in trial.eager for leaf in call.inputs + call.outputs]
+    if quantizer and any(leaf.isnan().any() for leaf in given if isinstance(leaf, torch.Tensor)):
+        skip("the case takes or gives NaN, on which a quantizer cannot be calibrated")
+    return pte.make_edge(trial, to_edge, quantizer)
+
+
 def _lower_to_tosa(trial: Trial, spec: str) -> Any:
     """Lower a trial to TOSA, and give a runner that calls its delegates in the reference model."""
     making = [
@@ -50,7 +60,7 @@ def _lower_to_tosa(trial: Trial, spec: str) -> Any:
     ]
     to_edge = partial(_delegating, making, f"{_ARM}.tosa.partitioner", "TOSAPartitioner")
     quantizer = partial(_quantizer, making, "TOSAQuantizer") if spec == _INT8 else None
-    edge = pte.make_edge(trial, to_edge, quantizer)
+    edge = _make_edge(trial, to_edge, quantizer)
     with trial.stage("load"):
         variables = trial.execute(
             f"from {_ARM}.test.runner_utils import TosaReferenceModelDispatch",
@@ -67,7 +77,7 @@ def _lower_to_ethos_u(trial: Trial) -> None:
     making = [f"from {_ARM}.ethosu import EthosUCompileSpec", _U55]
     to_edge = partial(_delegating, making, f"{_ARM}.ethosu", "EthosUPartitioner")
     quantizer = partial(_quantizer, making, "EthosUQuantizer")
-    _write_program(trial, pte.make_edge(trial, to_edge, quantizer))
+    _write_program(trial, _make_edge(trial, to_edge, quantizer))
 
 
 def _write_program(trial: Trial, edge: Any) -> None:
@@ -102,7 +112,7 @@ def _lower_to_cortex_m(trial: Trial) -> Any:
         f"from {_CORTEX_M}.quantizer.quantizer import CortexMQuantizer",
         "quantizer = CortexMQuantizer()",
     ]
-    edge = pte.make_edge(trial, _replacing_operators, quantizer.copy)
+    edge = _make_edge(trial, _replacing_operators, quantizer.copy)
     trial.begin("program")  # `to_executorch` changes the edge graph, so that is copied first.
     copying = "module = copy.deepcopy(edge.exported_program().module())"
     module = trial.execute(copying, edge=edge, copy=copy)["module"]
