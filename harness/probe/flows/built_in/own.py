@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ _ENTRIES = (
     ("program", ("executorch.exir.",), ("to_executorch", "buffer", "write_", "save")),
 )
 _DEFAULT_DATA = "_default_external_constant.ptd"
+_COARSEST_FILE_TIME = 2  # In seconds.
 
 
 def stage_of(error: BaseException) -> str:
@@ -70,13 +72,14 @@ def _showing_stages(trial: Trial) -> Iterator[None]:
 
 def _lower(trial: Trial) -> Stored:
     path = Path("program.pte").absolute()
-    made = _call(trial)
+    began, made = time.time(), _call(trial)
     with trial.stage("program"):
         if hasattr(made, "to_executorch"):
             made = trial.execute("lowered = lowered.to_executorch()", lowered=made)["lowered"]
         _write(trial, made, path)
         if not pte_file.is_whole(path):
             raise Mismatch("foreign file", "what lower returned is not a whole .pte file")
+        _require_new(made, began)
         with pte_file.mapped(path) as file:
             trial.observe_file(file)
         plans = pte_plans.read(path)
@@ -130,6 +133,17 @@ def _write(trial: Trial, made: Any, path: Path) -> None:
         _copy(Path(made), path)
     else:
         raise Mismatch("missing file", f"lower returned the path {made}, where there is no file")
+
+
+def _require_new(made: Any, began: float) -> None:
+    """Refuse a file that `lower` only found, since another pin may have made it."""
+    is_path = isinstance(made, (str, os.PathLike))
+    if is_path and os.stat(made).st_ctime < began - _COARSEST_FILE_TIME:
+        raise Mismatch(
+            "old file",
+            f"lower returned {made} without writing it, so this pin did not make that program; "
+            "let lower export every time, or test a file that you already have with Shipped",
+        )
 
 
 def _data_beside(trial: Trial, source: Path) -> Path | None:
