@@ -5,6 +5,7 @@ import enum
 import os
 import random
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -199,6 +200,17 @@ BROKEN = {
 @pytest.mark.parametrize("said", BROKEN)
 def test_a_failure_of_lower_has_its_stage(said):
     fails(f"^{said}", Example(Doubler(), (X,), lower=BROKEN[said]))
+
+
+def test_a_program_that_lower_only_finds_is_refused(tmp_path):
+    def cached(module, args):
+        if not (path := tmp_path / "cached.pte").exists():
+            path.write_bytes(portable(module, args).buffer)
+        return path
+
+    check(doubling(lower=cached))
+    time.sleep(2.1)
+    fails("program: old file", doubling(lower=cached))
 
 
 def doubling(**standard):
