@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,11 +13,12 @@ from execnet import XSpec
 from execnet.gateway_io import ssh_args
 from ssh_server import SshServer
 from standin_index import package_files, write_wheel
-from support import BASIC, wait_until
+from support import BASIC, Repository, wait_until
 from test_shards import cells
 
 from harness.engine.hosts.connections import _difference
-from harness.engine.hosts.upload import choose_upload
+from harness.engine.hosts.upload import _private, choose_upload
+from harness.envs.copies import Copy
 from harness.errors import InputError
 from harness.pins.file import load_project
 from harness.plan.hosts import Host, parse_hosts
@@ -220,3 +222,17 @@ def test_a_host_is_written_as_for_xdist():
 def test_a_bad_host_is_refused(texts):
     with pytest.raises(InputError, match="--host"):
         parse_hosts(texts, None)
+
+
+def test_a_host_gets_no_ignored_file_of_a_project_but_its_models_and_declared_data(tmp_path):
+    repository = Repository(tmp_path / "app")
+    repository.commit({".gitignore": "*.json\nmodel/\nkeys/\n*.pt\n", "app.py": ""})
+    sent = ["model/config.json", "model/w.safetensors", "top.pt", "named.json"]
+    for name in [*sent, "secrets.json", "keys/id"]:
+        (repository.folder / name).parent.mkdir(exist_ok=True)
+        (repository.folder / name).touch()
+    root = shutil.copytree(repository.folder, tmp_path / "copy", ignore=lambda *_: [".git"])
+    copy = Copy(repository.folder, root, {}, None, False, 0)
+    paths = [path for path in root.rglob("*") if path.is_file()]
+    private = _private(copy, paths, [repository.folder / "named.json"])
+    assert set(private) == {root / "secrets.json", root / "keys/id"}

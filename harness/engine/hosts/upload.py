@@ -11,7 +11,8 @@ from typing import Any
 
 from harness.engine.session import Session
 from harness.envs.cache import Cache
-from harness.envs.copies import Made
+from harness.envs.copies import Copy, Made, work_tree_of
+from harness.envs.git import list_files
 from harness.errors import InputError, MachineError
 from harness.pins.model import (
     PACKAGES,
@@ -29,6 +30,8 @@ from harness.plan.selection import Selection
 from harness.plan.suites import TESTS, RepoSuite, choose_suites, files_below
 
 _MOST_FILES, _MOST_BYTES = 20_000, 2**30
+_WEIGHTS = (".bin", ".ckpt", ".gguf", ".npy", ".npz", ".pt", ".ptd", ".pte", ".pth", ".safetensors")
+_SENT = (*_WEIGHTS, ".py", ".so", ".lock")
 
 
 def below(mirror: Path, path: Path) -> Path:
@@ -129,7 +132,32 @@ def choose_upload(selection: Selection, pins: Sequence[Pin], copies: Made | None
         # A suite may lie beside an .env file.
         if not any(part.startswith(".") for part in path.relative_to(top).parts)
     ]
-    return Upload(selection.project, selection.options, tuple(dict.fromkeys(paths)), copies)
+    declared = [path for each in (*flows, *suites) for path in each.data]
+    private = {path for copy in copies.values() for path in _private(copy, paths, declared)}
+    sent = tuple(path for path in dict.fromkeys(paths) if path not in private)
+    return Upload(selection.project, selection.options, sent, copies)
+
+
+def _private(copy: Copy, paths: Sequence[Path], declared: Sequence[Path]) -> list[Path]:
+    """List a copy's files that git ignores, and that are neither code, a model nor declared data.
+
+    That is where a project keeps its secrets.
+    """
+    if not (top := work_tree_of(copy.original)):
+        return []
+    names = list_files(top, "--others", "--ignored", "--exclude-standard", "--directory")
+    ignored, wanted = {top / name for name in names}, {path.resolve() for path in declared}
+    inside = [path for path in paths if path.is_relative_to(copy.root)]
+    models = {path.parent for path in inside if path.suffix in _WEIGHTS} - {copy.root}
+    found = []
+    for path in inside:
+        original = copy.original / path.relative_to(copy.root)
+        places = {original, *original.parents}
+        # A model's own folder has its configuration and its tokenizer too.
+        of_a_model = path.parent in models and original not in ignored
+        if places & ignored and not (places & wanted or path.suffix in _SENT or of_a_model):
+            found.append(path)
+    return found
 
 
 def copy_own_code(session: Session, pins: Sequence[Pin]) -> Made:
