@@ -90,6 +90,11 @@ def _next_steps(candidate: Candidate, record: Record) -> list[str]:
     if manifest.is_project:
         elsewhere = [] if manifest.path == Path.cwd() else ["--project", str(manifest.path)]
         how = f"run: {shlex.join(['uv', 'add', *elsewhere, *lines])}"
+        places = [f"--optional {name}" for name in manifest.extras]
+        if places := places + [f"--group {name}" for name in manifest.groups]:
+            notes.insert(
+                0, f"If these are declared in an extra or a group, add {' or '.join(places)}."
+            )
     else:
         how = f"put these versions in {manifest.path.name}: {' '.join(lines)}"
     if own := [package for package in candidate.moved if package in candidate.old.sources]:

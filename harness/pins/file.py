@@ -88,6 +88,11 @@ def parse_pin(name: str, value: Value) -> Pin:
         value.fail(": each package is pinned_by the other; give one a version or a commit")
     more = table["with"].items() if "with" in table else []
     folders = tuple(_normal(item.path()) for item in more if _is_folder(item.text()))
+    for item in (i for i in more if _is_folder(i.text()) and i.text().endswith("]")):
+        if not item.path().is_dir():
+            item.fail(
+                f"is {item.shown}; a folder takes no extras, so list their packages beside it"
+            )
     if "at" in table and not (manifest or folders):
         table["at"].fail("needs a project, requirements or a folder in `with`; remove it")
     if "at" in table and not is_revision(table["at"].text()):
