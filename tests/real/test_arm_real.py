@@ -172,9 +172,9 @@ def test_an_attention_block_is_lowered_with_its_products_delegated(project):
 @pytest.mark.slow
 def test_a_fault_is_seen_before_quantizing_and_inside_a_branch(project):
     done = run(project, "-k", "before_quantizing or in_a_branch", code=1)
-    assert done.cell("in_a_branch", flow="tosa")["signature"] == "compare: values"
-    cell = done.cell("before_quantizing", flow="tosa-int8")
-    assert (cell["signature"], cell["culprit_pass"]) == ("compare: values", "DecomposeDivPass")
+    for case, flow in (("in_a_branch", "tosa"), ("before_quantizing", "tosa-int8")):
+        cell = done.cell(case, flow=flow)
+        assert (cell["signature"], cell["culprit_pass"]) == ("compare: values", "DecomposeDivPass")
 
 
 @pytest.mark.slow

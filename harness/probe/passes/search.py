@@ -193,6 +193,8 @@ class _GraphChecker:
         if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
             return type(old) is type(new) and bool(old == new)
         old = arm.channels_moved(old, new)
+        if not old.dim() and new.numel() == 1:  # A backend may give a scalar a dimension.
+            new = new.reshape(())
         if (old.dtype, old.shape) != (new.dtype, new.shape):
             return False
         if self._trial.reference:
