@@ -67,7 +67,7 @@ class Contents(msgspec.Struct, frozen=True):
 
 def contents_of(python: Path, key: str) -> Contents:
     """Give the contents of the environment that has this interpreter and key."""
-    return read_json(python.parents[1] / _FILE, Contents) or Contents(key)
+    return read_json(python.parent.parent / _FILE, Contents) or Contents(key)
 
 
 def laid_paths(

@@ -93,7 +93,7 @@ def test_a_fix_is_found_through_the_merge_base_past_a_reworded_message(project, 
     assert "Core ATen opset" in found["before"]["message"]
     assert sides(done)[base] == "old"
     assert not sides(done).keys() & set(idle)
-    assert log.read_text() == ".."  # At the two ends, and at no step.
+    assert log.read_text() in (".", "..")  # At no step, and one end may reuse the other's listing.
     for text in (f"Fixed by executorch {fix}", "[bold]the guard", "pull request #7277", EXIR):
         assert text in done.out
     wait_until(lambda: not project.processes())
