@@ -27,7 +27,8 @@ def test_the_command_under_a_budget_finds_the_commit_of_the_largest_move(project
     assert "planned_memory moved from 101 bytes to 200 bytes" in done.out
     steps = {step["revision"]: step for step in found["steps"]}
     assert steps[repo.first]["cached"] > 0
-    assert (steps[guilty]["cached"], steps[repo.first]["resumed"]) == (0, False)
+    # The bump's candidate differs from the guilty commit only in files that the cell never reads.
+    assert (steps[guilty]["cached"], steps[repo.first]["resumed"]) == (1, False)
 
 
 def test_latency_is_searched_over_releases(project):

@@ -32,12 +32,13 @@ def direct():
     return Example(
         model, (1,), compile_config="compile", backend_config="backend", passes=["pass"],
         partitioners=["partitioner"], quantizer=mine, calls=[("upper", ())],
+        constant_methods={"size": 6},
     )
 
 @case
 def indirect():
     given = dict(compile_config=1, backend_config=2, passes=[3], partitioners=[4], quantizer=5)
-    return Example(heavy(), (1,), calls=[("upper", ())], **given)
+    return Example(heavy(), (1,), calls=[("upper", ())], constant_methods={"size": 6}, **given)
 """
 LOWERING = [name for name in cases.OPTIONS if name != "calls"]
 

@@ -130,7 +130,7 @@ def test_a_long_bump_keeps_one_count_and_confirms_a_cause_before_its_last_wave(
     for module in ("tracker", "next_attempts"):
         monkeypatch.setattr(f"harness.engine.{module}.MANY_LEFT", 0)
     # With so low a --maxfail the cases are dealt into two rounds, and the first has one cause.
-    monkeypatch.setattr("harness.engine.packs.dealing._FIRST_ROUND", 0.1)
+    monkeypatch.setattr("harness.engine.packs.dealing._CASES_FOR_EACH_REGRESSION", 0.1)
     project.suite("@case(n=range(3))\ndef convert(n): return Example(Ops('_to_copy'), (1.0,))")
     heard, pins = Counted(), load_project(project.folder / "pins.toml")
     with start_session(pins, Options(workers=1, maxfail=10), heard) as session:

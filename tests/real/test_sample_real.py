@@ -6,6 +6,8 @@ from harness.cli.shared import open_session
 from harness.engine.prepare import prepare
 from harness.engine.samples import added_cases
 
+pytestmark = pytest.mark.real
+
 PINS = '[pins.stable]\ntorch = "2.15.0"\nexecutorch = "1.6.0"\n'
 
 
