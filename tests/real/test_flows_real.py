@@ -262,16 +262,18 @@ def test_a_graph_is_the_same_under_other_names(faulty):
     assert faulty("graph_changed")["graphs"]["export"] != graph
 
 
-def test_every_built_in_flow_passes_a_convolutional_network(real_project):
+def test_every_built_in_flow_lowers_a_convolutional_network(real_project):
     shutil.copytree(EXAMPLE / "suites", real_project.folder / "suites")
     pins = real_project.pins('suites = ["suites"]', stable=STABLE)
-    # `shipped` runs stored files, and lowers no module.
-    flows = [name for name in available_flows(load_project(pins)) if name != "shipped"]
+    # These three lower no module themselves.
+    others = ("shipped", "own", "imports")
+    flows = [name for name in available_flows(load_project(pins)) if name not in others]
     chosen = [f"--flow={name}" for name in flows]
     done = real_project.harness("run", *chosen, "--no-cache", "--retries=0", "-n1", code=0)
 
     outcomes = {result["flow"]: result["outcome"] for result in done.record["results"]}
-    assert outcomes == dict.fromkeys(flows, "passed")
+    lowered = dict.fromkeys(["ethos-u", "vulkan", "coreml"], "lowered")
+    assert outcomes == dict.fromkeys(flows, "passed") | lowered
     assert done.cell("small", flow="xnnpack-dynamic-int8")["metrics"]["quantized_tensors"] > 0
     int8 = done.cell("small", flow="xnnpack-int8")
     assert int8["delegated"] > done.cell("small", flow="xnnpack")["delegated"] > 0

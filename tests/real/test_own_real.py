@@ -13,7 +13,9 @@ pytestmark = pytest.mark.real
 STABLE, OLD = ("2.15.0", "1.6.0"), ("2.7.0", "0.6.0")
 SUITE = """
 import torch
-from harness import Example, case
+from harness import Example, case, needs
+
+needs(packages=["pytest"])  # For the test of `harness.check`, which borrows the environment.
 
 X = torch.arange(8.0).reshape(2, 4)
 
