@@ -68,6 +68,9 @@ def next_wave(selection: Selection, ledger: Ledger) -> list[Cell]:
         later = cell.id.pin != policy.baseline and (packing or policy.reusing)
         step = depth(selection, cell.id.flow) * packing + later
         round_ = sum(cases.get(cell.id.case, 0) >= size for size in rounds)
+        if rounds and (cell.id.flow in selection.added_flows or cell.suite.is_imports):
+            # Spread over the rounds, these few cells would hardly be packed.
+            round_ = int(policy.rank(cell.id) >= _MOST_TELLING)
         waves[(True, 0, 0) if PACK in cell.id.case else (False, round_, step)].append(cell)
     return waves[min(waves)]
 
