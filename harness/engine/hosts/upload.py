@@ -132,7 +132,7 @@ def choose_upload(selection: Selection, pins: Sequence[Pin], copies: Made | None
         # A suite may lie beside an .env file.
         if not any(part.startswith(".") for part in path.relative_to(top).parts)
     ]
-    declared = [path for each in (*flows, *suites) for path in each.data]
+    declared = [p for flow in flows for p in flow.data] + [p for s in suites for p in s.data]
     private = {path for copy in copies.values() for path in _private(copy, paths, declared)}
     sent = tuple(path for path in dict.fromkeys(paths) if path not in private)
     return Upload(selection.project, selection.options, sent, copies)
