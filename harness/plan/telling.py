@@ -46,7 +46,7 @@ def concerned_operators(change: CodeChange, flow: Flow, known: Collection[str]) 
     """
     stems, found = {operator: _stem(operator) for operator in known}, set[str]()
     for file, edit in change.functions:
-        if not any(file.file.startswith(f"{folder}/") for folder in flow.sources):
+        if not flow.is_meant_for(file.file):
             continue
         titled = _names(f"{PurePosixPath(file.file).stem} {edit.function.partition('.')[0]}")
         titled &= {*stems.values()}

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from harness.diagnose.bump.changed import ComparedPins
-from harness.diagnose.bump.reached import is_meant_for
 from harness.diagnose.policies import policy_of_bump
 from harness.engine.execute import run_cells
 from harness.engine.prepare import prepare
@@ -139,7 +138,7 @@ def with_nearest_tests(
             session.builder.use_repository(package, source.path)  # It has the wheel's commit.
         paths = tuple(file.path for file in own)
         # A backend's tests need what its flow does.
-        flows = [f for f in built_in_flows().values() if is_meant_for(f, paths)]
+        flows = [f for f in built_in_flows().values() if any(map(f.is_meant_for, paths))]
         needs = tuple(
             sorted(set[str]().union(*(t.needs for t in own), *(f.packages for f in flows)))
         )

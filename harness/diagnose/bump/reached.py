@@ -1,7 +1,6 @@
 """Work out which of a change's functions, lines and files the candidate ran."""
 
 import dataclasses
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -12,7 +11,6 @@ from harness.engine.watch import Watch, WatchedEdit
 from harness.envs.code_change import ChangedFile
 from harness.plan.flows import available_flows
 from harness.probe.edits import MODULE
-from harness.probe.flows.flow import Flow
 from harness.results.changed_code import NATIVE, PYTHON, TEST, evidence, with_files
 from harness.results.names import CaseId
 from harness.results.record import Bump, CellId, ChangedCode, FileUse, Record
@@ -94,15 +92,10 @@ def flows_for(session: Session, files: list[ChangedFile]) -> list[str]:
     """Name the flows that exist to test the folders of these files."""
     paths = [f.file for f in files if f.package == "executorch" and f.kind == PYTHON]
     flows = available_flows(session.project)
-    return [name for name, flow in flows.items() if is_meant_for(flow, paths)]
+    return [name for name, flow in flows.items() if any(map(flow.is_meant_for, paths))]
 
 
 def is_beyond_the_flows(session: Session, file: ChangedFile) -> bool:
     """Say whether a file is Python of executorch that neither every flow nor one of them tests."""
     core = file.package != "executorch" or file.file.startswith("exir/")
     return file.kind == PYTHON and not (core or flows_for(session, [file]))
-
-
-def is_meant_for(flow: Flow, paths: Sequence[str]) -> bool:
-    """Say whether any of these files of executorch is in a folder that a flow exists to test."""
-    return any(path.startswith(f"{folder}/") for folder in flow.sources for path in paths)

@@ -114,6 +114,10 @@ class Flow:
         flows = (f"flow:{self.address if name == self.name else name}" for name in self.warm_up)
         return (*TORCH_STEPS, *flows, *(f"import:{module}" for module in self.preload))
 
+    def is_meant_for(self, path: str) -> bool:
+        """Say whether a file of executorch's repository is in one of this flow's `sources`."""
+        return any(path.startswith(f"{folder}/") for folder in self.sources)
+
     def runner(self, trial: Trial) -> Runner | None:
         """Lower the trial's case and load the program, and give the function that calls it.
 
