@@ -63,6 +63,10 @@ class Suite:
         return self.path == BUILTIN / "sweep.py"
 
     @property
+    def is_llm(self) -> bool:
+        return self.path == BUILTIN / "llm.py"
+
+    @property
     def is_imports(self) -> bool:
         """Whether this is `builtin:imports`, whose cases are modules in a flow of their own."""
         return self.path == BUILTIN / f"{IMPORTS}.py"

@@ -27,6 +27,8 @@ _TITLE, _EDITED_OPERATOR, _NEAR_OPERATOR, _EDITED, _NEAR = 4.0, 4.0, 2.0, 1.0, 0
 _MOST_OPERATORS = 8
 # Each flow's server takes as long to start as many cells do, so the flows set out in turn.
 _HEAD_START, _UNLIKELY = 10, 100
+# A language model takes as long as a hundred packed cells, so it waits for so many others.
+_BEFORE_AN_LLM = 600
 
 
 def reaching_flows(change: CodeChange, flows: Mapping[str, Flow]) -> dict[str, Flow]:
@@ -65,17 +67,23 @@ def telling_first(
 ) -> dict[tuple[str, str], int]:
     """Number the candidate's cases and flows from 0, the likeliest to show a change first.
 
-    In each flow, cases that share names with the change alternate with a broad choice of all.
+    In each flow, cases that share names with the change alternate with a broad choice of all. A
+    language model goes early only if a folder of the change is named for it.
     """
     by_flow: dict[str, dict[str, Collection[str]]] = defaultdict(dict)
     # The baseline says what each case runs, since the change may break the candidate's answer.
     sound = next((cell.pin for cell in cells if cell.id.pin == baseline), None)
     operators = sound.operators() if sound and change else {}
+    folders = _names(" ".join(path.rpartition("/")[0] for path in _installed(change)))
+    places: dict[tuple[str, str], float] = {}
     for cell in (cell for cell in cells if cell.id.pin != baseline):
-        by_flow[cell.id.flow][cell.id.case] = operators.get(cell.id.case, ())
+        if cell.suite.is_llm:
+            shared = len(_names(cell.id.case) & folders)
+            places[cell.id.case, cell.id.flow] = 1 / shared if shared else _BEFORE_AN_LLM
+        else:
+            by_flow[cell.id.flow][cell.id.case] = operators.get(cell.id.case, ())
     weights, likely = _weights(change), _likeliest_flows({f: flows[f] for f in by_flow}, change)
     modules = {_module(path) for path in _installed(change)}
-    places: dict[tuple[str, str], float] = {}
     for flow, cases in by_flow.items():
         turn = likely.index(flow) if flow in likely else _UNLIKELY
         # A new release may break any flow, but a change's later flows mostly repeat its first.

@@ -34,10 +34,11 @@ class Edit:
     """How one function differs. All lines are those of the new version.
 
     `text` is the source of the changed statements, old and new, and `context` that of the whole
-    function with its class. `start` is the line at which Python says that the function begins.
+    function with its class. `conditions` is that of the `if` and `for` lines which lead to the new
+    statements. `start` is the line at which Python says that the function begins.
 
-    The last two are for `MODULE` only. `users` are the functions of the file that use what changed,
-    each as its name and start. It is `passive` if it only imports, declares or removes names.
+    `users` and `passive` are for `MODULE` only. The first are the functions of the file that use
+    what changed, each as its name and start. A passive edit only imports, declares or removes names.
     """
 
     function: str
@@ -47,6 +48,7 @@ class Edit:
     context: str
     users: list[tuple[str, int]] = field(default_factory=list)
     passive: bool = False
+    conditions: str = ""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,14 @@ def _function_edit(old: _File, new: _File, before: _Unit, unit: _Unit) -> Edit:
         gone, come = [*filter(None, [before.header]), *gone], [unit.header, *come]
     text = "\n".join(filter(None, [old.text(_spans(gone)), new.text(_spans(come))]))
     context = new.text([_whole(unit.header.owner or unit.header.node)])
-    return Edit(unit.name, unit.start, lines, text, context)
+    around = [s for s in unit.statements if any(_leads_to(s, first) for first, _ in lines)]
+    return Edit(unit.name, unit.start, lines, text, context, conditions=new.text(_spans(around)))
+
+
+def _leads_to(statement: _Statement, line: int) -> bool:
+    """Say whether a line is in the first block of a statement."""
+    block = getattr(statement.node, "body", None)
+    return bool(block and block[0].lineno <= line <= block[-1].end_lineno)
 
 
 def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Statement]) -> Edit:

@@ -29,7 +29,8 @@ def find_coverage(record: Record) -> dict[str, Coverage]:
             operators = {name for result in results for name in operators_of(result)}
             reached |= operators
             good = [r.outcome for r in results if r.succeeded and r.verdict != Verdict.REGRESSED]
-            if len(good) >= max(pins, 1):
+            # Under --minutes a candidate's pass needs no baseline.
+            if len(good) >= (len(results) if record.settings.minutes else max(pins, 1)):
                 (lowered if Outcome.LOWERED in good else passed).append(operators)
         coverage[flow] = Coverage(
             cells=len(passed),

@@ -75,6 +75,7 @@ def test_a_pass_without_its_baseline_is_not_called_a_pass_on_both_pins():
     assert (found.exit_code, found.headline) == (0, "Can land: no regression in 2 cells")
     counts = "1 passed on both pins, 1 passed with no need of the baseline"
     assert f"of 2 cells on the candidate: {counts}" in found.verdict_details
+    assert found.coverage["portable"].cells == 2
 
 
 def test_a_baseline_with_no_answers_in_one_flow_is_asked_for_them_in_another():

@@ -6,7 +6,7 @@ import pytest
 
 from harness.envs.code_change import PYTHON, ChangedFile, CodeChange
 from harness.plan.cells import Cell, ListedPin
-from harness.plan.suites import Suite
+from harness.plan.suites import BUILTIN, Suite
 from harness.plan.telling import concerned_operators, reaching_flows, telling_first
 from harness.probe.edits import Edit
 from harness.probe.flows.registry import built_in_flows
@@ -59,6 +59,17 @@ def test_the_first_cell_is_in_the_flow_and_of_the_operator_that_the_change_names
 
 def test_with_no_clue_each_operator_comes_once_before_any_comes_twice():
     assert order(None, ["aten"])[-1] == ("sweep::add[int32]", "aten")
+
+
+@pytest.mark.parametrize(
+    ("file", "place"), [("exir/cache.py", -1), ("examples/models/llama/cache.py", 0)]
+)
+def test_a_language_model_goes_last_unless_the_change_is_in_its_folder(file, place):
+    pin = ListedPin("b", PinRecord())
+    cells = [Cell(CellId("b", case, "portable"), Suite(Path(), Path()), pin) for case in OPERATORS]
+    llm = Cell(CellId("b", "llm::llama_cache", "own"), Suite(BUILTIN / "llm.py", BUILTIN), pin)
+    found = list(telling_first([llm, *cells], FLOWS, change(file, "cache"), "a"))
+    assert found[place] == ("llm::llama_cache", "own")
 
 
 def test_a_change_reaches_the_flows_of_its_folder():
