@@ -78,6 +78,7 @@ def remember(
     if session.options.reuses and lasting:
         data = (*cell.suite.data, *session.flow(cell.id.flow).data)
         sets = [*(name for each in attempts for name in each.reads), *session.reads.declared(data)]
+        sets += [session.reads.whole_pin()] if lost_reads(result) else []
         failed_pack = next((each.failed_pack for each in attempts if each.failed_pack), None)
         stored = Attempted(result, [], failed_pack, ran=[r for each in attempts for r in each.ran])
         session.results.put(cell.pin, key(session, cell), stored, sets)
@@ -88,19 +89,26 @@ def remember(
 def carries_over(session: Session, source: Cell, target: Cell, found: Attempted) -> bool:
     """Say whether a cell's result holds on another pin, because it read nothing that differs."""
     result, difference = found.result, session.results.difference(source.pin, target.pin)
-    # A crash loses the reads of its last stage, and only a program's run imports nothing.
-    whole = result.outcome is not Outcome.CRASHED or result.stage == "run"
     settled = result.succeeded or result.outcome is Outcome.SKIPPED or is_steady(result)
     return (
         difference is not None
         and session.options.reuses
         and settled
-        and whole
+        and not lost_reads(result)
         and not (source.settled or target.settled or source.keep or target.keep)
         and is_cacheable(session, source)
         and key(session, source) == key(session, target)
         and not session.reads.touch(found.reads, difference)
     )
+
+
+def lost_reads(result: Result) -> bool:
+    """Say whether an attempt may have read files that it never reported.
+
+    A crash, a kill or a timeout loses the reads of its stage. Only a program's run imports nothing.
+    """
+    cut_short = (Outcome.CRASHED, Outcome.TIMEOUT)
+    return any(each.outcome in cut_short and each.stage != "run" for each in result.attempts)
 
 
 def _stored(session: Session, cell: Cell) -> Attempted | None:

@@ -101,6 +101,10 @@ class ReadSets:
             self._declared[data] = [reads.write_set(str(self._scratch), stamps)]
         return self._declared[data]
 
+    def whole_pin(self) -> str:
+        """Make the set of an attempt that may have read any file of its pin."""
+        return reads.write_set(str(self._scratch), {(reads.WHOLE_PIN, ""): ""})
+
     @functools.cached_property
     def _folder(self) -> Path:
         return self._cache.entry("results", files.key("reads"))

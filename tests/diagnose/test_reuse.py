@@ -4,7 +4,10 @@ import random
 
 import pytest
 from standin_index import repository_files
-from support import Repository
+from support import Repository, result
+
+from harness.engine.cell_cache import lost_reads
+from harness.results.attempts import fold
 
 # Each operator finds out in another way whether it is to be refused.
 RULES = """
@@ -137,3 +140,25 @@ def test_a_fork_that_becomes_another_program_may_read_anything(project, tree):
     tree.git("branch", "--force", "main")
     tree.commit({"exir/spawned/rule/own.py": NO})
     assert named(project.harness(*BUMP, code=1), verdict="regressed") == {"spawned"}
+
+
+def test_a_cached_crash_does_not_stand_for_a_commit_that_fixes_it(project, tree):
+    project.suite("@case(op=['module', 'plain'])\ndef one(op): return Example(Ops(op), (1.0,))")
+    tree.commit({"exir/module/rule/own.py": "import os\nos.abort()\n"})
+    tree.git("branch", "--force", "main")
+    tree.commit({"exir/rules.py": RULES.replace("    return True\n", "    return 1\n")})
+    project.harness(*BUMP[:-2], code=0)
+    tree.git("reset", "--quiet", "--hard", "main")
+    tree.commit({"exir/module/rule/own.py": YES})
+    tree.git("branch", "--force", "main")
+    tree.commit({"exir/module/rule/own.py": "import os\nos.abort()\nAGAIN = 1\n"})
+    assert named(project.harness(*BUMP[:-2], code=1), verdict="regressed") == {"module"}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "stage", "lost"),
+    [("crashed", "lower", True), ("timeout", "lower", True), ("crashed", "run", False)],
+)
+def test_any_attempt_that_was_cut_short_loses_reads(outcome, stage, lost):
+    failed = result("failed", "export")
+    assert lost_reads(fold([failed, result(outcome, stage), failed])) == lost
