@@ -27,6 +27,8 @@ Span = tuple[int, int]
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_LAMBDA = "<lambda>"
+_TYPING = "if TYPE_CHECKING"  # The kind of block that never runs.
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Edit:
     statements. `start` is the line at which Python says that the function begins.
 
     `users` and `passive` are for `MODULE` only. The first are the functions of the file that use
-    what changed, each as its name and start. A passive edit only imports, declares or removes names.
+    what changed, each as its name and start. A passive edit only imports, declares or removes.
     """
 
     function: str
@@ -68,6 +70,10 @@ class _Statement:
     span: Span
     owner: ast.ClassDef | None
 
+    @property
+    def is_for_typing(self) -> bool:
+        return _TYPING in self.key[0]
+
 
 @dataclass
 class _Unit:
@@ -92,6 +98,7 @@ class _File:
     def __init__(self, source: bytes | None) -> None:
         self.module, self.error = _Unit(MODULE), None
         self.functions: list[_Unit] = []
+        self.documented: dict[str, bool] = {}  # Whether each name has a docstring.
         self.lines = (source or b"").decode(errors="replace").split("\n")
         try:
             with warnings.catch_warnings():
@@ -105,10 +112,15 @@ class _File:
             return
         self.lines = importlib.util.decode_source(source or b"").split("\n")
         self._templates = _templates(tree) if b"__doc__" in (source or b"") else {}
+        if b"__doc__" in (source or b""):
+            self._note_docstring(MODULE, tree)
         self._enter(tree.body, self.module, "", (), None)
 
     def text(self, spans: Sequence[Span]) -> str:
         return "\n".join(line for first, last in spans for line in self.lines[first - 1 : last])
+
+    def _note_docstring(self, name: str, node: Any) -> None:
+        self.documented[name] = self.documented.get(name) or bool(ast.get_docstring(node))
 
     def _enter(
         self, block: list[Any], unit: _Unit, prefix: str, path: tuple[str, ...], owner: Any
@@ -118,7 +130,9 @@ class _File:
                 continue  # A docstring, or a string that serves as a comment.
             syntax = ast.dump(_header(node)) + self._templates.get(node, "")
             header = _Statement((path, syntax), node, _span(node), owner)
-            if isinstance(node, _FUNCTIONS):
+            if isinstance(node, (ast.ClassDef, *_FUNCTIONS)):
+                self._note_docstring(prefix + node.name, node)
+            if isinstance(node, _FUNCTIONS) and not header.is_for_typing:
                 name = prefix + node.name
                 unit.statements.append(_Statement((path, name), node, header.span, owner))
                 self.functions.append(inner := _Unit(name, header))
@@ -129,7 +143,8 @@ class _File:
                 self._enter(node.body, unit, f"{prefix}{node.name}.", (*path, node.name), node)
                 continue
             for part in _BLOCKS:
-                self._enter(getattr(node, part, []), unit, prefix, (*path, part), owner)
+                kind = _TYPING if part == "body" and _checks_types(node) else part
+                self._enter(getattr(node, part, []), unit, prefix, (*path, kind), owner)
 
 
 def compare(old_source: bytes | None, new_source: bytes | None) -> Comparison:
@@ -157,7 +172,12 @@ def compare(old_source: bytes | None, new_source: bytes | None) -> Comparison:
     # A new `def` is told by its function's edit. One that is moved or removed changes the module.
     statements = [s for s in new.module.statements if s.node not in added]
     gone, come, _ = _differences(old.module.statements, statements)
-    if gone or come or old.error or (not edits and (old_source is None) != (new_source is None)):
+    gone, come, lambdas = _lambda_edits(old, new, gone, come)
+    edits += lambdas
+    # Some decorators raise without a docstring, as those of torch's export examples do.
+    stripped = any(old.documented.get(name) and not has for name, has in new.documented.items())
+    came_or_went = (old_source is None) != (new_source is None)
+    if gone or come or stripped or old.error or (came_or_went and not edits):
         edits.insert(0, _module_edit(old, new, gone, come))
     return Comparison(edits)
 
@@ -165,7 +185,7 @@ def compare(old_source: bytes | None, new_source: bytes | None) -> Comparison:
 def _function_edit(old: _File, new: _File, before: _Unit, unit: _Unit) -> Edit:
     assert unit.header is not None
     gone, come, beside = _differences(before.statements, unit.statements)
-    lines = sorted({s.span for s in come + beside if _is_run(s.node)})
+    lines = sorted({s.span for s in come + beside if _is_run(s)})
     if not before.header or before.header.key != unit.header.key:
         gone, come = [*filter(None, [before.header]), *gone], [unit.header, *come]
     text = "\n".join(filter(None, [old.text(_spans(gone)), new.text(_spans(come))]))
@@ -180,10 +200,58 @@ def _leads_to(statement: _Statement, line: int) -> bool:
     return bool(block and block[0].lineno <= line <= block[-1].end_lineno)
 
 
+def _lambda_edits(
+    old: _File, new: _File, gone: list[_Statement], come: list[_Statement]
+) -> tuple[list[_Statement], list[_Statement], list[Edit]]:
+    """Make an edit of each changed lambda outside functions, since an import does not call it.
+
+    Before those, give the statements that are gone and new, less those that differ only in lambdas.
+    """
+    known = {ast.dump(each) for statement in gone for each in _lambdas(statement)}
+    outlines = [(_outline(statement), statement) for statement in gone if _lambdas(statement)]
+    explained, edits = list[_Statement](), []
+    for statement in filter(_lambdas, come):
+        own, outline = _lambdas(statement), _outline(statement)
+        pairs: list[tuple[Any, Any]] = [(None, each) for each in own if ast.dump(each) not in known]
+        if twin := next((s for o, s in outlines if o == outline and s not in explained), None):
+            both = zip(_lambdas(twin), own, strict=True)
+            pairs = [(was, now) for was, now in both if ast.dump(was) != ast.dump(now)]
+            explained += [twin, statement] if pairs else []
+        holder = sorted(name for name in _bound(statement) if name.isidentifier())[:1]
+        for was, now in pairs:
+            parts = [f.text([(n.lineno, n.end_lineno)]) for f, n in ((old, was), (new, now)) if n]
+            name, context = ".".join([*holder, _LAMBDA]), new.text([statement.span])
+            edits.append(Edit(name, now.lineno, [], "\n".join(parts), context))
+    return [s for s in gone if s not in explained], [s for s in come if s not in explained], edits
+
+
+class _LambdaRemover(ast.NodeTransformer):
+    """Takes the outermost lambdas out of a tree, and keeps them as `found`."""
+
+    def __init__(self, statement: _Statement) -> None:
+        self.found: list[ast.Lambda] = []
+        self.rest = self.visit(copy.deepcopy(_header(statement.node)))
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        self.found.append(node)
+        return ast.Name(_LAMBDA, ast.Load())
+
+
+def _lambdas(statement: _Statement) -> list[ast.Lambda]:
+    skipped = isinstance(statement.node, _FUNCTIONS) or statement.is_for_typing
+    return [] if skipped or "Lambda(" not in statement.key[1] else _LambdaRemover(statement).found
+
+
+def _outline(statement: _Statement) -> object:
+    """Give a statement's key without its lambdas."""
+    return statement.key[0], ast.dump(_LambdaRemover(statement).rest)
+
+
 def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Statement]) -> Edit:
     removed = [_whole(s.node) if isinstance(s.node, _FUNCTIONS) else s.span for s in gone]
     text = "\n".join(filter(None, [old.text(removed), new.text(_spans(come))]))
     classes = new.text(sorted({_whole(s.owner) for s in come if s.owner}))
+    gone, come = ([s for s in each if not s.is_for_typing] for each in (gone, come))
     names = {name for statement in gone + come for name in _bound(statement)}
     names |= {name for name, _ in _imports(gone) ^ _imports(come)}
     for statement in new.module.statements:  # Such as a table that is made from a changed one.
@@ -195,8 +263,8 @@ def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Sta
         if unit.header
         and names & ({*unit.name.split(".")[:-1]} | _mentioned(unit.header.node, whole=True))
     ]
-    lines = sorted({s.span for s in come if _is_run(s.node)})
-    passive = all(_is_passive(statement) for statement in gone + come)
+    lines = sorted({s.span for s in come if _is_run(s)})
+    passive = all(map(_is_passive, come))
     return Edit(MODULE, 1, lines, text, "\n".join(filter(None, [text, classes])), users, passive)
 
 
@@ -261,16 +329,24 @@ def _whole(node: Any) -> Span:
     return _span(node)[0], node.end_lineno
 
 
-def _is_run(node: Any) -> bool:
-    """Say whether a statement compiles to any code, and so can be seen to run."""
+def _checks_types(node: Any) -> bool:
+    """Say whether a statement is `if TYPE_CHECKING:`."""
+    test = getattr(node, "test", None) if isinstance(node, ast.If) else None
+    return "TYPE_CHECKING" in (getattr(test, "id", None), getattr(test, "attr", None))
+
+
+def _is_run(statement: _Statement) -> bool:
+    """Say whether a statement compiles to code that can be seen to run."""
+    node = statement.node
     declares = isinstance(node, ast.AnnAssign) and node.value is None
-    return not (declares or isinstance(node, (ast.Global, ast.Nonlocal)))
+    return not (declares or statement.is_for_typing or isinstance(node, (ast.Global, ast.Nonlocal)))
 
 
 def _is_passive(statement: _Statement) -> bool:
     node = statement.node
     declares = isinstance(node, (ast.Import, ast.ImportFrom, ast.ClassDef, ast.Pass, *_FUNCTIONS))
-    return declares or "__all__" in _mentioned(node) or "TYPE_CHECKING" in _mentioned(node)
+    mentioned = {name.lstrip(".") for name in _mentioned(node)}
+    return declares or bool(mentioned & {"__all__", "TYPE_CHECKING"})
 
 
 def _imports(statements: Sequence[_Statement]) -> set[tuple[str, object]]:
@@ -285,24 +361,28 @@ def _imports(statements: Sequence[_Statement]) -> set[tuple[str, object]]:
 
 
 def _bound(statement: _Statement) -> set[str]:
-    """Give the names whose values a statement outside functions sets or alters, and its class's."""
+    """Give the names whose values a statement outside functions sets or alters, and its class's.
+
+    Those in a class are given as attributes too, with a leading dot.
+    """
     node, names = statement.node, {statement.owner.name} if statement.owner else set()
     if isinstance(node, (ast.ClassDef, *_FUNCTIONS)):
-        return names | {node.name}
+        names.add(node.name)
     targets = [*getattr(node, "targets", []), getattr(node, "target", None)]
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # As `TABLE.update(...)`.
         targets.append(getattr(node.value.func, "value", None))
     for target in filter(None, targets):
         while isinstance(target, (ast.Subscript, ast.Attribute)):
             target = target.value
-        names |= _mentioned(target)
-    return names
+        names |= {name for name in _mentioned(target) if name.isidentifier()}
+    return names | {f".{name}" for name in names if statement.owner}
 
 
 def _mentioned(node: Any, whole: bool = False) -> set[str]:
-    """Give the names that a statement uses, and with `whole` those in its blocks too."""
+    """Give the names and `.attributes` that a statement uses, with `whole` in its blocks too."""
     parts: Iterator[Any] = ast.walk(node if whole else _header(node))
-    return {getattr(p, "id", None) or p.attr for p in parts if type(p) in (ast.Name, ast.Attribute)}
+    named = (part for part in parts if type(part) in (ast.Name, ast.Attribute))
+    return {getattr(part, "id", None) or f".{part.attr}" for part in named}
 
 
 if __name__ == "__main__":

@@ -128,3 +128,64 @@ def test_the_fields_of_a_docstring_that_is_formatted_are_code(text, counts):
     source = "def f(): '%s'\nf.__doc__ = f.__doc__.format(note=1)\n"
     found = compare((source % "{note}").encode(), (source % text).encode())
     assert [edit.function for edit in found.edits] == [MODULE] * counts
+
+
+def between(old, new):
+    return compare(old and old.encode(), new and new.encode()).edits
+
+
+def test_an_attribute_uses_a_name_of_a_class_but_not_one_of_the_module():
+    source = "class A:\n    size = 1\ndef f(meta):\n    return meta.copy(meta.size)\n"
+    assert between(source, "import copy\n" + source)[0].users == []
+    assert between(source, "copy = 2\n" + source)[0].users == []
+    assert between(source, source.replace("1", "2"))[0].users == [("f", 3)]
+
+
+@pytest.mark.parametrize("new", ["Y = 2\n", None])
+def test_a_removal_outside_functions_is_passive(new):
+    (edit,) = between("X = 1\nY = 2\n", new)
+    assert (edit.passive, edit.users) == (True, [])
+
+
+TABLE = "T = {\n    1: lambda: 1,\n    2: lambda: 2,\n}\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (TABLE, TABLE.replace(": 2", ": 3"), [("T.<lambda>", 3, False)]),
+        (
+            TABLE,
+            "import a\n" + TABLE.replace(": 2", ": 3"),
+            [(MODULE, 1, True), ("T.<lambda>", 4, False)],
+        ),
+        (TABLE, TABLE.replace("2:", "3:"), [(MODULE, 1, False)]),
+        (
+            TABLE,
+            TABLE.replace("}", "3: lambda: 3}"),
+            [(MODULE, 1, False), ("T.<lambda>", 4, False)],
+        ),
+        ("f(lambda: 1, lambda: 2)", "f(lambda: 2, lambda: 1)", [("<lambda>", 1, False)] * 2),
+        ("a = lambda: 1\nb = 1", "b = 1\na = lambda: 1", [(MODULE, 1, False)]),
+    ],
+)
+def test_a_lambda_outside_functions_is_a_function_of_its_own(old, new, expected):
+    assert [(edit.function, edit.start, edit.passive) for edit in between(old, new)] == expected
+
+
+@pytest.mark.parametrize(
+    "source", ["class A:\n    %s\n    x = 1", "def f():\n    %s\n    pass", "%s\nprint(__doc__)"]
+)
+def test_the_removal_of_a_docstring_is_a_passive_change(source):
+    (edit,) = between(source % "'Text.'", source % "")
+    assert (edit.function, edit.passive) == (MODULE, True)
+    assert between(source % "", source % "'Text.'") == []
+
+
+@pytest.mark.parametrize("flag", ["TYPE_CHECKING", "typing.TYPE_CHECKING"])
+@pytest.mark.parametrize("added", ["from b import B", "B = int", "def g(): ..."])
+def test_nothing_waits_for_code_that_only_a_type_checker_reads(flag, added):
+    source = f"if {flag}:\n    import a\n    %s\nelse:\n    %s\n    pass\ndef f(x: B): pass\n"
+    (edit,) = between(source % ("", ""), source % (added, ""))
+    assert (edit.function, edit.lines, edit.users, edit.passive) == (MODULE, [], [], True)
+    assert between(source % ("", ""), source % ("", "B = 1"))[0].lines == [(5, 5)]

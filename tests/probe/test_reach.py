@@ -33,6 +33,9 @@ def in_a_thread(): return 1
 
 def in_a_fork():
     return 1
+
+CALLED = [lambda: 1]
+IDLE = [lambda: 1]
 """
 CHILD = """
 import os, runpy, sys, threading
@@ -45,7 +48,7 @@ reach.begin_attempt("told", 0)
 assert sys.gettrace() is None
 sys.path.insert(0, os.path.abspath("site-packages"))
 import changed
-changed.decorated(1), next(changed.generator())
+changed.decorated(1), next(changed.generator()), changed.CALLED[0]()
 (thread := threading.Thread(target=changed.in_a_thread)).start(), thread.join()
 os.wait() if os.fork() else os._exit(changed.in_a_fork())
 os.abort()
@@ -70,5 +73,6 @@ def test_calls_and_lines_are_seen_in_threads_and_forks_and_outlast_a_crash(tmp_p
     for word, points in map(str.split, (tmp_path / "told").read_text().splitlines()):
         ran |= int(points, 16) * (word == "ran")
     started = {each.edit.function: each for each in watch.edits if each.start & ran}
-    assert list(started) == ["decorated", "generator", "in_a_thread", "in_a_fork"]
+    functions = ["decorated", "generator", "in_a_thread", "in_a_fork"]
+    assert list(started) == ["<module>", *functions, "CALLED.<lambda>"]
     assert [bool(line & ran) for line in started["decorated"].lines] == [True, True, False]
