@@ -1,5 +1,6 @@
 """Which files of a repository become which files of its installed package."""
 
+import posixpath
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from functools import partial
@@ -8,7 +9,8 @@ from harness.envs.trees import File, Tree
 from harness.errors import MachineError
 from harness.pins.packages import TRACKED
 
-_SOURCE = (".py", ".fbs", ".yaml", ".jinja")
+_SOURCE = (".py", ".fbs", ".yaml", ".yml", ".json", ".csv", ".jinja", ".tmpl", ".glsl", ".b64")
+_COMPILED_IN = ("*/vulkan/*.glsl",)  # Arm's Python reads its shaders, but these are native code.
 _NATIVE = (".so", ".dylib", ".lib", ".a", ".pyi")
 LAYOUTS = {name: package.layout for name, package in TRACKED.items()}
 
@@ -24,16 +26,21 @@ def package_files(
     """Map each path of the installed package to the file of `tree` that supplies it.
 
     A submodule or a file that git ignores maps to None, and the wheel's copy of it stays.
-    `installed` holds the wheel's paths: a file that is not source code is taken only if the wheel
-    has it too. With `only_those`, so is source code, which saves reading the rest.
+    `installed` holds the wheel's paths: a file that is neither Python nor a usual kind of data is
+    taken only if the wheel has it too, or has one with its suffix in its folder. With `only_those`,
+    no file is taken but the `installed`, which saves reading the rest.
     """
     layout = LAYOUTS[package]
+    shipped = {_folder_and_suffix(path) for path in installed if posixpath.splitext(path)[1]}
+
+    def is_source(path: str) -> bool:
+        usual = path.endswith(_SOURCE) and not matches(path, _COMPILED_IN)
+        return usual or _folder_and_suffix(path) in shipped
 
     def wanted(target: str, name: str) -> bool:
         path = f"{target}/{name}"
-        is_source = path == layout.landmark if only_those else path.endswith(_SOURCE)
-        suits = is_source or (path in installed and not path.endswith(_NATIVE))
-        return suits and not matches(path, layout.bound)
+        suits = path in installed or (path == layout.landmark if only_those else is_source(path))
+        return suits and not (path.endswith(_NATIVE) or matches(path, layout.bound))
 
     def take(target: str, folder: str) -> dict[str, File | None]:
         found = tree.walk(folder, partial(wanted, target))
@@ -50,3 +57,7 @@ def package_files(
     raise MachineError(
         f"this is not a tree of {package}: it has no {layout.trees[-1][folder]}/{name}"
     )
+
+
+def _folder_and_suffix(path: str) -> tuple[str, str]:
+    return posixpath.dirname(path), posixpath.splitext(path)[1]

@@ -37,7 +37,8 @@ class Overlay:
 def plan_overlay(package: str, tree: Tree, base: Path, wheel_tree: Tree | None = None) -> Overlay:
     """Work out which files `tree` supplies to, and removes from, the package in `base`.
 
-    `wheel_tree` is the commit that the wheel was built from, if the repository has it.
+    `wheel_tree` is the commit that the wheel was built from, if the repository has it. Without it
+    only Python is removed, since nothing tells a deleted data file from one that the build made.
     """
     layout = LAYOUTS[package]
     installed = set(_installed(venv.site_packages(base), layout.folders))
@@ -48,7 +49,7 @@ def plan_overlay(package: str, tree: Tree, base: Path, wheel_tree: Tree | None =
     removed = {
         path
         for path in installed - found.keys()
-        if path.endswith(".py")
+        if (wheel_tree or path.endswith(".py"))
         and path.startswith(present)
         and not path.startswith(submodules)
         and not matches(path, layout.bound + layout.generated)
