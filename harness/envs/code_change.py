@@ -32,6 +32,28 @@ _LIKE_C = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.mm", "*.f
 _C_TOKEN = re.compile(
     rb"""//(?:\\\n|[^\n])*|/\*.*?\*/|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*')""", re.S
 )
+# A raw string may hold anything, and so may what follows a quote that separates digits.
+_C_DOUBT = re.compile(rb"""\b(?:u8|[uUL])?R"|\b\d+'""")
+_IDLE_LINE = rb"[ \t]*(?:#(?![!\[])[^\r\n]*)?\r?\n"  # Blank, or only a comment.
+# By the files' patterns: a line to drop, or else text to keep, in which no line is a comment.
+# Where the end of such text is in doubt, as with a here-document, the rest of the file is kept.
+_HASH_TOKENS = {
+    ("*CMakeLists.txt", "*.cmake"): (
+        _IDLE_LINE,
+        rb"""#?\[=*\[.*|#[^\n]*|\\.|"(?:\\.|[^"\\])*"|".*""",
+    ),
+    ("*.sh",): (
+        _IDLE_LINE,
+        rb"""(?:\A|[ \t])#[^\n]*|\\.|\$\{\w+\}|'[^']*'|"(?:\\.|\$\{\w+\}|\$(?![({])|[^"\\$`])*"|"""
+        rb"""(?:<<|\$['{]|\(\(|["'`#]).*""",
+    ),
+    # A comment may not interrupt a plain scalar, and a quote inside one opens no string.
+    ("*.yaml", "*.yml"): (
+        rb"%b(?=(?:%b)*(?: *(?:- +)?[\w.]+:\s|- |\Z))" % (_IDLE_LINE, _IDLE_LINE),
+        rb"""(?:^|[ \t])#[^\r\n]*|(?P<quote>["'])[^"'\\#\n]*(?<![\s\[{,:])(?P=quote)|"""
+        rb"""(?:["']|[|>][-+\d]*[ \t]*[\r\n#]).*""",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -131,7 +153,15 @@ def _files_of(package: str, site: Path) -> Iterator[tuple[str, tuple[int, int]]]
 
 def has_comments(path: str) -> bool:
     """Say whether `describe` needs a file's content, to tell its code from its comments."""
-    return matches(path, ("*.py", *_LIKE_C))
+    return any(matches(path, patterns) for patterns in (["*.py"], _LIKE_C, *_HASH_TOKENS))
+
+
+def counts_untracked(package: str, path: str) -> bool:
+    """Say whether a file that is neither installed nor tracked by git is part of a change.
+
+    Tests, native code and documents are. Anything else is taken for a stray, such as a report.
+    """
+    return matches(path, _TESTS + _DOCUMENTS + _UNREAD) or is_native(package, path)
 
 
 def describe(
@@ -198,10 +228,17 @@ def _moved(sources: Mapping[str, Versions]) -> dict[str, str]:
 
 
 def _only_comments_differ(path: str, versions: Versions) -> bool:
-    """Say whether two versions of a file in C++ or a like language have the same lines of code."""
+    """Say whether two versions of a file that is not Python surely have the same lines of code."""
     old, new = versions.old, versions.new
-    # A raw string may hold anything, and so may what follows a quote that separates digits.
-    if not (old and new and matches(path, _LIKE_C)) or re.search(rb"R\"|\b\d+'", old + new):
+    if not (old and new):
+        return False
+    for patterns, (dropped, kept) in _HASH_TOKENS.items():
+        if matches(path, patterns):
+            tokens = re.compile(rb"^(?<!\\\n)%b|(%b)" % (dropped, kept), re.S | re.M)
+            # Only on the first line does `#!` name an interpreter.
+            same_start = old.startswith(b"#!") == new.startswith(b"#!")
+            return same_start and tokens.sub(rb"\1", old) == tokens.sub(rb"\1", new)
+    if not matches(path, _LIKE_C) or _C_DOUBT.search(old + new):
         return False
 
     def code(text: bytes) -> list[bytes]:

@@ -41,7 +41,7 @@ class GitTree:
         self._links = {key: os.fsdecode(to) for key, to in clone.blobs(links, tree).items()}
 
     def file(self, path: str) -> File | None:
-        return File(path, self._entries[path][1]) if path in self._entries else None
+        return self._expand(path, ()).get("") if path in self._entries else None
 
     def walk(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, File | None]:
         """Map each `wanted` path below `folder` to its file, and each submodule to None."""
@@ -55,6 +55,9 @@ class GitTree:
     def ids(self) -> dict[str, str]:
         """Give the id of every file, link and submodule, by its own path."""
         return {path: object_id for path, (_, object_id) in self._entries.items()}
+
+    def untracked(self) -> set[str]:
+        return set()
 
     def _expand(self, top: str, followed: tuple[str, ...]) -> dict[str, File | None]:
         """Give the files at or below `top`, by the rest of their path, following links.
@@ -146,6 +149,12 @@ class FolderTree:
             else:
                 found.pop(name, None)
         return found
+
+    def untracked(self) -> set[str]:
+        """Give the paths that git does not track yet, and does not ignore."""
+        if not (self._root / ".git").exists():
+            return set()
+        return set(list_files(self._root, "--others", "--exclude-standard"))
 
     def _ignores(self, path: Path) -> bool:
         """Say whether git neither tracks this path nor would add it."""

@@ -102,6 +102,29 @@ def test_comments_and_documents_land_with_nothing_run_and_a_syntax_error_does_no
     assert f"syntax error in {IDLE}, line 4" in change.bump(code=1).record["headline"]
 
 
+def test_strays_the_projects_own_files_and_a_link_to_the_same_code_are_no_change(change):
+    tree = change.repository.folder
+    change.repository.commit({"exir/sub/passes.py": FILES[PASSES], "suites/own.py": "A = 1"})
+    change.project.write("tree/pins.toml", change.project.read("pins.toml").replace("tree", "."))
+    change.project.write("tree/report.html", "<p>")
+    change.project.write("tree/suites/example.py", "def new(): pass")
+    change.edit("suites/own.py", "1", "2")
+    (tree / "exir/sub/passes.py").unlink()
+    (tree / "exir/sub/passes.py").symlink_to("../passes.py")
+    assert change.bump("--pins=tree/pins.toml", code=0).record["bump"]["cosmetic"]
+
+
+def test_data_files_that_come_and_go_and_a_link_to_other_code(change):
+    tree = change.repository.folder
+    change.edit(PASSES, "used.yaml", "used.json")
+    (tree / "exir/used.yaml").rename(tree / "exir/used.json")
+    (tree / IDLE).unlink()
+    (tree / IDLE).symlink_to("../../exir/tests/test_far.py")
+    bump = change.bump("-k", "add", code=0).record["bump"]
+    kinds = {file["file"]: file["kind"] for file in bump["changed_files"]}
+    assert kinds["exir/used.json"] == kinds["exir/used.yaml"] == "data or schema"
+
+
 def test_comments_do_not_excuse_another_move(change):
     change.project.write("tree/README.md", "More.")
     assert change.bump("torch=10.2.0", "-k", "convert", code=1).record["causes"]
@@ -217,6 +240,8 @@ def test_a_patched_wheel_of_torch_is_a_change_too(change):
         ("kernels/op.cpp", b"int a; // One.\n", b"/* Two. */\nint a;\n", None),
         ("kernels/op.cpp", b'f("//a");', b'f("//b");', "native code"),
         ("kernels/op.cpp", b"// One.\nint a;", b"// One.\\\nint a;", "native code"),
+        ("kernels/op.cpp", b'f("ERROR"); // One.', b'f("ERROR");', None),
+        ("kernels/op.cpp", b'u8R"(" // a)"', b'u8R"(" // b)"', "native code"),
         (".ci/scripts/test.py", b"a = 1", b"a = 2", None),
         ("setup.py", b"a = 1", b"a = 1  # Why.", None),
         ("setup.py", b"a = 1", b"a = 2", "build or other file"),
@@ -227,6 +252,31 @@ def test_a_patched_wheel_of_torch_is_a_change_too(change):
 def test_the_kind_of_a_file_that_is_not_installed(path, old, new, kind):
     changed, cosmetic = describe("executorch", {path: Versions(old, new)}, sys.executable)
     assert ([file.kind for file in changed], cosmetic) == (([kind], []) if kind else ([], [path]))
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "cosmetic"),
+    [
+        ("CMakeLists.txt", 'set(A "b # c")  # It"s.\n%sset(B)\n', True),
+        ("a.cmake", 'set(A "b\n%s")\n', False),
+        ("a.cmake", "set(A [=[\n%s]=])\n", False),
+        ("a.sh", "#!/bin/sh\n# It's.\necho \"${A}\" 'b'\n%sls\n", True),
+        ("a.sh", "%s#!/bin/sh\n", False),
+        ("a.sh", "cat <<END\n%sEND\n", False),
+        ("a.sh", "ls \\\n%s  -l\n", False),
+        ("a.sh", "echo 'a\n%s'\n", False),
+        ("a.sh", 'echo "$(echo "a\n%s")"\n', False),
+        ("a.yaml", "# It's.\n- op: 'f() -> T'\n%s  kernels: []\n", True),
+        ("a.yaml", "a: 1\n%s", True),
+        ("a.yaml", "a: |-\n  b\n  %s  c: 1\n", False),
+        ("a.yaml", "it's: 'b\n  %s  c: 1'\n", False),
+        ("a.yaml", "a: b\n%s  c\n", False),
+        ("a.yaml", "a: b\n%s  - c\n", False),
+    ],
+)
+def test_a_line_that_starts_with_a_hash_is_a_comment_only_beyond_doubt(path, text, cosmetic):
+    versions = Versions((text % "").encode(), (text % "# Why.\n").encode())
+    assert describe("executorch", {path: versions}, sys.executable)[1] == [path] * cosmetic
 
 
 def test_a_renamed_file_changes_only_the_functions_that_differ():

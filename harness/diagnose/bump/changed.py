@@ -1,5 +1,6 @@
 """Find what a bump to a commit, a work tree or a patched wheel changes, before anything runs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from harness.envs.builder import Environment
 from harness.envs.clones import Clone
 from harness.envs.code_change import ChangedFile, CodeChange, Versions
 from harness.envs.layout import package_files
-from harness.envs.trees import File, Tree
+from harness.envs.trees import Tree
 from harness.errors import MachineError
+from harness.expectations import known_file
 from harness.parallel import parallel_map
+from harness.pins.lock import lock_path
 from harness.pins.model import PACKAGES, Build, Commit, Pin, Wheel, WorkTree, binaries_of
 
 _UNREAD = b"?"  # Stands for the content of a file that is known only to differ.
@@ -143,35 +146,66 @@ def _versions(pins: ComparedPins, package: str) -> tuple[dict[str, Versions], bo
     found, unshipped = dict[str, Versions](), dict[str, tuple[str, ...]]()
     for path, versions in installed.items():
         file = supplied.get(path)
-        if tree and not (file or (versions.new is None and path.endswith(".py"))):
+        name = file.path if file else path.removeprefix("executorch/")
+        was_the_trees = path.endswith(".py") or (name in (old or ()) and name not in new)
+        if tree and not (file or (versions.new is None and was_the_trees)):
             continue  # It is the wheel's, and the pins have different wheels.
         # A wheel leaves out some of its tree's files, which an overlay then adds. Git has those.
         if file and old and versions.old is None and file.path in old:
             unshipped[file.path] = (*unshipped.get(file.path, ()), path)
         else:
-            name = file.path if file else path.removeprefix("executorch/")
             twins = found[name].installed if name in found else ()
             found[name] = replace(versions, installed=(*twins, path))
     if tree and old is not None:
-        paths = [p for p in old.keys() | new.keys() if old.get(p) != new.get(p) and p not in found]
+        # A link's file is found under the name of its target.
+        links = {p.removeprefix("executorch/") for each in found.values() for p in each.installed}
+        differing = {p for p in old.keys() | new.keys() if old.get(p) != new.get(p)}
+        paths = differing - found.keys() - links
+        untracked = (paths & tree.untracked()) - old.keys()
+        paths -= {p for p in untracked if not code_change.counts_untracked(package, p)}
+        paths -= _projects_own(pins, package, paths - unshipped.keys())
         others = _from_repository(pins, package, tree, {p: (old.get(p), new.get(p)) for p in paths})
         found |= {p: replace(each, installed=unshipped.get(p, ())) for p, each in others.items()}
     return dict(sorted(found.items())), not tree or old is not None
+
+
+def _projects_own(pins: ComparedPins, package: str, paths: Collection[str]) -> set[str]:
+    """Pick out the project's pins, lock, suites, flows and expectations among a repository's files.
+
+    `init` writes them into the checkout, but they are no part of the package.
+    """
+    session, source = pins.session, pins.candidate.moved[package]
+    project = session.project
+    top = source.path if isinstance(source, WorkTree) else project.repos[package]
+    if not isinstance(top, Path):
+        return set()
+    names = (*project.suites, *project.bump_suites, *project.flows, known_file.NAME, "snapshots")
+    own = [project.file, lock_path(project), *(suite.path for suite in session.suites)]
+    places = {path.resolve() for path in (*own, *(project.folder / name for name in names))}
+    top = top.resolve()
+    inside = {place.relative_to(top) for place in places if top in place.parents}
+    return {path for path in paths if any(map(Path(path).is_relative_to, inside))}
 
 
 def _from_repository(
     pins: ComparedPins, package: str, tree: Tree, ids: dict[str, tuple[str | None, str | None]]
 ) -> dict[str, Versions]:
     """Read the files that have these old and new git ids, as far as their content matters."""
-    wanted = {path: pair for path, pair in ids.items() if code_change.has_comments(path)}
-    contents = tree.read(filter(None, map(tree.file, wanted)))
-    earlier = [File(path, old) for path, (old, _) in wanted.items() if old]
+    before: dict[str, bytes | None] = {p: _UNREAD + i.encode() for p, (i, _) in ids.items() if i}
+    after: dict[str, bytes | None] = {p: _UNREAD + i.encode() for p, (_, i) in ids.items() if i}
+    wanted = set(filter(code_change.has_comments, ids))
+    after |= _read(tree, wanted & after.keys())
     if baseline := pins.tree(package, of_baseline=True):
-        contents |= baseline.read(earlier)
+        before |= _read(baseline, wanted & before.keys())
     elif clone := pins.clone(package):
-        contents |= {id_: t.encode() for id_, t in clone.texts(f.id for f in earlier).items()}
+        earlier = {path: id_ for path in wanted if (id_ := ids[path][0])}
+        texts = clone.texts(earlier.values())
+        before |= {path: texts[id_].encode() for path, id_ in earlier.items() if id_ in texts}
+    return {path: Versions(before.get(path), after.get(path)) for path in ids}
 
-    def content(id_: str | None) -> bytes | None:
-        return contents.get(id_, _UNREAD + id_.encode()) if id_ else None
 
-    return {path: Versions(content(old), content(new)) for path, (old, new) in ids.items()}
+def _read(tree: Tree, paths: Collection[str]) -> dict[str, bytes | None]:
+    """Read a tree's files through their links. A link that leads to no file of the tree is None."""
+    found = {path: tree.file(path) for path in paths}
+    contents = tree.read(filter(None, found.values()))
+    return {path: contents.get(file.id) if file else None for path, file in found.items()}
