@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("clone", type=Path, help="a clone of pytorch/executorch")
     parser.add_argument("--revision", default="HEAD", help="the newest commit to consider")
     parser.add_argument("--count", type=int, default=30)
-    parser.add_argument("--minutes", help="the time for each bump")
+    parser.add_argument("--minutes", default="2", help="the time for each bump, or '' for no limit")
     parser.add_argument("--torch", default="2.15.0")
     parser.add_argument("--wheel", default="1.6.0", help="the executorch under each commit")
     parser.add_argument("--folder", type=Path, default=Path(".harness", "commits"))

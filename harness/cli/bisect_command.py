@@ -63,7 +63,7 @@ def command(
     """
     if measure is not None and (problem := misnamed(measure)):
         raise click.BadParameter(problem, param_hint="--measure")
-    with open_session(**arguments) as session:
+    with open_session(by_id=True, **arguments) as session:
         if repo:
             session.builder.use_repository(package.lower(), repo.expanduser().absolute())
         search = package, old, new, pin, build, trust_overlays, measure

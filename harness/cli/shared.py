@@ -15,8 +15,9 @@ from harness.engine.session import Session, start_session
 from harness.litter import remove_litter
 from harness.pins.file import load_project
 from harness.plan.hosts import parse_hosts
+from harness.plan.keywords import terms_of
 from harness.plan.options import Options, parse_part
-from harness.plan.suites import with_bump_suites
+from harness.plan.suites import with_bump_suites, with_suites_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -164,11 +165,15 @@ machine_options = stacked(
 def open_session(
     pins_file: Path,
     for_bump: bool = False,
+    by_id: bool = False,
     no_cache: bool = False,
     no_pack: bool = False,
     **given: Any,
 ) -> Iterator[Session]:
-    """Start a session from a command's arguments: the pins file and the options of a run."""
+    """Start a session from a command's arguments: the pins file and the options of a run.
+
+    With `by_id`, a whole id in `-k` also finds its case among the suites of a bump.
+    """
     given["part"] = parse_part(given.pop("shard", None), given.pop("balance", None))
     given["hosts"] = parse_hosts(given.get("hosts", ()), given.get("workers"))
     project = load_project(pins_file)
@@ -178,5 +183,7 @@ def open_session(
     options = Options(cache=not no_cache, pack=not no_pack, **given)
     if for_bump:
         project = with_bump_suites(project)
+    elif by_id and not options.suites:
+        project = with_suites_of(project, terms_of(options.select))
     with make_progress() as progress, start_session(project, options, progress) as session:
         yield session

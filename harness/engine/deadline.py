@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from harness.plan.cells import Cell
+from harness.plan.hints import is_likely_to_fail
 from harness.results.record import CellId, Result
 
 # The most that is kept back for the tasks under way and for confirming, in seconds and as a share.
@@ -22,19 +23,24 @@ _UNAFFECTED = 2
 
 @dataclass(frozen=True)
 class Deadline:
-    """A number of seconds, counted from when it is made."""
+    """A number of seconds, counted from when it is made.
+
+    The share `for_tests` is kept for the nearest tests, as long as changed code has not run.
+    """
 
     seconds: float
+    for_tests: float = 0
     start: float = field(default_factory=time.monotonic)
 
     @property
     def left(self) -> float:
         return self.start + self.seconds - time.monotonic()
 
-    def is_near(self, refused: bool = False) -> bool:
+    def is_near(self, refused: bool = False, unreached: bool = False) -> bool:
         """Say whether first attempts must stop. A `refused` bump keeps half to explain itself."""
         reserve = min(_RESERVE, _RESERVED_SHARE * self.seconds)
-        return self.left <= (self.seconds / 2 if refused else reserve)
+        share = 0.5 if refused else self.for_tests * unreached
+        return self.left <= max(reserve, share * self.seconds)
 
 
 @dataclass(frozen=True)
@@ -69,16 +75,20 @@ def next_round(
     baseline: str,
     rank: Callable[[CellId], int],
 ) -> list[Cell]:
-    """Choose the next cells under a deadline: the baseline's, then the candidate's most telling."""
+    """Choose the next cells under a deadline: the baseline's, then the candidate's most telling.
+
+    A cell that is likely to fail on both pins can show little, and goes last.
+    """
     reused: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for result in (r for r in results.values() if r.pin != baseline):
         reused[result.suite, result.flow].append(result.reused)
     unaffected = {kind for kind, all_ in reused.items() if len(all_) >= _UNAFFECTED and all(all_)}
 
-    def place(cell: Cell) -> tuple[bool, int]:
+    def place(cell: Cell) -> tuple[bool, bool, int]:
         # A cell that waits although the baseline has a result is known to be affected.
-        unknown = CellId(baseline, cell.id.case, cell.id.flow) not in results
-        return unknown and (cell.suite.name, cell.id.flow) in unaffected, rank(cell.id)
+        before = results.get(CellId(baseline, cell.id.case, cell.id.flow))
+        spared = not before and (cell.suite.name, cell.id.flow) in unaffected
+        return spared, before.failing if before else is_likely_to_fail(cell), rank(cell.id)
 
     made = sum(not result.cached for result in results.values())
     size = min(max(made, _SMALLEST_ROUND), _LARGEST_ROUND)

@@ -23,6 +23,7 @@ from harness.engine.tracker import Tracker
 from harness.errors import InputError, MachineError
 from harness.history.store import Store
 from harness.plan.cells import Cell
+from harness.plan.hints import is_likely_to_fail
 from harness.probe.protocol import Search
 from harness.results.attempts import lost
 from harness.results.record import Result
@@ -130,6 +131,8 @@ class _Run:
     def __init__(self, session: Session, ledger: Ledger) -> None:
         self._session, self.ledger, self._policy = session, ledger, ledger.policy
         self._tracker = Tracker(session, ledger)
+        # The changed functions that no attempt has begun yet, as points of the watch.
+        self._unreached = sum(each.start for each in session.watch.edits) if session.watch else 0
 
     @functools.cached_property
     def last_run(self) -> Results:
@@ -150,6 +153,7 @@ class _Run:
                 continue
             elif (found := cell_cache.recall(session, cell)) and self._may_stand(cell, found):
                 self.ledger.add(found)
+                self._note_reach(found)
                 recalled[key] = found
             self._pass_on(cell)
         session.log.append(recalled)
@@ -174,9 +178,11 @@ class _Run:
             for each in attempts:
                 self._enter(each)
                 tracker.attempted(each.result)
-            return not self._stops(batch)
+            return not (self._stops(batch) or any(map(self._needs_its_baseline, attempts)))
 
         if tasks and not (batch.first and ledger.has_enough):
+            if self._policy.hurry and batch.first:
+                self._warm_baseline(self._in_order(tasks)[0][0])
             with tracker.batch(batch, [job.cell for task in tasks for job in task]):
                 self._dispatch(self._in_order(tasks), workers, receive)
 
@@ -184,8 +190,29 @@ class _Run:
         """Say whether the rest of a batch is left out, because there is enough or no time."""
         ledger, was_late = self.ledger, self.ledger.out_of_time
         if hurry := self._policy.hurry:
-            ledger.out_of_time = hurry.deadline.is_near(refused=bool(ledger.blocking))
+            near = hurry.deadline.is_near(bool(ledger.blocking), bool(self._unreached))
+            ledger.out_of_time = was_late or near
         return batch.first and (ledger.has_enough or (ledger.out_of_time and not was_late))
+
+    def _needs_its_baseline(self, attempted: Attempted) -> bool:
+        """Say whether, in a hurry, a failure is too likely a regression to wait for its round."""
+        ledger, result = self.ledger, attempted.result
+        before = self._policy.on_baseline(result.id)
+        unknown = before in ledger.cells and before not in ledger.results
+        suspect = result.failing and not is_likely_to_fail(ledger.cells[result.id])
+        return bool(self._policy.hurry) and unknown and suspect and not ledger.out_of_time
+
+    def _warm_baseline(self, job: Job) -> None:
+        """Have the baseline take a job's warm-up too. Otherwise a core idles while that is done."""
+        cell = self.ledger.cells.get(self._policy.on_baseline(job.cell))
+        if cell and not (cell.settled or self._session.on_hosts or self.ledger.attempts):
+            with contextlib.suppress(MachineError, OSError):  # Its cells will say so.
+                self._session.leases.get(self._session.server(cell.pin)).warm(job.steps)
+
+    def _note_reach(self, attempted: Attempted) -> None:
+        if (watch := self._session.watch) and attempted.result.succeeded:
+            for report in (report for report in attempted.ran if report.change == watch.key):
+                self._unreached &= ~int(report.ran, 16)
 
     def _may_stand(self, cell: Cell, found: Attempted) -> bool:
         if (watch := self._session.watch) and not watch.may_stand(cell, found, self._session.reads):
@@ -203,6 +230,7 @@ class _Run:
         if first and cell.id not in ledger.results and self._reuses(cell, first, attempted):
             cell, attempted = first, _on_pin_of(first, attempted)
         ledger.add(attempted)
+        self._note_reach(attempted)
         if not self._policy.lists_as_flaky(cell.id):
             result = ledger.results[cell.id]
             expected = self._policy.expects(result, ledger.results)

@@ -46,7 +46,7 @@ def next_batch(ledger: Ledger, selection: Selection, last_run: Results) -> Batch
         return Batch([(pack, n) for n in range(options.repeat) for pack in packs], first=True)
     least = dict.fromkeys(_blocking_from_packs(ledger), 1)
     goes_on = not (ledger.has_enough or ledger.out_of_time)
-    if options.retries and goes_on and (options.reuses or policy.comparing):
+    if options.retries and not ledger.has_enough and (options.reuses or policy.comparing):
         least |= dict.fromkeys(_expected_failures(ledger), 2)
     batch = _confirming(ledger, options, _doubted(ledger), least)
     return batch or (_flake_round(ledger, options) if goes_on else None)

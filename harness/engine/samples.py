@@ -12,7 +12,7 @@ from harness.plan.cells import ListedPin
 from harness.plan.flows import own_packages
 from harness.plan.keywords import selector
 from harness.plan.sample import SweepPart, plainest_cases
-from harness.plan.telling import concerned_operators, reaching_flows
+from harness.plan.telling import concerned_part, reaching_flows
 from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import OperatorsListed
 from harness.results.record import Result
@@ -39,7 +39,7 @@ def with_samples_in_time(session: Session) -> Session:
 def with_flows_of_change(session: Session, pins: Sequence[ListedPin]) -> Session:
     """Add the flows that test the folders of a change, for the operators that it is about.
 
-    A flow gets a sample if the change names none. Nothing is added to a choice on the command line.
+    Nothing is added to a choice on the command line.
     """
     change, options = session.change, session.options
     sweeping = [pin for pin in pins if pin.sweep_cases][:1]
@@ -47,9 +47,9 @@ def with_flows_of_change(session: Session, pins: Sequence[ListedPin]) -> Session
         return session
     for name, flow in reaching_flows(change, built_in_flows()).items():
         known = {each for pin in sweeping for ran in pin.operators().values() for each in ran}
-        operators = frozenset(concerned_operators(change, flow, known))
-        sample = session.added_flows.get(name, SweepPart()).sample or not operators
-        session = session.adding(name, SweepPart(sample, operators, other_suites=not sweeping))
+        part = concerned_part(change, flow, known)
+        sample = part.sample or session.added_flows.get(name, SweepPart()).sample
+        session = session.adding(name, replace(part, sample=sample, other_suites=not sweeping))
     return session
 
 

@@ -51,6 +51,8 @@ def with_timings(
     passes, notes = defaultdict[CellId, list[Result]](list), []
     with session.progress.counting(Standing("timing", 0, len(groups))):
         for done, group in enumerate(groups, 1):
+            if session.time_is_up:
+                break
             first, last, names = group[0].id, group[-1].id, measures_of(group)
             made, failures = _in_turn(session, group, [Budget(n, limits[n]) for n in names])
             for cell, own in made.items():

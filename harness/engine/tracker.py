@@ -78,6 +78,8 @@ class Tracker:
     def _standing(self) -> Standing:
         done, total = self._further or (self._made, self._planned)
         left = self._forecast.seconds_left(time.monotonic())
+        if left and (deadline := self._session.deadline) and not self._further:
+            left = min(left, max(deadline.left, 0))
         return Standing(self._doing, done, total, self._news.tally(), self._place, left)
 
 

@@ -12,6 +12,7 @@ from harness.errors import InputError, unknown
 from harness.pins.model import Project, RepoTests
 from harness.plan.needs import read_needs
 from harness.probe.imports import IMPORTS
+from harness.results.names import CaseId
 
 CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
 WIDE = "builtin:wide"
@@ -127,6 +128,21 @@ def builtin_names() -> list[str]:
 def with_bump_suites(project: Project) -> Project:
     """Give the project with the suites of `[bump]` added to its own."""
     return replace(project, suites=(*project.suites, *project.bump_suites))
+
+
+def with_suites_of(project: Project, cases: Iterable[str]) -> Project:
+    """Add to a project's suites those of `[bump]` in which these ids lie, and only those."""
+    wanted = {CaseId.parse(case).suite for case in cases if "::" in case} - project.tests.keys()
+    if not wanted:
+        return project
+    wanted -= {suite.name for suite in find_suites(project.suites, project.folder)}
+    more = [
+        f"builtin:{suite.name}" if suite.root == BUILTIN else entry
+        for entry in project.bump_suites
+        for suite in find_suites([entry], project.folder)
+        if suite.name in wanted
+    ]
+    return replace(project, suites=(*project.suites, *dict.fromkeys(more)))
 
 
 def choose_suites(project: Project, given: Sequence[str] = ()) -> list[Suite]:

@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 from harness import files
 from harness.envs.code_change import CodeChange
 from harness.plan.cells import Cell
+from harness.plan.sample import SweepPart
 from harness.probe.flows.flow import TORCH_STEPS, Flow
 from harness.probe.imports import IMPORTS
 from harness.results.changed_code import TEST
@@ -20,9 +21,12 @@ from harness.results.names import CaseId
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+[dD]?")
 _OPERATOR = re.compile(r"\baten(?:\.|::)(\w+)")
 _LONGEST_NAME = 5  # In words.
-# How much it says that a name is in the title of what changed (its file, class and function), is
-# an operator in the changed statements or around them, or is any other name there.
-_TITLE, _EDITED_OPERATOR, _NEAR_OPERATOR, _EDITED, _NEAR = 4.0, 4.0, 2.0, 1.0, 0.3
+# How much it says that a name is in the title of what changed (its file, and its class or
+# function), is an operator in the changed statements or around them, or is any other name there.
+# A method's name says less than its class's, and the conditions of a statement as much as itself.
+_TITLE, _METHOD, _EDITED_OPERATOR, _NEAR_OPERATOR, _EDITED, _NEAR = 4.0, 1.5, 5.0, 2.0, 1.0, 0.3
+# A case outside the sweep takes about five times as long, so its names count for less.
+_OUTSIDE_THE_SWEEP = 0.6
 # Code that names more operators than this is about operators in general.
 _MOST_OPERATORS = 8
 # Each flow's server takes as long to start as many cells do, so the flows set out in turn.
@@ -41,14 +45,15 @@ def reaching_flows(change: CodeChange, flows: Mapping[str, Flow]) -> dict[str, F
     }
 
 
-def concerned_operators(change: CodeChange, flow: Flow, known: Collection[str]) -> set[str]:
+def concerned_part(change: CodeChange, flow: Flow, known: Collection[str]) -> SweepPart:
     """Give those of the `known` operators that a change in a flow's own folders is about.
 
-    A pass names the operators that it makes too, so its title counts before its body does.
+    A pass names the operators that it makes too, so its title counts before its body does. Code
+    that names none may concern any, and so brings the sample.
     """
-    stems, found = {operator: _stem(operator) for operator in known}, set[str]()
+    stems, found, general = {operator: _stem(operator) for operator in known}, set[str](), False
     for file, edit in change.functions:
-        if not flow.is_meant_for(file.file):
+        if not flow.is_meant_for(file.file) or (edit.passive and not edit.users):
             continue
         titled = _names(f"{PurePosixPath(file.file).stem} {edit.function.partition('.')[0]}")
         titled &= {*stems.values()}
@@ -58,8 +63,10 @@ def concerned_operators(change: CodeChange, flow: Flow, known: Collection[str]) 
             {*_operators(text)} & {*stems.values()} for text in (edit.text, edit.context)
         )
         named = longest | edited if longest else edited or near
-        found |= named if len(named) <= _MOST_OPERATORS else longest
-    return {operator for operator, stem in stems.items() if stem in found}
+        named = named if len(named) <= _MOST_OPERATORS else longest
+        found, general = found | named, general or not (named or file.kind == TEST)
+    operators = frozenset(operator for operator, stem in stems.items() if stem in found)
+    return SweepPart(sample=general or not operators, operators=operators)
 
 
 def telling_first(
@@ -129,10 +136,11 @@ def _weights(change: CodeChange | None) -> Counter[str]:
         found: list[tuple[Iterable[str], float]] = [(_names(PurePosixPath(file.file).stem), _TITLE)]
         for edit in file.edits:
             found += [
-                (_names(edit.function), _TITLE),
-                (_operators(edit.text), _EDITED_OPERATOR),
+                (_names(edit.function.partition(".")[0]), _TITLE),
+                (_names(edit.function), _METHOD),
+                (_operators(f"{edit.text} {edit.conditions}"), _EDITED_OPERATOR),
                 (_operators(edit.context), _NEAR_OPERATOR),
-                (_names(edit.text), _EDITED),
+                (_names(f"{edit.text} {edit.conditions}"), _EDITED),
                 (_names(edit.context), _NEAR),
             ]
         for names, weight in found:
@@ -152,7 +160,11 @@ def _scores(cases: Mapping[str, Collection[str]], weights: Mapping[str, float]) 
     scores = {
         case: math.hypot(*(worth[n] for n in sorted(names))) for case, names in shared.items()
     }
-    return {case: score for case, score in scores.items() if score}
+    return {
+        case: score * (1 if cases[case] else _OUTSIDE_THE_SWEEP)
+        for case, score in scores.items()
+        if score
+    }
 
 
 def _spread(scores: Mapping[str, float]) -> dict[str, int]:

@@ -45,9 +45,11 @@ def assess(record: Record) -> Record:
         by_pin[result.pin] += [] if result.older_runtime else results[-1:]
 
     packages, needed = record.pins[record.baseline].packages, record.settings.needed_packages
+    # The cells that --minutes chooses are no fair sample: the baseline's are mostly failures.
+    partial = record.settings.minutes and record.not_run
     pins = {
         name: replace(
-            with_stability(pin, by_pin[name], record.settings.repeat),
+            with_stability(pin, [] if partial else by_pin[name], record.settings.repeat),
             package_changes=package_changes(
                 packages, pin.packages, suspect_packages(by_pin[name], needed)
             ),

@@ -42,6 +42,10 @@ def doubts(record: Record) -> list[str]:
     """Say if none of a change ran, or less than the budget asks for, and what would reach more."""
     if not (bump := record.bump):
         return []
+    # Any other error of a new test may only mean that it needs an SDK.
+    new = [r for r in record.results if is_added_test(r) and r.verdict is Verdict.NEW and r.failing]
+    if wrong := [result.id.name for result in new if result.exception == "AssertionError"]:
+        return [f"{plural(len(wrong), 'new test')} failed an assertion, such as {wrong[0]}"]
     code, unreached = bump.changed_code, [each for each in bump.changed_code if not each.ran]
     names = ", ".join(map(name_of, unreached[:_NAMED]))
     names += f" and {len(unreached) - _NAMED:,} more" if unreached[_NAMED:] else ""
@@ -81,7 +85,7 @@ def _remedies(bump: Bump) -> list[str]:
             f"the nearest tests do not reach it, or pass on no pin: {', '.join(bump.added_tests)}"
         )
     elif not found and bump.changed_code:
-        found.append("no flow is meant for it and no test imports it; add a test or a case")
+        found.append("no flow is meant for it, and no test that can run here imports it")
     return found
 
 
@@ -96,6 +100,8 @@ def caveats(bump: Bump) -> list[str]:
             "did not run": len(bump.changed_code) - ran,
         }
         found.append(f"of {plural(len(bump.changed_code), 'changed function')}: {counted(shares)}")
+    if ran and bump.reaching_tests:
+        found.append(f"the nearest tests did not run: {', '.join(bump.reaching_tests)}")
     others = sum(not file.used and file.kind != NATIVE for file in bump.changed_files)
     for count, what in ((bump.native_untested, "native file"), (others, "other file")):
         found += [f"{plural(count, what)} changed but went untested"] if count else []

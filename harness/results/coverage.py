@@ -8,6 +8,7 @@ from harness.probe.authoring.shipped import OWN
 from harness.probe.imports import IMPORTS
 from harness.results.record import CellId, Coverage, Outcome, Record, Result, Verdict
 from harness.results.replays import is_replayed
+from harness.results.share import barely_tried_flows
 from harness.results.wording import counted, plural
 
 # A bump has too little evidence if a suite loses more than this share of its cases.
@@ -136,7 +137,10 @@ def unusable_flows(record: Record) -> list[str]:
         added[OWN] = own if by_default else []
         # `-k add` may select only modules that are skipped.
         added[IMPORTS] = [result for result in record.results if result.flow == IMPORTS]
-    return [flow for flow, results in added.items() if results and is_unusable(results)]
+    barely_tried = barely_tried_flows(record)
+    return [
+        f for f, found in added.items() if found and is_unusable(found) and f not in barely_tried
+    ]
 
 
 def idle_flows(record: Record) -> set[str]:

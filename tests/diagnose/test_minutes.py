@@ -1,15 +1,19 @@
 """`bump --minutes`: the telling cells go first, and whatever was left out is said."""
 
 import json
+import time
 
 import pytest
 from msgspec.structs import replace
 from standin_index import repository_files
 from support import Repository, record, result
 
-from harness.engine.deadline import Deadline, Hurry
+from harness.engine.deadline import Deadline, Hurry, next_round
+from harness.plan import hints
+from harness.plan.cells import Cell, ListedPin
+from harness.plan.suites import BUILTIN, Suite
 from harness.results.assess import assess
-from harness.results.record import Answers, CellId, Settings
+from harness.results.record import Answers, CellId, PinRecord, Settings
 
 # The time is up when the first task ends, so these tests do not depend on the machine's speed.
 AT_ONCE = ("--minutes", "0.0001", "-n", "1")
@@ -111,3 +115,20 @@ def test_every_reader_takes_the_merged_shards_of_a_bump_that_was_cut_short(proje
     assert 'failures="0"' not in project.read("junit.xml").splitlines()[1]
     assert "1 regression" in project.harness("report").out
     assert "Traceback" not in project.harness("history", code=0).err
+
+
+def test_time_is_kept_for_the_nearest_tests_only_while_changed_code_has_not_run():
+    deadline = Deadline(600, for_tests=1 / 3, start=time.monotonic() - 450)
+    assert deadline.is_near(unreached=True) and not deadline.is_near()
+
+
+def test_a_cell_that_fails_on_the_release_goes_last():
+    flow, case = (hints.FOLDER / "1.6.0.txt").read_text().splitlines()[0].split(" ")
+
+    def first(release):
+        pin = ListedPin("b", PinRecord(loaded={"executorch": release}))
+        suite = Suite(BUILTIN / "sweep.py", BUILTIN)
+        cells = [Cell(CellId("b", name, flow), suite, pin) for name in (case, "sweep::other")]
+        return next_round(cells, {}, "a", lambda cell: cell.case != case)[0].id.case
+
+    assert (first("1.6.0+cpu"), first("1.7.0"), first("0.4.0")) == ("sweep::other",) * 2 + (case,)

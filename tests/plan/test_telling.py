@@ -6,9 +6,10 @@ import pytest
 
 from harness.envs.code_change import PYTHON, ChangedFile, CodeChange
 from harness.plan.cells import Cell, ListedPin
+from harness.plan.sample import SweepPart
 from harness.plan.suites import BUILTIN, Suite
-from harness.plan.telling import concerned_operators, reaching_flows, telling_first
-from harness.probe.edits import Edit
+from harness.plan.telling import concerned_part, reaching_flows, telling_first
+from harness.probe.edits import Edit, compare
 from harness.probe.flows.registry import built_in_flows
 from harness.results.record import CellId, PinRecord
 
@@ -80,7 +81,24 @@ def test_a_change_reaches_the_flows_of_its_folder():
 def test_a_pass_is_about_the_operator_in_its_title_and_not_those_that_it_makes():
     file, makes = "backends/arm/_passes/decompose_group_norm_pass.py", "aten.add.Tensor"
     titled = change(file, "DecomposeGroupNormPass.call", context=makes)
-    assert concerned_operators(titled, FLOWS["tosa"], KNOWN) == {"aten.native_group_norm.default"}
+    named = SweepPart(operators=frozenset({"aten.native_group_norm.default"}))
+    assert concerned_part(titled, FLOWS["tosa"], KNOWN) == named
     plain = change("backends/arm/_passes/tidy.py", "Tidy.call", context=makes)
-    assert concerned_operators(plain, FLOWS["tosa"], KNOWN) == {"aten.add.Tensor"}
-    assert concerned_operators(plain, FLOWS["vulkan"], KNOWN) == set()
+    assert concerned_part(plain, FLOWS["tosa"], KNOWN).operators == {"aten.add.Tensor"}
+    assert concerned_part(plain, FLOWS["vulkan"], KNOWN) == SweepPart(sample=True)
+
+
+def test_general_code_brings_the_sample_although_other_code_names_an_operator():
+    add, general = (change(f"backends/xnnpack/{name}.py", "f") for name in ("op_add", "utils"))
+    both = CodeChange(add.files + general.files, [], True)
+    part = SweepPart(sample=True, operators=frozenset({"aten.add.Tensor"}))
+    assert concerned_part(both, FLOWS["xnnpack-int8"], KNOWN) == part
+
+
+def test_the_operator_that_leads_to_a_changed_line_counts_before_others_in_its_function():
+    source = (
+        "def f(op):\n if op == aten.add.Tensor:\n  return 0\n if op == aten.view_copy.default:\n"
+    )
+    (edit,) = compare(f"{source}  return 1".encode(), f"{source}  return 2".encode()).edits
+    file = ChangedFile("executorch", "exir/p.py", ("executorch/exir/p.py",), PYTHON, edits=[edit])
+    assert order(CodeChange([file], [], True))[0] == ("sweep::view", "portable")

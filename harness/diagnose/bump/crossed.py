@@ -61,7 +61,7 @@ def blame(session: Session, record: Record, old: Pin, new: Pin, findings: Bump) 
     ]
     sole = moved[0] if len(moved) == 1 else "unknown"
     uncrossed = replace(findings, blame={cause_signature(result): sole for result in regressed})
-    if not (regressed and moved):
+    if not (regressed and moved) or (session.time_is_up and len(moved) > 1):
         return uncrossed
     try:
         crossed = _CrossedRuns(session, record, old, findings).cross(new, moved, sample(record))

@@ -1,5 +1,6 @@
 """Run the baseline and the candidate, and give the verdict."""
 
+import contextlib
 import dataclasses
 import time
 
@@ -61,7 +62,7 @@ def bump(session: Session, candidate: Candidate) -> Record:
 def _run(session: Session, candidate: Candidate, pins: ComparedPins | None) -> Record:
     """Run both pins, then find the blame and what the move leaves untested or to be done."""
     old, new = candidate.old, candidate.new
-    record = run_pins(_for_cells(session), [old, candidate.held], candidate.frozen, "bump")
+    record = run_pins(_for_cells(session, pins), [old, candidate.held], candidate.frozen, "bump")
     before, after = record.pins[old.name], record.pins[new.name]
     overrides = find_overrides(after, [*new.requirements, *session.packages])
     findings = Bump(candidate=new.name, moves=candidate.moves(before, after), overrides=overrides)
@@ -82,14 +83,21 @@ def _run(session: Session, candidate: Candidate, pins: ComparedPins | None) -> R
     return replace(record, bump=findings, notes=notes)
 
 
-def _for_cells(session: Session) -> Session:
-    """Keep half of a deadline's time for the nearest tests, where only they can reach a change."""
+def _for_cells(session: Session, pins: ComparedPins | None) -> Session:
+    """Keep time for any nearest tests: half where only they can reach the change, else a third."""
     deadline, files = session.deadline, session.change.files if session.change else []
-    beyond = any(is_beyond_the_flows(session, file) for file in files)
-    if not (deadline and beyond) or session.options.narrowed:
-        return session
-    half = dataclasses.replace(deadline, seconds=deadline.seconds / 2)
-    return dataclasses.replace(session, deadline=half)
+    if deadline and pins and _adds_tests(session):
+        with contextlib.suppress(MachineError):  # The search after the cells says why.
+            if find_nearest(pins, files):
+                beyond = any(is_beyond_the_flows(session, file) for file in files)
+                deadline = dataclasses.replace(deadline, for_tests=1 / 2 if beyond else 1 / 3)
+    return dataclasses.replace(session, deadline=deadline)
+
+
+def _adds_tests(session: Session) -> bool:
+    """Say whether this bump may run the nearest tests. Of its shards, one runs them for all."""
+    part = session.options.part
+    return not (session.options.narrowed or (part and part.number > 1))
 
 
 def _with_what_ran(
@@ -107,10 +115,8 @@ def _with_what_ran(
     nearest = [file for file in nearest if file.path not in listed or options.select]
     chosen = session.options.narrowed
     settled = any(blocks(record, cause.status) for cause in record.causes)
-    # One shard runs them for all. It may add more than a whole bump would, and never fewer.
-    elsewhere = options.part and options.part.number > 1
-    late = session.time_is_up
-    if nearest and not (chosen or settled or elsewhere or late):
+    late = bool(session.deadline and session.deadline.is_near())
+    if nearest and _adds_tests(session) and not (settled or late):
         session = dataclasses.replace(session, on_hosts=None)  # They lack these tests.
         record = assess(with_nearest_tests(session, pins, record, nearest))
         findings = with_reach(findings, watch, record, points_that_ran(session, watch, record))

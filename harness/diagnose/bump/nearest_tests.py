@@ -20,13 +20,13 @@ from harness.engine.session import Session
 from harness.envs.code_change import ChangedFile
 from harness.envs.layout import matches
 from harness.pins.model import RepoTests, WorkTree
-from harness.plan.cells import ListedPin, cells_for
+from harness.plan.cells import Cell, ListedPin, cells_for
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import RepoSuite
 from harness.probe.flows.registry import built_in_flows
 from harness.results.changed_code import ADDED_SUITE, TEST
 from harness.results.names import CaseId
-from harness.results.record import Record
+from harness.results.record import Outcome, Record, Result
 
 MOST_FILES, MOST_TESTS = 4, 40
 _TEST_FILES = ("test_*.py", "*/test_*.py", "*_test.py")
@@ -40,12 +40,16 @@ _TEST_PACKAGES = {
 
 @dataclass(frozen=True)
 class NearFile:
-    """A test file near a change. Its `telling` functions are edited, or name changed code."""
+    """A test file near a change. Its `telling` functions are edited, or name changed code.
+
+    With `adds_skips`, the change itself tells pytest to skip something in it.
+    """
 
     package: str
     path: str
     telling: frozenset[str]
     needs: tuple[str, ...]
+    adds_skips: bool = False
 
 
 def find_nearest(pins: ComparedPins, untested: Sequence[ChangedFile]) -> list[NearFile]:
@@ -65,6 +69,7 @@ def _nearest(
     package: str, untested: list[ChangedFile], sources: dict[str, bytes]
 ) -> list[NearFile]:
     edited = {file.file: {edit.function for edit in file.edits} for file in untested}
+    skipping = {f.file for f in untested for e in f.edits if re.search("skip|xfail", e.text, re.I)}
     modules = {file.file: file for file in untested if file.installed and file.file not in sources}
     names = {
         name
@@ -94,7 +99,7 @@ def _nearest(
                 needs = [
                     p for p, use in _TEST_PACKAGES.items() if re.search(use, " ".join(imported))
                 ]
-                near = NearFile(package, path, frozenset(telling), tuple(needs))
+                near = NearFile(package, path, frozenset(telling), tuple(needs), path in skipping)
                 ranked.append(((path not in edited, not telling, -code, -shared, path), near))
     return [near for _, near in sorted(ranked, key=lambda pair: pair[0])[:MOST_FILES]]
 
@@ -149,13 +154,18 @@ def with_nearest_tests(
         listed = prepare(testing, [candidate.old, candidate.held], candidate.frozen)
         chosen, notes = _choose(suite, own, *listed)
         cells = cells_for(listed, [suite], [(case, PYTEST.name) for case in chosen])
-        results = run_cells(testing, cells, policy_of_bump(testing, record, cells))
+        # A test that the change adds is new, and not one that fails on the baseline too.
+        cells = [c for c in cells if c.pin.name != record.baseline or _has(c, listed[0], suite)]
+        order = {(case, PYTEST.name): number for number, case in enumerate(chosen)}
+        policy = dataclasses.replace(policy_of_bump(testing, record, cells), order=order)
+        results = run_cells(testing, cells, policy)
+        ran = {result.id for result in results}
+        results = _without_wanted_skips(results, own, record.baseline)
         with_cases = {
             pin.name: replace(ran, cases=[*ran.cases, *pin.cases.get(suite, [])])
             for pin in listed
             for ran in [record.pins[pin.name]]
         }
-        ran = {result.id for result in results}
         record = replace(
             record,
             pins=with_cases,
@@ -166,12 +176,27 @@ def with_nearest_tests(
     return record
 
 
+def _has(cell: Cell, pin: ListedPin, suite: RepoSuite) -> bool:
+    """Say whether a pin has a test, or may have it in a file that it cannot collect."""
+    uncollected = pin.collections[suite].uncollected
+    return cell.id.case in pin.cases[suite] or CaseId.parse(cell.id.case).file in uncollected
+
+
+def _without_wanted_skips(
+    results: list[Result], files: list[NearFile], baseline: str
+) -> list[Result]:
+    """Leave out the tests that the change marks as skipped. It might as well delete them."""
+    marked = {file.path for file in files if file.adds_skips}
+    skipped = {r.case for r in results if r.pin != baseline and r.outcome is Outcome.SKIPPED}
+    return [r for r in results if r.case not in skipped or CaseId.parse(r.case).file not in marked]
+
+
 def _choose(
     suite: RepoSuite, files: list[NearFile], old: ListedPin, new: ListedPin
 ) -> tuple[list[str], list[str]]:
-    """Choose the most telling tests, spread over the files and the functions. Give notes too.
+    """Give the most telling tests first, spread over the files and the functions. Give notes too.
 
-    A test that the change removes is left out, but not one whose file no longer collects.
+    A test that the change removes is left out. One of each file that no longer collects goes first.
     """
     if failed := [pin for pin in (old, new) if suite not in pin.collections]:
         why = failed[0].record.error or failed[0].unlisted[suite].message
@@ -184,7 +209,9 @@ def _choose(
         file, function = CaseId.parse(case).file, case.partition("[")[0]
         tells = function.rpartition("::")[2] in telling.get(file, ())
         seen.update([function] + [f"{file} {tells}"] * (function not in seen))
-        places[case] = (not tells) + seen[function] // 2, seen[f"{file} {tells}"]
-    chosen = set(sorted(cases, key=places.__getitem__)[:MOST_TESTS])
+        seen[file] += 1
+        urgent = file in broken and seen[file] == 1
+        places[case] = not urgent, (not tells) + seen[function] // 2, seen[f"{file} {tells}"]
+    chosen = sorted(cases, key=places.__getitem__)[:MOST_TESTS]
     notes = [f"of the {len(cases):,} tests nearest to the change, {MOST_TESTS} were chosen"]
-    return [case for case in cases if case in chosen], notes * (len(cases) > MOST_TESTS)
+    return chosen, notes * (len(cases) > MOST_TESTS)

@@ -1,8 +1,8 @@
 """The order of first attempts: which cells wait for which, and which share a pack.
 
 A pack that fails is lowered again and again, so cells that are likely to fail must stay out of
-packs. What is likely is learnt from earlier waves: the baseline goes before the other pins, and
-cheap flows before expensive ones.
+packs. What is likely comes from the shipped hints, and is learnt from earlier waves: the baseline
+goes before the other pins, and cheap flows before expensive ones.
 """
 
 import math
@@ -14,6 +14,7 @@ from harness.engine.deadline import next_round
 from harness.engine.ledger import Ledger, Policy
 from harness.engine.packs.imports import by_folder
 from harness.plan.cells import Cell
+from harness.plan.hints import is_likely_to_fail
 from harness.plan.selection import Selection
 from harness.probe.packs.names import PACK
 from harness.results.record import CellId, Result
@@ -92,7 +93,7 @@ def packs(
         found = among.get(CellId(pin or "", case, flow))
         return None if found is None else found.succeeded
 
-    def size(cell: CellId) -> int:
+    def size(cell: CellId, hinted: bool) -> int:
         here, there = (
             {flow: passed(results, pin, cell.case, flow) for flow in selection.flows}
             for pin in (cell.pin, policy.baseline)
@@ -104,6 +105,8 @@ def packs(
         if expected is None and cell.pin == policy.baseline:  # In a hurry it follows the others.
             ahead = [passed(results, pin, cell.case, cell.flow) for pin in others]
             expected = next((found for found in ahead if found is not None), None)
+        if expected is None and hinted:
+            return 1
         if expected is None:
             cheaper = [f for f in here if depth(selection, f) < depth(selection, cell.flow)]
             seen = [here[flow] for flow in cheaper if here[flow] is not None]
@@ -118,7 +121,10 @@ def packs(
             modules.append(cell)
         elif cell.together:  # These belong in one file, however many they are.
             groups[len(cells), cell.id.pin, cell.together, cell.id.flow].append(cell)
-        elif not packable(selection, policy, cell) or (most := size(cell.id)) == 1:
+        elif (
+            not packable(selection, policy, cell)
+            or (most := size(cell.id, is_likely_to_fail(cell))) == 1
+        ):
             yield [cell]
         else:
             most = min(most, _SMALL) if policy.hurry else most  # A pack is not cut short.
