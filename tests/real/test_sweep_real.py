@@ -135,7 +135,7 @@ def cases(surveys):
 
 def test_names_are_unique_and_fit_for_selecting(surveys):
     names = surveys[0]["names"]
-    assert 2400 <= len(names) == len(set(names)) <= 2900
+    assert 2400 <= len(names) == len(set(names)) <= 3000
     assert [name for name in names if not re.fullmatch(r"\w+(\[[\w.:+-]+\])?", name)] == []
 
 

@@ -2,6 +2,7 @@
 
 from _sweep.tables import (
     convolutions,
+    decomposed,
     elementwise,
     gradients,
     indexing,
@@ -28,6 +29,7 @@ ROWS = {
         sources,
         gradients,
         spellings,
+        decomposed,
     )
     for row in table.ROWS
 }

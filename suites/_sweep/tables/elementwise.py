@@ -131,6 +131,7 @@ ROWS = [
             "isnan": lambda x: _not_finite(x).isnan(),
             "isinf": lambda x: _not_finite(x).isinf(),
             "nan_to_num": lambda x: _not_finite(x).nan_to_num(1.0, 2.0),
+            "negative_nan_to_num": lambda x: (-_not_finite(x)).nan_to_num(neginf=3.0),
         },
         BARE,
     ),
@@ -150,14 +151,17 @@ ROWS = [
         vary={"min": [None, -1, 0, -math.inf, 3.0], "max": [None, 0, math.inf]},
     ),
     Row("clamp_tensor", torch.clamp, [*SAMPLED, Cross("other_row constant other_int32")], (X, X)),
+    Row("clamp_tensors", lambda x, y: x.clamp(y - 1, y + 1), BARE, (X, X)),
     Row("elu", functional.elu, POINTWISE, vary={"alpha": [0.5, 2, -1.0, 0.0], "inplace": [True]}),
     Row("gelu", functional.gelu, POINTWISE, vary={"approximate": ["tanh"]}),
     Row(
         "leaky_relu", functional.leaky_relu, POINTWISE, vary={"negative_slope": [0.25, -0.5, 2, 0]}
     ),
     *each(functional, "silu hardswish", POINTWISE, (WIDE,), vary={"inplace": [True]}),
-    *each(functional, "hardsigmoid selu celu mish softplus softsign logsigmoid", SAMPLED, (WIDE,)),
-    *each(functional, "hardshrink softshrink", BARE, stepped=True),
+    *each(functional, "hardsigmoid selu mish softsign logsigmoid", SAMPLED, (WIDE,)),
+    Row("celu", functional.celu, SAMPLED, (WIDE,), vary={"alpha": [0.5]}),
+    Row("softplus", functional.softplus, SAMPLED, (WIDE,), vary={"beta": [2], "threshold": [1.1]}),
+    *each(functional, "hardshrink softshrink", BARE, vary={"lambd": [1.1]}, stepped=True),
     Row(
         "threshold",
         functional.threshold,

@@ -12,6 +12,7 @@ INDEXED = [*LIGHT, Cross("constant")]
 # No position occurs twice along the last dimension, so the order of writes does not matter.
 POSITIONS = Operand(derive=lambda values: values.argsort(-1)[..., :3].clone())
 TWO = indices(2, 3)
+TWO_CHANNELS = Operand(lambda s: (s[0], 2, *s[2:]))
 
 
 def _written(where: Callable[[Any], Any]) -> Callable[..., torch.Tensor]:
@@ -65,14 +66,14 @@ ROWS = [
         },
         LIGHT,
     ),
-    *named(
-        {
-            "index_add": lambda x, i, new: x.index_add(1, i, new),
-            "index_copy": lambda x, i, new: x.index_copy(1, i, new),
-        },
+    Row(
+        "index_add",
+        lambda x, i, new, **options: x.index_add(1, i, new, **options),
         SAMPLED,
-        (X, TWO, Operand(lambda s: (s[0], 2, *s[2:]))),
+        (X, TWO, TWO_CHANNELS),
+        vary={"alpha": [3]},
     ),
+    Row("index_copy", lambda x, i, new: x.index_copy(1, i, new), SAMPLED, (X, TWO, TWO_CHANNELS)),
     *named(
         {
             "scatter": lambda x, i, new: x.scatter(-1, i, new),
@@ -95,7 +96,11 @@ ROWS = [
         LIGHT,
         (X, Operand(lambda s: (*s[:-1], 2))),
         given={"dim": -1, "start": 3},
-        vary={"start": [-2], "step": {"3": {"start": 0, "step": 3}}},
+        vary={
+            "start": [-2],
+            "end": {"3": {"start": 1, "end": 3}},
+            "step": {"3": {"start": 0, "step": 3}},
+        },
     ),
     Row(
         "select_scatter",

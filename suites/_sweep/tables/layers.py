@@ -70,7 +70,7 @@ ROWS = [
         lambda shape, _, num_groups=2, **options: nn.GroupNorm(num_groups, shape[1], **options),
         LIGHT,
         layer=True,
-        vary={"num_groups": [1, 4], "affine": [False]},
+        vary={"num_groups": [1, 4], "affine": [False], "eps": [0.5]},
     ),
     Row(
         "instance_norm",
@@ -122,6 +122,12 @@ ROWS = [
         lambda q, mask, k: functional.scaled_dot_product_attention(q, k, k, mask),
         [Cross("constant")],
         (Operand(domain=values.UNIT), Operand(lambda s: (s[-2], s[-2])), X),
+    ),
+    Row(
+        "grouped_attention",
+        lambda q, k: functional.scaled_dot_product_attention(q, k, k, enable_gqa=True),
+        BARE,
+        (Operand(domain=values.UNIT), Operand(lambda s: (s[0], 2, *s[2:]))),
     ),
     Row("masked_softmax", lambda x, mask: x.masked_fill(mask, -1e9).softmax(-1), BARE, (X, MASK)),
     Row(

@@ -46,6 +46,7 @@ ROWS = [
         functional.max_pool2d,
         SAMPLED,
         given={"kernel_size": 2, "return_indices": True},
+        vary=POOLING_1D | {"stride": [1], "dilation": [2]},
         ranks=True,
     ),
     Row(

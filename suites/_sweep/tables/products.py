@@ -80,10 +80,11 @@ ROWS = [
     ),
     Row(
         "baddbmm",
-        lambda x, w, bias: torch.baddbmm(bias, x, w, beta=0.5),
+        lambda x, w, bias, **scales: torch.baddbmm(bias, x, w, beta=0.5, **scales),
         BARE,
         (X, MATRIX, BIAS),
         shape=(2, 3, 5),
+        vary={"alpha": [2]},
     ),
     Row("einsum", lambda x, y: torch.einsum("bhid,bhjd->bhij", x, y), SAMPLED, (X, X)),
 ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from _sweep import values
 from _sweep.crosses import BARE, DIMENSIONAL, LIGHT, REDUCTION, SAMPLED
@@ -68,7 +69,7 @@ ROWS = [
         given={"dim": 1},
         vary={"dim": [(0, -1)], "keepdim": [True]},
     ),
-    Row("logsumexp", torch.logsumexp, SAMPLED, given={"dim": 1}),
+    Row("logsumexp", torch.logsumexp, SAMPLED, given={"dim": 1}, vary={"keepdim": [True]}),
     Row("vector_norm", torch.linalg.vector_norm, SAMPLED, given={"dim": 1}, vary={"ord": [1]}),
     *named(
         {f"{name}_of_all": getattr(torch, name) for name in ("sum", "mean", "max", "min")},
@@ -102,7 +103,7 @@ ROWS = [
     ),
     Row("sort", torch.sort, BARE, vary={"descending": [True]}, ranks=True),
     Row("cdist", torch.cdist, BARE, (X, X), shape=(2, 3, 5), vary={"p": [1.0]}),
-    Row("pdist", torch.pdist, BARE, shape=(4, 5)),
+    Row("pdist", torch.pdist, BARE, shape=(4, 5), vary={"p": [1.0]}),
     *named(
         {
             "rfft": lambda x: torch.view_as_real(torch.fft.rfft(x)),
@@ -111,5 +112,6 @@ ROWS = [
         BARE,
         shape=(3, 8),
     ),
-    *each(torch.nn.functional, "mse_loss l1_loss cosine_similarity", BARE, (X, X)),
+    *each(functional, "mse_loss l1_loss", BARE, (X, X), vary={"reduction": ["sum", "none"]}),
+    *each(functional, "cosine_similarity", BARE, (X, X), vary={"dim": [-1], "eps": [9.0]}),
 ]
