@@ -66,7 +66,7 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
         own = {case for pin in pins for case in pin.record.cases}
         return {flow: own if part.other_suites else set() for flow, part in parts.items()}
     operators = listing[0].operators()
-    found = {flow: part.named_cases(cases, operators) for flow, part in parts.items()}
+    found = {flow: part.named_cases(cases, operators, flow) for flow, part in parts.items()}
 
     # A backend is neither installed nor asked if -k rules out whatever it could answer.
     plainest = {flow: plainest_cases(operators, flow) for flow in parts if parts[flow].sample}

@@ -13,6 +13,15 @@ from harness.plan.suites import BUILTIN
 FOLDER = BUILTIN / "_failing"
 """Has a file for each release, such as `1.6.0.txt`, with a flow and a case's id on each line."""
 
+# These pass alone, where Arm's partitioner declines them. In a pack it takes them, and then
+# returns the range as int32, or gives Vela an output that nothing writes.
+_BREAKING_PACKS = {"tosa sweep::arange", "ethos-u sweep::alias", "ethos-u sweep::view_by_size"}
+
+
+def breaks_packs(cell: Cell) -> bool:
+    """Say whether a cell is known to pass alone, and yet to fail any pack that it is in."""
+    return cell.suite.is_sweep and f"{cell.id.flow} {cell.id.case}" in _BREAKING_PACKS
+
 
 def is_likely_to_fail(cell: Cell) -> bool:
     """Say whether a cell fails on the last listed release up to its pin's own."""

@@ -1,5 +1,6 @@
 """Choose the part of the sweep that runs in a flow which a bump adds by itself."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,9 @@ Operators = Mapping[str, Collection[str]]
 
 # These backends take some operators only from inputs with this label.
 _NEEDED_LABEL = {"cortex-m": "channels_last", "vulkan": "dim:neg1", "coreml": "stride:2"}
+# TOSA 1.0 has no dynamic sizes, and its reference model takes over ten seconds to say so.
+_STATIC_FLOWS = ("tosa", "tosa-int8", "ethos-u")
+_DYNAMIC = re.compile(r"[\[-](dynamic_|unbounded_|(several_)?rows_by_)")
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,9 @@ class SweepPart:
     operators: frozenset[str] = frozenset()
     other_suites: bool = False
 
-    def named_cases(self, cases: Iterable[str], operators: Operators) -> set[str]:
-        """Give those of `cases` that run whatever the sample is."""
+    def named_cases(self, cases: Iterable[str], operators: Operators, flow: str) -> set[str]:
+        """Give those of `cases` that run in a flow whatever the sample is."""
+        cases = (c for c in cases if not (flow in _STATIC_FLOWS and _DYNAMIC.search(c)))
         return {case for case in cases if not self.operators.isdisjoint(operators.get(case, ()))}
 
 

@@ -91,7 +91,7 @@ def test_an_added_flow_runs_every_case_of_its_operators_and_a_chosen_one_stays_w
     part = SweepPart(operators=frozenset({"add", "relu"}))
     found = selection(project, "").adding("xnnpack-int8", part).adding("xnnpack", part)
     assert set(found.added_flows) == DEVICES | {"xnnpack-int8"}
-    left_out = set(OPERATORS) - part.named_cases(OPERATORS, OPERATORS)
+    left_out = set(OPERATORS) - part.named_cases(OPERATORS, OPERATORS, "tosa")
     assert left_out == {"sweep::conv", "sweep::conv[channels_last]"}
 
 
@@ -145,3 +145,11 @@ def test_a_flow_that_came_with_a_built_in_suite_needs_no_pass(case, flow, outcom
     judged = assess(replace(made, settings=Settings(suites=["builtin:wide"])))
     assert judged.exit_code == code
     assert code or any(f"no evidence from {flow}" in line for line in judged.verdict_details)
+
+
+@pytest.mark.parametrize(("flow", "count"), [("tosa-int8", 2), ("xnnpack-int8", 4)])
+def test_a_flow_without_dynamic_sizes_gets_no_case_that_has_them(flow, count):
+    labels = ["", "[alpha:3]", "[dynamic_batch]", "[alpha:3-rows_by_item]"]
+    operators = {f"sweep::add{label}": ["add"] for label in labels}
+    found = SweepPart(operators=frozenset({"add"})).named_cases(operators, operators, flow)
+    assert found == set(list(operators)[:count])

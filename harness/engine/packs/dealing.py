@@ -14,7 +14,7 @@ from harness.engine.deadline import next_round
 from harness.engine.ledger import Ledger, Policy
 from harness.engine.packs.imports import by_folder
 from harness.plan.cells import Cell
-from harness.plan.hints import is_likely_to_fail
+from harness.plan.hints import breaks_packs, is_likely_to_fail
 from harness.plan.selection import Selection
 from harness.probe.packs.names import PACK
 from harness.results.record import CellId, Result
@@ -123,6 +123,7 @@ def packs(
             groups[len(cells), cell.id.pin, cell.together, cell.id.flow].append(cell)
         elif (
             not packable(selection, policy, cell)
+            or breaks_packs(cell)
             or (most := size(cell.id, is_likely_to_fail(cell))) == 1
         ):
             yield [cell]
