@@ -15,7 +15,7 @@ FOLDER = BUILTIN / "_failing"
 
 # These pass alone, where Arm's partitioner declines them. In a pack it takes them, and then
 # returns the range as int32, or gives Vela an output that nothing writes.
-_BREAKING_PACKS = {"tosa sweep::arange", "ethos-u sweep::alias", "ethos-u sweep::view_by_size"}
+_BREAKING_PACKS = {"tosa sweep::arange", "ethos-u sweep::alias", "ethos-u sweep::embedding"}
 
 
 def breaks_packs(cell: Cell) -> bool:

@@ -20,6 +20,7 @@ from harness.results.names import CaseId
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+[dD]?")
 _OPERATOR = re.compile(r"\baten(?:\.|::)(\w+)")
+_QUANTISING = re.compile("quant|qparam|qarg|rescale|zero_point", re.IGNORECASE)
 _LONGEST_NAME = 5  # In words.
 # How much it says that a name is in the title of what changed (its file, and its class or
 # function), is an operator in the changed statements or around them, or is any other name there.
@@ -119,7 +120,8 @@ def _likeliest_flows(flows: Mapping[str, Flow], change: CodeChange | None) -> li
         flows = meant
     elif change and change.alone and all(path.startswith("executorch/") for path in paths):
         flows = {name: flow for name, flow in flows.items() if flow.steps != TORCH_STEPS}
-    quantising = any("quant" in path for path in paths)
+    edits = [edit for _, edit in change.functions] if change else []
+    quantising = _QUANTISING.search(" ".join([*paths, *(f"{e.function} {e.text}" for e in edits)]))
 
     def cost(name: str) -> tuple[int, ...]:
         flow, suits = flows[name], "int8" in name or not quantising

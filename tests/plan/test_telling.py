@@ -49,6 +49,7 @@ def order(found, flows=("aten", "portable", "xnnpack", "tosa", "tosa-int8")):
         (change("backends/xnnpack/op.py", "MaxPool2d.define"), ("sweep::pool[ceil]", "xnnpack")),
         (change("backends/arm/p.py", "f", "x = aten.view_copy.default"), ("sweep::view", "tosa")),
         (change("backends/arm/quantizer/a.py", "group_norm"), ("sweep::group_norm", "tosa-int8")),
+        (change("backends/arm/p.py", "norm", "s = qparams[0]"), ("sweep::norm", "tosa-int8")),
         (change("exir/p.py", "f", "x.to(torch.int32)"), ("sweep::add[int32]", "portable")),
         (change("torch/_decomp/d.py", "norm", package="torch"), ("sweep::norm", "aten")),
     ],
