@@ -10,7 +10,9 @@ from harness.errors import MachineError
 from harness.pins.packages import TRACKED
 
 _SOURCE = (".py", ".fbs", ".yaml", ".yml", ".json", ".csv", ".jinja", ".tmpl", ".glsl", ".b64")
-_COMPILED_IN = ("*/vulkan/*.glsl",)  # Arm's Python reads its shaders, but these are native code.
+# Arm's Python reads its shaders, but Vulkan's are native code. Examples hold tokenizers of many
+# megabytes, which no wheel has and a partial clone may lack.
+_NOT_SOURCE = ("*/vulkan/*.glsl", "*/examples/*.json", "*/examples/*.csv")
 _NATIVE = (".so", ".dylib", ".lib", ".a", ".pyi")
 LAYOUTS = {name: package.layout for name, package in TRACKED.items()}
 
@@ -34,7 +36,7 @@ def package_files(
     shipped = {_folder_and_suffix(path) for path in installed if posixpath.splitext(path)[1]}
 
     def is_source(path: str) -> bool:
-        usual = path.endswith(_SOURCE) and not matches(path, _COMPILED_IN)
+        usual = path.endswith(_SOURCE) and not matches(path, _NOT_SOURCE)
         return usual or _folder_and_suffix(path) in shipped
 
     def wanted(target: str, name: str) -> bool:

@@ -23,5 +23,6 @@ def test_new_data_is_taken_if_it_is_usual_or_the_wheel_has_its_like(tmp_path):
     write(tmp_path / "lib/python3/site-packages/executorch", "a/old.bin", "a/old.so", "a/LICENSE")
     taken = ["__init__.py", "new.json", "new.glsl", "a/new.bin"]
     left = ["new.bin", "a/new.so", "a/BUCK", "new.cpp", "CMakeLists.txt", "vulkan/new.glsl"]
+    left += ["examples/weights/tokenizer.json"]
     overlay = plan_overlay("executorch", write(tmp_path / "new", *taken, *left), tmp_path)
     assert overlay.supplied.keys() == {f"executorch/exir/{name}" for name in taken}
