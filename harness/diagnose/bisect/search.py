@@ -72,7 +72,8 @@ class Search:
     ) -> tuple[int, int] | None:
         """Give the nearest points that behave like each end, or None if the ends do not differ.
 
-        `weights[n]` is that of the change into point `n`. The merge `base` is tested first.
+        `weights[n]` is that of the change into point `n`. The merge `base` is tested first, unless
+        a change after it is a prime suspect: a point there that is like the old end settles it too.
         """
         # A build uses every core itself, and a release is gigabytes to download.
         width = min(self._options.workers, _MOST_AT_ONCE) if is_overlay(points[0]) else 1
@@ -87,7 +88,9 @@ class Search:
             if self.test(pair):
                 continue
             if low < base < high and base not in sides:
-                probes = [base, *next_probes(weights, base, high, sides, width - 1)]
+                suspected = len(sides) == 2 and Weight.FIRST_FOUR in weights[base + 1 : high + 1]
+                first = [] if suspected else [base]
+                probes = [*first, *next_probes(weights, base, high, sides, width - len(first))]
             else:
                 probes = next_probes(weights, low, high, sides, width)
             if probes:
