@@ -29,7 +29,7 @@ def _unpool(pool: Callable[..., Any], unpool: Callable[..., Any]) -> Callable[..
 
 
 def _checked(x: torch.Tensor) -> torch.Tensor:
-    torch._check_tensor_all(x.abs() < 100)  # type: ignore[no-untyped-call]
+    torch._check_tensor_all(x.abs() < 100)
     return x + 1
 
 
