@@ -47,3 +47,11 @@ def test_the_printed_bisect_finds_a_case_that_only_a_bump_has(change):  # noqa: 
     repository.commit({"exir/notes.py": "N = 1\n"})
     (command,) = [line for line in change.bump(code=1).out.splitlines() if "harness bisect" in line]
     assert guilty in project.harness(*shlex.split(command)[2:], code=0).out
+
+
+def test_under_a_deadline_cells_get_no_time_for_a_change_that_is_not_installed(change):  # noqa: F811
+    change.project.suite("@case(n=range(30))\ndef add(n): return Example(Ops('add'), (1.0,))")
+    change.repository.commit({"runtime/core/tensor.cpp": "int one;\n"})
+    change.edit("runtime/core/tensor.cpp", "one", "two")
+    done = change.bump("--minutes=5", code=3)
+    assert "same code as the baseline" in done.record["headline"] and done.record["not_run"]

@@ -84,12 +84,19 @@ def _run(session: Session, candidate: Candidate, pins: ComparedPins | None) -> R
 
 
 def _for_cells(session: Session, pins: ComparedPins | None) -> Session:
-    """Keep time for any nearest tests: half where only they can reach the change, else a third."""
-    deadline, files = session.deadline, session.change.files if session.change else []
-    if deadline and pins and _adds_tests(session):
+    """Keep time for any nearest tests: half where only they can reach the change, else a third.
+
+    Cells get no time at all where none of the change is installed.
+    """
+    deadline, change = session.deadline, session.change
+    if not (deadline and pins and change):
+        return session
+    if change.matters and pins.before.key and pins.before.key == pins.after.key:
+        deadline = dataclasses.replace(deadline, seconds=0)
+    elif _adds_tests(session):
         with contextlib.suppress(MachineError):  # The search after the cells says why.
-            if find_nearest(pins, files):
-                beyond = any(is_beyond_the_flows(session, file) for file in files)
+            if find_nearest(pins, change.files):
+                beyond = any(is_beyond_the_flows(session, file) for file in change.files)
                 deadline = dataclasses.replace(deadline, for_tests=1 / 2 if beyond else 1 / 3)
     return dataclasses.replace(session, deadline=deadline)
 
