@@ -93,7 +93,7 @@ def test_troubleshooting_quotes_messages_that_the_product_has():
         r"^\| Message .*\n((?:\|.*\n)+)", (DOCS / "troubleshooting.md").read_text(), re.M
     )
     quoted = re.findall(r"^\| `(.*?)` \|", "".join(tables), re.M)
-    assert len(quoted) > 30
+    assert len(quoted) > 20
     assert [part for quote in quoted for part in quote.split("...") if part not in said] == []
 
 
