@@ -18,7 +18,7 @@ from harness.probe import edits
 from harness.probe.edits import Comparison, Edit
 from harness.results.changed_code import BUILD, DATA, NATIVE, OTHER_BUILD, PYTHON, TEST
 
-_DOCUMENTS = ("*.md", "*.rst")
+_DOCUMENTS = ("*.md", "*.rst", "*.md.in", "*.rst.in")
 # Other documents, CI files, and the settings of git and of linters.
 _UNREAD = (
     *("docs/*", "website/*", "*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg", "*.pdf", "*.ipynb"),

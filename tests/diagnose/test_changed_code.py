@@ -293,3 +293,11 @@ def test_under_a_deadline_the_nearest_tests_are_named_or_else_counted_as_cells_a
     assert "runs the nearest tests: backends/xnnpack/test/test_idle.py" in done.out
     done = change.bump("--minutes=5", code=0)
     assert ran(done)["idle"] and "new" not in {r.get("verdict") for r in done.record["results"]}
+
+
+def test_the_template_of_a_document_is_a_document():
+    path = "backends/arm/scripts/docgen/overview.md.in"
+    assert describe("executorch", {path: Versions(b"Old.", b"New.")}, sys.executable) == (
+        [],
+        [path],
+    )
