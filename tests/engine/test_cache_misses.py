@@ -22,8 +22,8 @@ from harness.plan.cells import ListedPin
 from harness.plan.suites import BUILTIN
 from harness.results.record import PinRecord
 
-# What only the reports and `init` read.
-NO_CODE = ("harness/report/page", "harness/cli/starter", "harness/py.typed")
+# What only the reports and `init` read, and the hints, which decide no result.
+NO_CODE = ("harness/report/page", "harness/cli/starter", "harness/py.typed", "suites/_failing")
 
 
 def test_the_hash_that_results_and_hosts_go_by_has_every_file_of_ours(monkeypatch):
