@@ -18,6 +18,25 @@ def test_a_new_test_that_fails_an_assertion_is_no_pass_and_a_new_skip_no_regress
     assert f"1 new test failed an assertion, such as {TESTS}::test_new" in done.record["headline"]
 
 
+def test_marking_one_test_excuses_no_other_test_that_begins_to_skip(change):  # noqa: F811
+    tests = """import pytest
+from executorch.backends.xnnpack.idle import idle
+
+def test_marked():
+    pass
+
+def test_other():
+    if idle():
+        pytest.skip("unsupported")
+"""
+    change.repository.commit({TESTS: tests})
+    change.edit(IDLE, "return 0", "return 1")
+    change.edit(TESTS, "def test_marked", "@pytest.mark.skip\ndef test_marked")
+    results = change.bump(code=1).record["results"]
+    regressed = [r["case"].rpartition("::")[2] for r in results if r["verdict"] == "regressed"]
+    assert regressed == ["test_other"]
+
+
 def test_a_file_that_no_longer_collects_is_refused_however_many_tests_are_nearer(change):  # noqa: F811
     start = "from executorch.backends.xnnpack.idle import idle"
     many = "".join(f"\ndef test_{n}():\n    idle()\n" for n in range(41))

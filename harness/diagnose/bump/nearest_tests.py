@@ -23,6 +23,7 @@ from harness.pins.model import RepoTests, WorkTree
 from harness.plan.cells import Cell, ListedPin, cells_for
 from harness.plan.repo_tests import PYTEST
 from harness.plan.suites import RepoSuite
+from harness.probe.edits import MODULE
 from harness.probe.flows.registry import built_in_flows
 from harness.results.changed_code import ADDED_SUITE, TEST
 from harness.results.names import CaseId
@@ -30,6 +31,9 @@ from harness.results.record import Outcome, Record, Result
 
 MOST_FILES, MOST_TESTS = 4, 40
 _TEST_FILES = ("test_*.py", "*/test_*.py", "*_test.py")
+_SKIPS = re.compile(
+    r"\b(skip|skipif|skipIf|skipUnless|skipTest|SkipTest|importorskip|xfail)\b|@\w*[sS]kip"
+)
 # Tests use these without the package requiring them. torch.testing._internal imports expecttest.
 _TEST_PACKAGES = {
     "expecttest": r"expecttest|torch\.testing\._internal",
@@ -42,14 +46,14 @@ _TEST_PACKAGES = {
 class NearFile:
     """A test file near a change. Its `telling` functions are edited, or name changed code.
 
-    With `adds_skips`, the change itself tells pytest to skip something in it.
+    `marked` are its functions and classes that the change itself tells pytest to skip.
     """
 
     package: str
     path: str
     telling: frozenset[str]
     needs: tuple[str, ...]
-    adds_skips: bool = False
+    marked: frozenset[str] = frozenset()
 
 
 def find_nearest(pins: ComparedPins, untested: Sequence[ChangedFile]) -> list[NearFile]:
@@ -69,7 +73,10 @@ def _nearest(
     package: str, untested: list[ChangedFile], sources: dict[str, bytes]
 ) -> list[NearFile]:
     edited = {file.file: {edit.function for edit in file.edits} for file in untested}
-    skipping = {f.file for f in untested for e in f.edits if re.search("skip|xfail", e.text, re.I)}
+    marked = {
+        file.file: frozenset(edit.function for edit in file.edits if _SKIPS.search(edit.text))
+        for file in untested
+    }
     modules = {file.file: file for file in untested if file.installed and file.file not in sources}
     names = {
         name
@@ -99,7 +106,9 @@ def _nearest(
                 needs = [
                     p for p, use in _TEST_PACKAGES.items() if re.search(use, " ".join(imported))
                 ]
-                near = NearFile(package, path, frozenset(telling), tuple(needs), path in skipping)
+                near = NearFile(
+                    package, path, frozenset(telling), tuple(needs), marked.get(path, frozenset())
+                )
                 ranked.append(((path not in edited, not telling, -code, -shared, path), near))
     return [near for _, near in sorted(ranked, key=lambda pair: pair[0])[:MOST_FILES]]
 
@@ -186,9 +195,15 @@ def _without_wanted_skips(
     results: list[Result], files: list[NearFile], baseline: str
 ) -> list[Result]:
     """Leave out the tests that the change marks as skipped. It might as well delete them."""
-    marked = {file.path for file in files if file.adds_skips}
+    marked = {file.path: file.marked for file in files}
+
+    def is_marked(case: CaseId) -> bool:
+        names = case.name.partition("[")[0].split("::")[1:]
+        around = {MODULE, *(".".join(names[: n + 1]) for n in range(len(names)))}
+        return not around.isdisjoint(marked.get(case.file, ()))
+
     skipped = {r.case for r in results if r.pin != baseline and r.outcome is Outcome.SKIPPED}
-    return [r for r in results if r.case not in skipped or CaseId.parse(r.case).file not in marked]
+    return [r for r in results if not (r.case in skipped and is_marked(CaseId.parse(r.case)))]
 
 
 def _choose(
