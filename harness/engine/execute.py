@@ -211,7 +211,7 @@ class _Run:
 
     def _note_reach(self, attempted: Attempted) -> None:
         if (watch := self._session.watch) and attempted.result.succeeded:
-            for report in (report for report in attempted.ran if report.change == watch.key):
+            for report in watch.own(attempted.ran):
                 self._unreached &= ~int(report.ran, 16)
 
     def _may_stand(self, cell: Cell, found: Attempted) -> bool:

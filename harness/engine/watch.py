@@ -64,7 +64,7 @@ class Watch:
         """Say whether a cached result says enough of what it ran of this change."""
         if cell.id.pin != self.pin or cell.examine or cell.id.flow == IMPORTS:
             return True
-        if self._own(found.ran):
+        if self.own(found.ran):
             return not self.wanted
         return not (self.points and reads.touch(found.reads, self.difference))
 
@@ -73,7 +73,7 @@ class Watch:
     ) -> None:
         """Take in what these attempts at the cells report."""
         for cell, made in attempts.items():
-            if cell.pin == self.pin and (own := self._own([r for a in made for r in a.ran])):
+            if cell.pin == self.pin and (own := self.own([r for a in made for r in a.ran])):
                 self.cells.setdefault(cell, (cells[cell], []))[1].extend(own)
 
     def outcome(self, evidence: Collection[CellId]) -> tuple[int, list[tuple[Cell, int]]]:
@@ -93,7 +93,8 @@ class Watch:
             open_points.append((cell, unknown))
         return ran, [(cell, points & ~ran) for cell, points in open_points if points & ~ran]
 
-    def _own(self, reports: Sequence[Ran]) -> list[Ran]:
+    def own(self, reports: Sequence[Ran]) -> list[Ran]:
+        """Give the reports that are about this change."""
         return [report for report in reports if report.change == self.key]
 
 

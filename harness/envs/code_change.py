@@ -1,7 +1,6 @@
 """What differs between two pins' code: each file, and each function of the Python files."""
 
 import os
-import re
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from harness.envs import venv
+from harness.envs.comments import only_comments_differ
 from harness.envs.layout import LAYOUTS, matches
 from harness.envs.native_files import is_bound, is_native
 from harness.errors import MachineError
@@ -28,32 +28,6 @@ _UNREAD = (
 _TESTS = ("test/*", "*/test/*", "*/tests/*", "test_*.py", "*/test_*.py", "*conftest.py")
 _OTHER_BUILD = ("*.bzl", "*.bazel", "*TARGETS", "*BUCK", "*.pyi", "*.pyi.in")
 _BINARY = ("*.so", "*.so.*", "*.dylib", "*.a", "*/bin/*")
-_LIKE_C = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.mm", "*.fbs")
-_C_TOKEN = re.compile(
-    rb"""//(?:\\\n|[^\n])*|/\*.*?\*/|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*')""", re.S
-)
-# A raw string may hold anything, and so may what follows a quote that separates digits.
-_C_DOUBT = re.compile(rb"""\b(?:u8|[uUL])?R"|\b\d+'""")
-_IDLE_LINE = rb"[ \t]*(?:#(?![!\[])[^\r\n]*)?\r?\n"  # Blank, or only a comment.
-# By the files' patterns: a line to drop, or else text to keep, in which no line is a comment.
-# Where the end of such text is in doubt, as with a here-document, the rest of the file is kept.
-_HASH_TOKENS = {
-    ("*CMakeLists.txt", "*.cmake"): (
-        _IDLE_LINE,
-        rb"""#?\[=*\[.*|#[^\n]*|\\.|"(?:\\.|[^"\\])*"|".*""",
-    ),
-    ("*.sh",): (
-        _IDLE_LINE,
-        rb"""(?:\A|[ \t])#[^\n]*|\\.|\$\{\w+\}|'[^']*'|"(?:\\.|\$\{\w+\}|\$(?![({])|[^"\\$`])*"|"""
-        rb"""(?:<<|\$['{]|\(\(|["'`#]).*""",
-    ),
-    # A comment may not interrupt a plain scalar, and a quote inside one opens no string.
-    ("*.yaml", "*.yml"): (
-        rb"%b(?=(?:%b)*(?: *(?:- +)?[\w.]+:\s|- |\Z))" % (_IDLE_LINE, _IDLE_LINE),
-        rb"""(?:^|[ \t])#[^\r\n]*|(?P<quote>["'])[^"'\\#\n]*(?<![\s\[{,:])(?P=quote)|"""
-        rb"""(?:["']|[|>][-+\d]*[ \t]*[\r\n#]).*""",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -151,11 +125,6 @@ def _files_of(package: str, site: Path) -> Iterator[tuple[str, tuple[int, int]]]
                     yield f"{prefix}/{name}", (status.st_dev, status.st_ino)
 
 
-def has_comments(path: str) -> bool:
-    """Say whether `describe` needs a file's content, to tell its code from its comments."""
-    return any(matches(path, patterns) for patterns in (["*.py"], _LIKE_C, *_HASH_TOKENS))
-
-
 def counts_untracked(package: str, path: str) -> bool:
     """Say whether a file that is neither installed nor tracked by git is part of a change.
 
@@ -183,7 +152,7 @@ def describe(
             found = replace(
                 found, edits=[Edit(edits.MODULE, 1, [], "", "", passive=True), *found.edits]
             )
-        if not found.edits and (path in sources or _only_comments_differ(path, each)):
+        if not found.edits and (path in sources or only_comments_differ(path, each.old, each.new)):
             continue
         kind, deleted = _kind(package, path, each.installed), each.new is None
         native = kind == NATIVE or is_native(package, path)
@@ -225,30 +194,6 @@ def _moved(sources: Mapping[str, Versions]) -> dict[str, str]:
         added = (path for path, each in sources.items() if each.old is None)
         found |= {path: origins[trait(path)] for path in added if counts[trait(path)] == 1}
     return found
-
-
-def _only_comments_differ(path: str, versions: Versions) -> bool:
-    """Say whether two versions of a file that is not Python surely have the same lines of code."""
-    old, new = versions.old, versions.new
-    if not (old and new):
-        return False
-    for patterns, (dropped, kept) in _HASH_TOKENS.items():
-        if matches(path, patterns):
-            tokens = re.compile(rb"^(?<!\\\n)%b|(%b)" % (dropped, kept), re.S | re.M)
-            # Only on the first line does `#!` name an interpreter.
-            same_start = old.startswith(b"#!") == new.startswith(b"#!")
-            return same_start and tokens.sub(rb"\1", old) == tokens.sub(rb"\1", new)
-    if not matches(path, _LIKE_C) or _C_DOUBT.search(old + new):
-        return False
-
-    def code(text: bytes) -> list[bytes]:
-        lines = _C_TOKEN.sub(lambda token: token[1] or b" ", text).splitlines()
-        ends = [b"", *lines]  # An empty line ends a macro that the line before continues.
-        return [
-            s.strip() for s, last in zip(lines, ends, strict=False) if s.strip() or b"\\" in last
-        ]
-
-    return code(old) == code(new)
 
 
 def _compare(python: Path, pairs: list[tuple[bytes | None, bytes | None]]) -> list[Comparison]:

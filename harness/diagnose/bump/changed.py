@@ -10,6 +10,7 @@ from harness.envs import code_change, venv
 from harness.envs.builder import Environment
 from harness.envs.clones import Clone
 from harness.envs.code_change import ChangedFile, CodeChange, Versions
+from harness.envs.comments import has_comments
 from harness.envs.layout import package_files
 from harness.envs.trees import Tree
 from harness.errors import MachineError
@@ -193,7 +194,7 @@ def _from_repository(
     """Read the files that have these old and new git ids, as far as their content matters."""
     before: dict[str, bytes | None] = {p: _UNREAD + i.encode() for p, (i, _) in ids.items() if i}
     after: dict[str, bytes | None] = {p: _UNREAD + i.encode() for p, (_, i) in ids.items() if i}
-    wanted = set(filter(code_change.has_comments, ids))
+    wanted = set(filter(has_comments, ids))
     after |= _read(tree, wanted & after.keys())
     if baseline := pins.tree(package, of_baseline=True):
         before |= _read(baseline, wanted & before.keys())
