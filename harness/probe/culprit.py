@@ -7,7 +7,6 @@ dropped, and if it raises, crashes or runs out of time, the best answer so far s
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import math
@@ -21,6 +20,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from harness.probe.authoring.calls import copy_of
 from harness.probe.authoring.cases import Skip
 from harness.probe.channel import Channel
 from harness.probe.checks import graphs
@@ -196,7 +196,7 @@ def _prefix(whole: Any, operators: list[Any], count: int) -> Any:
         tensors = [new for new in inputs if isinstance(new.meta.get("val"), torch.Tensor)]
         results = [graph.call_function(torch.ops.aten.clone.default, (new,)) for new in tensors]
     graph.output(tuple(results))
-    return copy.deepcopy(torch.fx.GraphModule(whole, graph))
+    return copy_of(torch.fx.GraphModule(whole, graph))[0]
 
 
 def _is_operator(node: Any) -> bool:

@@ -158,6 +158,22 @@ def call_all(runner: Runner, example: Example, seed: int) -> list[Call]:
     return calls
 
 
+def copy_of(module: Any, *others: Any) -> tuple[Any, ...]:
+    """Copy a module and other values, keeping each parameter where it lies in its storage.
+
+    `deepcopy` alone would give a slice of a larger tensor a storage of its own.
+    """
+    import torch
+
+    twins: dict[int, Any] = {}
+    for weight in module.parameters() if hasattr(module, "parameters") else ():
+        dense = type(weight) is torch.nn.Parameter and weight.layout is torch.strided
+        if dense and weight.untyped_storage().nbytes() != weight.numel() * weight.element_size():
+            data = copy.deepcopy(weight.data, twins)
+            twins[id(weight)] = torch.nn.Parameter(data, weight.requires_grad)
+    return copy.deepcopy((module, *others), twins)
+
+
 def snapshot(tree: Any) -> list[Any]:
     """Copy the leaves of a tree. An output may share memory that the next call changes."""
     import torch

@@ -14,7 +14,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.probe.authoring.calls import Call, Place, Reference, Runner, call_all, runner_of
+from harness.probe.authoring.calls import (
+    Call,
+    Place,
+    Reference,
+    Runner,
+    call_all,
+    copy_of,
+    runner_of,
+)
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
 from harness.probe.protocol import Began, FileMade, GraphMade, Measured, Timed
@@ -70,7 +78,7 @@ class Trial:
 
     def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """Copy the module and its first call's inputs, since a program shares its buffers."""
-        fresh = copy.deepcopy((self.example.module, *self.example.all_calls[0][1:]))
+        fresh = copy_of(self.example.module, *self.example.all_calls[0][1:])
         self.copies.append(fresh[0])
         return fresh
 
