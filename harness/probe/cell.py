@@ -17,7 +17,7 @@ from harness.probe.authoring.calls import Call, runner_of, seed_everything
 from harness.probe.authoring.cases import Example, Unsuited, find_case, skip
 from harness.probe.authoring.shipped import OWN, Shipped
 from harness.probe.channel import Channel
-from harness.probe.checks import answers, constants, deprecations, metadata, standard
+from harness.probe.checks import answers, constants, deprecations, frozen_draws, metadata, standard
 from harness.probe.comparison import Comparison
 from harness.probe.failure import Mismatch, describe
 from harness.probe.flows import meta, registry
@@ -168,7 +168,7 @@ def compare(trial: Trial, flow: Flow, actual: list[Call], measuring: bool = True
     comparison = Comparison(trial, flow.tolerances)
     comparison.check(actual)
     snr_db, mismatch = comparison.check_snr(actual)
-    if not (mismatch := mismatch or wrong_constant):
+    if not (mismatch := mismatch or wrong_constant or frozen_draws.mismatch(trial, actual)):
         standard.require_an_output(example, actual)
         answers.require_evidence(example, trial.eager, actual)
     hashed = answers.digest_of_calls(actual) if example.check_values else None

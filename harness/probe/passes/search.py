@@ -17,7 +17,7 @@ from harness.probe import cell
 from harness.probe.authoring.calls import Call, call_all
 from harness.probe.authoring.cases import Example, Skip
 from harness.probe.channel import Channel
-from harness.probe.checks import graphs, tolerances
+from harness.probe.checks import frozen_draws, graphs, tolerances
 from harness.probe.comparison import Comparison
 from harness.probe.culprit import quietly
 from harness.probe.failure import describe, frames_of
@@ -165,7 +165,8 @@ class _GraphChecker:
                     return "right"
             else:
                 calls, self._values = trial.call(runner), runner.values
-                if not Comparison(trial, self._flow.tolerances).check(calls):
+                wrong = Comparison(trial, self._flow.tolerances).check(calls)
+                if not (wrong or frozen_draws.mismatch(trial, calls)):
                     return "right"
         return "wrong"
 
