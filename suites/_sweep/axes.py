@@ -171,6 +171,8 @@ USE = (
     "also_returned",  # The operator's result is returned beside its neighbour's.
     "input_returned",  # The result of the neighbour before is returned too.
     "returned_twice",
+    "view_read_later",  # A view of the first operand is taken before, and read afterwards.
+    "base_read_later",  # The first operand is a view of a value that is read afterwards.
     "of_weight",  # The first operand is a parameter, and an input only scales the result.
     "number_first",  # The program's first input is a Python number, which scales the result.
     "number_only",  # It is the only input, and the first operand is a parameter.

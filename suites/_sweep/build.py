@@ -37,6 +37,8 @@ def example_of(recipe: Recipe, random: Random) -> Example:
             args, more_args[0] = more_args[0], args
     elif recipe["sizes"] or recipe["kind"] == "scalar_item":
         more_args = [operands.make(recipe, random, shape, call=1)[0]]
+    elif not row.check_values:  # A second call shows whether random values are drawn anew.
+        more_args = [args]
     return Example(
         module,
         args,

@@ -22,6 +22,8 @@ CONTEXTS = (
 )
 
 BARE: list[Cross] = []
+# For an operator that writes to its first operand, or that a pass may make do so.
+ALIASED = [Cross("view_read_later base_read_later")]
 SAMPLED = [Cross([*DTYPES, *CONTEXTS.split()], take=1)]
 LIGHT = [Cross(DTYPES, take=1), Cross(CONTEXTS, take=1)]
 LIGHT_BINARY = [
@@ -76,6 +78,7 @@ ARITHMETIC = [
     Cross("relu_after", "also_returned two_users", take=1),
     Cross("rows_by_item rows_by_nonzero dynamic_ends", "scalar_float other_rank0", take=1),
     Cross(ARGUMENTS, "int32 scalar_int other_int32 relu_after", take=4),
+    Cross("relu_after", "scalar_float other_int32"),
 ]
 BINARY = [
     *LIGHT_BINARY,
@@ -164,9 +167,11 @@ WEIGHT_OPERAND = [
     Cross("input constant buffer transposed other_channels_last channels_last"),
     Cross("parameter buffer", STRIDES, take=1),
     Cross("input constant buffer other_channels_last", f"{NORMS} relu_after shared", take=3),
+    Cross("parameter", STRIDES),
 ]
 PRODUCT = [
     *LIGHT,
     Cross("float16 dynamic_batch parameter transposed permute_before"),
     Cross("parameter", "relu_after swapped dynamic_batch float16", take=2),
+    Cross("parameter", "offset"),
 ]

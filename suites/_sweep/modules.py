@@ -66,6 +66,8 @@ class Case(nn.Module):
             x = self.before(x)
         if self.other_before is not None:
             others[0] = self.other_before(others[0])
+        if self.use.endswith("read_later"):
+            return self.beside_an_alias(x, others)
         middle = self.operate(x, others)
         result = self.finish(middle)
         if self.use == "twice":
@@ -85,6 +87,15 @@ class Case(nn.Module):
         if self.use == "input_returned":
             return result, x
         return (result, result) if self.use == "returned_twice" else result
+
+    def beside_an_alias(self, x: Any, others: Sequence[Any]) -> Any:
+        if self.use == "view_read_later":
+            x = -x
+            alias = x.view(-1)
+        else:
+            alias = -x.view(-1)
+            x = alias.view(x.shape)
+        return self.finish(self.operate(x, others)), alias.abs()
 
     def operate(self, x: Any, others: Sequence[Any]) -> Any:
         # None stands for the first operand itself.

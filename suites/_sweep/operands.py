@@ -23,7 +23,8 @@ def dtype_of(recipe: Recipe) -> torch.dtype:
 
 
 def shape_of(recipe: Recipe) -> Shape:
-    return axes.SHAPE.get(recipe["shape"], tuple)(recipe.row.shape)
+    roomy = recipe.row.roomy if recipe["sizes"] in axes.DYNAMIC else None
+    return axes.SHAPE.get(recipe["shape"], tuple)(roomy or recipe.row.shape)
 
 
 def make(

@@ -59,7 +59,8 @@ class Row:
     `vary` lists values for each argument; a dict of labels to keywords sets several at once.
     `always` are shared values that every case of the row has. `stepped` marks an operator that
     jumps, so its input must not come from arithmetic that may round differently, and `ranks` one
-    whose result depends on the order of its values, so they must not tie.
+    whose result depends on the order of its values, so they must not tie. `roomy` is the shape for
+    dynamic sizes, where `shape` could give a result of size 1, which export would then fix.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Row:
     operands: Sequence[Operand] = (X,)
     _: KW_ONLY
     shape: Shape = (2, 4, 3, 5)
+    roomy: Shape | None = None
     given: Mapping[str, Any] = field(default_factory=dict)
     vary: Mapping[str, Sequence[Any] | Mapping[str, Mapping[str, Any]]] = field(
         default_factory=dict

@@ -75,6 +75,7 @@ THEMES = {
     "reused_blocks": replace(_images, count=8, features=("conv", "batch_norm", "reuse")),
     "writes": Theme(10, _PLAIN, ("write", "write")),
     "writes_to_views": Theme(10, {**_PLAIN, "view": 2}, ("view", "write")),
+    "indexed_writes": Theme(12, {"put": 3, "view": 3, "binary": 3}, ("binary", "put")),
     "buffers": Theme(9, {**_PLAIN, "write": 1, "view": 1}, ("state",), calls=4),
     "several_buffers": replace(_stateful, features=("state", "state counter shift")),
     "constants": Theme(

@@ -127,7 +127,7 @@ ROWS = [
     Row(
         "conv2d_bias",
         lambda x, bias, weight: functional.conv2d(x, weight, bias),
-        [Cross("input constant")],
+        [Cross("input constant offset sliced")],
         (X, BIAS, weight(6, 4, 2, 3)),
     ),
 ]

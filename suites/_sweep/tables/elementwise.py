@@ -92,7 +92,7 @@ ROWS = [
     ),
     *named(
         {"add_": torch.Tensor.add_, "mul_": torch.Tensor.mul_, "copy_": torch.Tensor.copy_},
-        [Cross("conv_before other_row other_int32 channels_last")],
+        [Cross("conv_before other_row other_int32 channels_last"), *crosses.ALIASED],
         (X, X),
     ),
     Row(

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from _sweep.crosses import BARE, LIGHT, SAMPLED
+from _sweep.crosses import ALIASED, BARE, LIGHT, SAMPLED
 from _sweep.rows import MASK, Cross, Operand, Row, X, indices, named
 
 INDEXED = [*LIGHT, Cross("constant")]
@@ -53,11 +53,11 @@ ROWS = [
     Row(
         "index_put",
         lambda x, i, new, **options: x.index_put((i,), new, **options),
-        INDEXED,
+        [*INDEXED, *ALIASED, Cross("add_before residual twice"), Cross("add_before", "residual")],
         (X, indices(1, 2), Operand(lambda s: s[1:])),
         vary={"accumulate": [True]},
     ),
-    Row("set_index", _written(lambda i: (slice(None), i)), SAMPLED, (X, TWO)),
+    Row("set_index", _written(lambda i: (slice(None), i)), [*SAMPLED, *ALIASED], (X, TWO)),
     Row("set_mask", _written(lambda mask: mask), SAMPLED, (X, MASK)),
     *named(
         {
@@ -69,7 +69,7 @@ ROWS = [
     Row(
         "index_add",
         lambda x, i, new, **options: x.index_add(1, i, new, **options),
-        SAMPLED,
+        [*SAMPLED, *ALIASED],
         (X, TWO, TWO_CHANNELS),
         vary={"alpha": [3]},
     ),

@@ -115,6 +115,7 @@ ROWS = [
         "aten_slice",
         torch.ops.aten.slice.Tensor,
         [Cross(ARGUMENTS, "between_convs dynamic_last")],
+        roomy=(2, 4, 3, 7),
         given={"dim": -1},
         vary={"start": [0, 2], "end": [5, -2]},
     ),

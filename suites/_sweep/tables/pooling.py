@@ -38,6 +38,7 @@ ROWS = [
         functional.max_pool2d,
         [*SPATIAL, Cross("ceil_mode:True", "dynamic_spatial dynamic_batch stride:2 padding:1")],
         shape=IMAGES,
+        roomy=(2, 4, 10, 13),
         given={"kernel_size": 3},
         vary=POOLING | {"dilation": [2, (1, 2), [2]]},
     ),
@@ -95,6 +96,7 @@ ROWS = [
         "bilinear",
         functional.interpolate,
         SPATIAL,
+        roomy=(2, 4, 4, 6),
         given={"mode": "bilinear", "scale_factor": 2.0},
         vary=RESIZING
         | {"align_corners": [True], "recompute_scale_factor": [True], "antialias": [True]},

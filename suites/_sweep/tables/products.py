@@ -51,7 +51,7 @@ ROWS = [
     Row(
         "linear_bias",
         lambda x, bias, weight: functional.linear(x, weight, bias),
-        [Cross("input constant other_single other_rank0")],
+        [Cross("input constant other_single other_rank0 offset sliced")],
         (X, BIAS, weight(6, 5)),
         shape=(3, 5),
     ),

@@ -71,6 +71,15 @@ def write_indexed(d: Draft) -> None:
     _write(d, code, x, x.magnitude + y.magnitude)
 
 
+@operator("put")
+def index_put(d: Draft) -> None:
+    """Write to a copy of a value, which reinplacing may turn into a write to the value itself."""
+    x = d.take(lambda v: v.floating and v.rank)
+    positions, y = _positions(d, fixed(x.shape[0])), _operand(d, x, resized(x.shape, 0, 1))
+    code = f"{x}.index_put(({positions},), {y}{d.one_of('', '', ', True')})"
+    d.compute(code, x, y, magnitude=x.magnitude + y.magnitude)
+
+
 @operator("state")
 def state(d: Draft) -> None:
     """Update a new buffer from a value, so that each call depends on the calls before it."""
