@@ -45,3 +45,4 @@ class Lowering:
 
 PORTABLE = Lowering("portable")
 XNNPACK = Lowering("xnnpack")
+OWN = Lowering("own")

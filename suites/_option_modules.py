@@ -188,3 +188,45 @@ class Decoder(nn.Module):
 
     def read(self, word: Tensor) -> Any:
         return self.cache * word, self.position + 1
+
+
+class Moves(nn.Module):
+    """Permutes, views and copies that a pass may cancel, merge or move, and some it may not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.randn(1, 1, 1, 4))
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return torch.randn(2, 4, 4, 3), torch.randn(2, 4, 4, 3), torch.randn(3, 1, 3)
+
+    def forward(self, x: Tensor, y: Tensor, z: Tensor) -> tuple[Tensor, ...]:
+        last, first = (0, 2, 3, 1), (0, 3, 1, 2)
+        left, right = x.permute(last), y.permute(last)
+        return (
+            ((left + right).relu() * 2).permute(first) + 1,
+            (left + self.bias).permute(first) - 1,
+            torch.cat([left, right], 3).mean(1, True).permute(first) * 3,
+            left[:, 1:].tanh().permute(last) * 4,
+            y.permute(last).permute(last).transpose(1, 2) * 5,
+            torch.cat([x.view(8, 12), y.view(8, 12)], 1).view(-1).abs().view(4, 48) * 6,
+            z.permute(1, 0, 2).squeeze(0).unsqueeze(2).clone() * 7,
+            z.permute(2, 1, 0).squeeze(1) * 8,
+            torch.cat(x.split(2, 1), 1) - torch.cat(y.split(2, 1)[::-1], 1),
+            x.sin() * 2 + x.sin() * 3 + y.sum(1, True) * y.sum(2, True),
+        )
+
+
+class Precisions(nn.Module):
+    """Layers in bfloat16, which XNNPACK takes only if it is asked to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.norm, self.last = nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 4)
+        self.to(torch.bfloat16)
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (torch.randn(3, 8).bfloat16(),)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self.norm(self.first(x)), self.last(x), x + x

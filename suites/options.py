@@ -6,16 +6,62 @@ would hide the rest.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from _common import Function
 from _lowering import PORTABLE, XNNPACK, Lowering
-from _option_modules import Attention, Cache, Constants, Decoder, Layers, Views, Writes
+from _option_modules import (
+    Attention,
+    Cache,
+    Constants,
+    Decoder,
+    Layers,
+    Moves,
+    Precisions,
+    Views,
+    Writes,
+)
 
 from harness import Example, case, skip
 
 Setting = Callable[[], Any]
+QUANTIZER = "backends.xnnpack.quantizer.xnnpack_quantizer"
+PARTITIONER = "backends.xnnpack.partition.xnnpack_partitioner"
+
+# The passes that backends share, by module and class. Each must leave a graph's answers alone.
+SHARED_PASSES = {
+    "duplicates": [
+        "exir.passes.cse_pass.CSEPass",
+        "backends.transforms.fuse_duplicate_users_pass.FuseDuplicateUsersPass",
+        "backends.transforms.merge_split_concat_chain.MergeSplitConcatChainPass",
+        "backends.transforms.remove_clone_ops.RemoveCloneOpsTransform",
+    ],
+    "views": [
+        "backends.transforms.replace_squeeze_unsqueeze_with_view."
+        "ReplaceSqueezeAndUnsqueezeWithViewPass",
+        "backends.transforms.replace_nop_transpose_or_permute_with_view."
+        "ReplaceNopTransposeOrPermuteWithViewPass",
+        "backends.transforms.fuse_view_copy.FuseViewCopyTransform",
+        "backends.transforms.collapse_view_copy.CollapseViewCopyPass",
+        "backends.transforms.view_copy_to_squeeze_unsqueeze.ViewCopyToSqueezeUnsqueezePass",
+    ],
+    "permutes": [
+        "backends.transforms.remove_permutes_around_elementwise_ops."
+        "RemovePermutesAroundElementwiseOps",
+        "backends.transforms.postpone_permute_below_squeeze_view."
+        "PostponePermuteOpBelowSqueezeOrUnsqueezeLikeView",
+        "backends.transforms.fuse_cascaded_transpose_or_permute_ops."
+        "FuseCascadedTransposeOrPermuteOps",
+        "backends.transforms.fuse_transpose_or_permute_op_pairs_pass."
+        "FuseTransposeOrPermuteOpPairsPass",
+    ],
+    "propagation": [
+        "backends.transforms.propagate_view_copy_permute_pass.PropagateViewCopyPermuteDownPass",
+        "backends.transforms.propagate_view_copy_permute_pass.PropagateViewCopyPermuteUpPass",
+    ],
+}
 
 
 def initialised(**settings: Any) -> Any:
@@ -32,6 +78,23 @@ def planner(name: str) -> Any:
     algorithm = PORTABLE.find("exir.memory_planning", name)
     suite = "MemoryPlanningAlgorithmSuite"
     return PORTABLE.make("exir.memory_planning", suite, algo_list=[algorithm])
+
+
+def banked() -> Any:
+    """Plan into a small fast bank and a large slow one, so that some values have to spill."""
+    home = "exir.banked_memory_planning"
+    bank = PORTABLE.find(home, "Bank")
+    banks = PORTABLE.find(home, "TargetMemoryMap")([bank("fast", 512, 1), bank("slow", 2**16, 2)])
+    planning = PORTABLE.find(home, "banked_memory_planning_pass")(banks)
+    return PORTABLE.backend(memory_planning_pass=planning)
+
+
+def reuses_memory_safely(program: Any) -> None:
+    allocated = dict.fromkeys(
+        ("alloc_graph_input", "alloc_graph_output", "alloc_mutable_buffers"), True
+    )
+    verifier = PORTABLE.find("exir.memory_planning", "Verifier")(program.graph_module, **allocated)
+    assert verifier.verify_storage_reuse() > 0, "no two values share memory"
 
 
 def apart(module: Any, args: tuple[Any, ...]) -> Any:
@@ -84,6 +147,7 @@ def constants(setting: Setting) -> Example:
 @case(
     setting={
         "view_copy": lambda: PORTABLE.backend(remove_view_copy=False),
+        "banks": banked,
         "planning": lambda: PORTABLE.planning(
             memory_planning_algo=planner("naive"),
             alloc_graph_input=False,
@@ -103,6 +167,29 @@ def views(setting: Setting) -> Example:
         backend_config=setting(),
         flows=["portable"],
     )
+
+
+@case(names=SHARED_PASSES)
+def shared_passes(names: list[str]) -> Example:
+    model = Moves()
+    passes = [PORTABLE.make(*name.rsplit(".", 1)) for name in names]
+    return Example(model, model.inputs(), passes=passes, flows=["portable"])
+
+
+@case
+def verified_memory_plan() -> Example:
+    model = Moves()
+    config = PORTABLE.backend(remove_view_copy=False)  # A view shares its base's memory.
+    checks = {"program": reuses_memory_safely}
+    return Example(model, model.inputs(), backend_config=config, checks=checks, flows=["portable"])
+
+
+@case
+def constant_methods() -> Example:
+    values = {"size": 3, "scale": 0.5, "flag": True, "name": "tiny", "sizes": [1, 2]}
+    values["table"] = torch.randn(2, 3)
+    model = Function(torch.sin)
+    return Example(model, (torch.randn(3),), constant_methods=values, flows=["portable"])
 
 
 @case(skip_dim_order={"on": False, "off": True})
@@ -130,11 +217,10 @@ def methods(lowering: Lowering) -> Example:
 def per_operator_delegates() -> Example:
     """There are many delegates, and their data is inside the program, not in segments after it."""
     model = Layers().eval()
-    home = "backends.xnnpack.partition.xnnpack_partitioner"
     return Example(
         model,
         model.inputs(),
-        partitioners=[XNNPACK.make(home, "XnnpackPartitioner", per_op_mode=True)],
+        partitioners=[XNNPACK.make(PARTITIONER, "XnnpackPartitioner", per_op_mode=True)],
         backend_config=XNNPACK.backend(extract_delegate_segments=False, delegate_alignment=64),
         flows=["xnnpack"],
     )
@@ -144,8 +230,20 @@ def per_operator_delegates() -> Example:
 def without_transform_passes(kind: type[Layers | Attention]) -> Example:
     """Many users give only a partitioner. The flow adds no passes to a case that brings one."""
     model = kind().eval()
-    home = "backends.xnnpack.partition.xnnpack_partitioner"
-    partitioners = [XNNPACK.make(home, "XnnpackPartitioner")]
+    partitioners = [XNNPACK.make(PARTITIONER, "XnnpackPartitioner")]
+    return Example(model, model.inputs(), partitioners=partitioners, flows=["xnnpack"])
+
+
+@case(
+    setting={
+        "bfloat16": (Precisions, "enable_bf16"),
+        "weights_as_inputs": (Attention, "force_non_static_weights_for_f32_linear"),
+    }
+)
+def partitioner_flag(setting: tuple[type[Precisions | Attention], str]) -> Example:
+    kind, flag = setting
+    model = kind().eval()
+    partitioners = [XNNPACK.find(PARTITIONER, "XnnpackPartitioner")(**{flag: True})]
     return Example(model, model.inputs(), partitioners=partitioners, flows=["xnnpack"])
 
 
@@ -189,9 +287,44 @@ def quantized_attention(partitioner: str) -> Example:
         model,
         model.inputs(),
         quantizer=XNNPACK.quantizer(is_per_channel=True, is_dynamic=True),
-        partitioners=[XNNPACK.make("backends.xnnpack.partition.xnnpack_partitioner", partitioner)],
+        partitioners=[XNNPACK.make(PARTITIONER, partitioner)],
         flows=["xnnpack"],
     )
+
+
+@case
+def quantized_per_tensor() -> Example:
+    """The partitioner takes only what is statically quantised."""
+    model = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.ReLU(), torch.nn.Linear(8, 3))
+    return Example(
+        model,
+        (torch.randn(5, 6),),
+        quantizer=XNNPACK.quantizer(),
+        partitioners=[XNNPACK.make(PARTITIONER, "XnnpackQuantizedPartitioner")],
+        flows=["xnnpack"],
+    )
+
+
+@case
+def quantized_in_parts() -> Example:
+    """Each way to choose what is quantised picks one layer, and the last layer stays in float."""
+    nn, quantizer = torch.nn, XNNPACK.make(QUANTIZER, "XNNPACKQuantizer")
+    config = partial(XNNPACK.make, QUANTIZER, "get_symmetric_quantization_config")
+    quantizer.set_module_name("2", config())
+    quantizer.set_module_type(Function, config())
+    quantizer.set_operator_type(torch.ops.aten.conv2d.default, config(is_per_channel=True))
+    doubled = Function(lambda x: (x * x.sigmoid()).relu() + x)
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), doubled, nn.Linear(6, 8), nn.Linear(8, 3))
+
+    def two_layers_are_int8(program: Any) -> None:
+        find = XNNPACK.find("exir.lowered_backend_module", "get_lowered_backend_modules")
+        held = [each.original_module.state_dict for each in find(program.graph_module)]
+        shapes = sorted(w.shape for own in held for w in own.values() if w.dtype is torch.int8)
+        assert shapes == [(4, 3, 1, 1), (8, 6)], f"the int8 weights are {shapes}"
+
+    checks = {"edge": two_layers_are_int8}
+    args = (torch.randn(1, 3, 6, 6),)
+    return Example(model, args, quantizer=quantizer, checks=checks, flows=["xnnpack"])
 
 
 @case

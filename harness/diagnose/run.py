@@ -18,7 +18,12 @@ from harness.diagnose.replay import keep_files, with_replays
 from harness.diagnose.side import with_sides
 from harness.engine.execute import run_cells
 from harness.engine.prepare import prepare, require_runtime
-from harness.engine.samples import added_cases, with_flows_of_change, with_samples_in_time
+from harness.engine.samples import (
+    added_cases,
+    thinned_cases,
+    with_flows_of_change,
+    with_samples_in_time,
+)
 from harness.engine.session import Session
 from harness.engine.timing import with_timings
 from harness.errors import MachineError
@@ -80,6 +85,7 @@ def run_pins(
     session.log.require_same({f"pin {p.name}": p.content for p in listed if p.environment})
     session = with_flows_of_change(session, listed)
     added = added_cases(session, listed)
+    added |= thinned_cases(session, listed) if command == "bump" else {}
     cells = (
         share.plan(listed, added)
         if share

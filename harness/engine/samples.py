@@ -1,4 +1,4 @@
-"""Ask the pins which of the sweep's cases each flow that a bump adds has to run."""
+"""Find which generated cases a bump runs in each flow, where it does not run them all."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,10 +8,13 @@ from harness.credentials import shorten_paths
 from harness.engine.prepare import Asker
 from harness.engine.session import Session
 from harness.parallel import parallel_map
+from harness.plan import shares
 from harness.plan.cells import ListedPin
 from harness.plan.flows import own_packages
+from harness.plan.hints import likely_to_fail_in
 from harness.plan.keywords import selector
 from harness.plan.sample import SweepPart, plainest_cases
+from harness.plan.suites import BUILTIN
 from harness.plan.telling import concerned_part, reaching_flows
 from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import OperatorsListed
@@ -26,7 +29,7 @@ def with_samples_in_time(session: Session) -> Session:
     sampled, minutes = session.with_samples(), session.options.minutes
     if not (session.change and minutes and minutes < _LEAST_MINUTES):
         return sampled
-    meant = reaching_flows(session.change, built_in_flows())
+    meant = {*reaching_flows(session.change, built_in_flows()), *shares.ADDED}
     if left_out := [flow for flow in sampled.added_flows if flow not in meant]:
         session.notes.append(
             f"with under {_LEAST_MINUTES} minutes, these flows were left out: {', '.join(left_out)}"
@@ -54,22 +57,32 @@ def with_flows_of_change(session: Session, pins: Sequence[ListedPin]) -> Session
 
 
 def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[str]]:
-    """Give the sweep's cases for each added flow. They are the same on every pin.
+    """Give the cases of each added flow. They are the same on every pin.
 
-    A sample has the plainest case of each operator that the backend supports on any of the pins.
+    A backend's sample has the plainest case of each operator that it supports on any of the pins.
     """
     parts = session.added_flows
+    shared = {
+        flow: shares.added(_generated_cases(pins, flow.partition("-")[0]), flow)
+        for flow, part in parts.items()
+        if part.sample and flow in shares.ADDED
+    }
     listing = [pin for pin in pins if pin.sweep_cases]
     every = list(dict.fromkeys(case for pin in listing for case in pin.sweep_cases))
     selected = selector(session.options.select, {c for pin in pins for c in pin.record.cases})
     if not (parts and (cases := list(filter(selected, every)))):
         own = {case for pin in pins for case in pin.record.cases}
-        return {flow: own if part.other_suites else set() for flow, part in parts.items()}
+        return {f: own if part.other_suites else shared.get(f, set()) for f, part in parts.items()}
     operators = listing[0].operators()
-    found = {flow: part.named_cases(cases, operators, flow) for flow, part in parts.items()}
+    found = {
+        flow: part.named_cases(cases, operators, session.flow(flow)) | shared.get(flow, set())
+        for flow, part in parts.items()
+    }
 
     # A backend is neither installed nor asked if -k rules out whatever it could answer.
-    plainest = {flow: plainest_cases(operators, flow) for flow in parts if parts[flow].sample}
+    plainest = {
+        f: plainest_cases(operators, f) for f in parts if parts[f].sample and f not in shared
+    }
     possible = {flow: {*plainest[flow].values()}.intersection(cases) for flow in plainest}
     found |= {f: found[f] | possible[f] for f in possible if not session.flow(f).operators}
     flows = [flow for flow in possible if possible[flow] and session.flow(flow).operators]
@@ -84,6 +97,27 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
             why = shorten_paths(problems[0].partition("\n")[0])
             session.notes.append(f"flow {flow} ran one case, as it names no operators here: {why}")
     return found
+
+
+def thinned_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[str]]:
+    """Give the cases of each default flow that a bump spares some, if nothing narrows it.
+
+    A case that is likely to fail in `xnnpack` shows nothing there, so it is not spared.
+    """
+    if session.options.narrowed or not session.samples:
+        return {}
+    every = {case for pin in pins for cases in pin.cases.values() for case in cases}
+    generated = _generated_cases(pins, "xnnpack")
+    return {f: every - shares.spared(generated, f) for f in shares.SPARED}
+
+
+def _generated_cases(pins: Sequence[ListedPin], flow: str) -> set[str]:
+    """Give the cases of `sweep` and `programs`, less those that are likely to fail in a flow."""
+    listed = (each for pin in pins for each in pin.cases.items())
+    ours = (
+        cases for suite, cases in listed if suite.root == BUILTIN and suite.name in shares.SUITES
+    )
+    return set[str]().union(*ours).difference(*(likely_to_fail_in(flow, pin) for pin in pins))
 
 
 def _supported(

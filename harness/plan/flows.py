@@ -10,6 +10,7 @@ from harness.pins.model import Project
 from harness.plan.needs import read_flow_settings
 from harness.plan.suites import PYTEST_FLOW, find_suites
 from harness.probe.authoring.shipped import SHIPPED
+from harness.probe.flows.built_in import options
 from harness.probe.flows.flow import Flow
 from harness.probe.flows.registry import built_in_flows
 from harness.probe.imports import IMPORTS
@@ -30,8 +31,8 @@ def available_flows(project: Project) -> dict[str, Flow]:
     available[IMPORTS] = Flow(in_a_pin, name=IMPORTS, packs=True)
     for entry in filter(_is_file, project.flows):
         flow = _from_file(entry, project)
-        # A project may have its own way to a device, under that backend's name.
-        if (taken := available.get(flow.name)) and taken.operators:
+        # A project may have its own way to a device, or to set an option, under the same name.
+        if (taken := available.get(flow.name)) and (taken.operators or taken in options.FLOWS):
             del available[flow.name]
         if flow.name == PYTEST_FLOW or available.setdefault(flow.name, flow) != flow:
             raise InputError(

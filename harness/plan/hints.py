@@ -1,20 +1,20 @@
 """The built-in cells that fail on each executorch release, as benchmarks/hints.py lists them.
 
-A hint only keeps a cell out of packs, and puts it late under a deadline. It excuses nothing.
+A hint keeps a cell out of packs, and puts it late under a deadline. In a default bump, its case
+stays in all the default flows, and is not sampled in the twins of its flow. It excuses nothing.
 """
 
 import functools
 
 from packaging.version import Version
 
-from harness.plan.cells import Cell
+from harness.plan.cells import Cell, ListedPin
 from harness.plan.suites import BUILTIN
 
 FOLDER = BUILTIN / "_failing"
 """Has a file for each release, such as `1.6.0.txt`, with a flow and a case's id on each line."""
 
-# These pass alone, where Arm's partitioner declines them. In a pack it takes them, and then
-# returns the range as int32, or gives Vela an output that nothing writes.
+# Each of these passes alone, where Arm's partitioner declines it, and each pack with it has failed.
 _BREAKING_PACKS = {"tosa sweep::arange", "ethos-u sweep::alias", "ethos-u sweep::embedding"}
 
 
@@ -25,13 +25,28 @@ def breaks_packs(cell: Cell) -> bool:
 
 def is_likely_to_fail(cell: Cell) -> bool:
     """Say whether a cell fails on the last listed release up to its pin's own."""
+    return cell.suite.root == BUILTIN and cell.id.case in likely_to_fail_in(cell.id.flow, cell.pin)
+
+
+def is_listed(cell: Cell) -> bool:
+    """Say whether a cell's own release has a list, which then says that other cells pass."""
     release = cell.pin.record.loaded.get("executorch")
-    listed = release and cell.suite.root == BUILTIN and _failing_on(release)
-    return f"{cell.id.flow} {cell.id.case}" in (listed or ())
+    return cell.suite.root == BUILTIN and bool(release) and _has_list(str(release))
 
 
 @functools.cache
-def _failing_on(release: str) -> frozenset[str]:
+def _has_list(release: str) -> bool:
+    return (FOLDER / f"{Version(release).base_version}.txt").is_file()
+
+
+def likely_to_fail_in(flow: str, pin: ListedPin) -> frozenset[str]:
+    """Give the built-in cases that fail in a flow, on the last listed release up to a pin's own."""
+    return _failing_on(pin.record.loaded.get("executorch"), flow)
+
+
+@functools.cache
+def _failing_on(release: str | None, flow: str) -> frozenset[str]:
     lists = {Version(path.stem): path for path in FOLDER.glob("*.txt")}
-    earlier = [version for version in lists if version.release <= Version(release).release]
-    return frozenset(lists[max(earlier)].read_text("utf-8").splitlines() if earlier else ())
+    earlier = [each for each in lists if release and each.release <= Version(release).release]
+    lines = lists[max(earlier)].read_text("utf-8").splitlines() if earlier else []
+    return frozenset(line.partition(" ")[2] for line in lines if line.startswith(f"{flow} "))

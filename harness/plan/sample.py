@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from harness.probe.flows.flow import Flow
+
 Operators = Mapping[str, Collection[str]]
 """The ATen operators that each case of the sweep runs, by its id."""
 
 # These backends take some operators only from inputs with this label.
 _NEEDED_LABEL = {"cortex-m": "channels_last", "vulkan": "dim:neg1", "coreml": "stride:2"}
-# TOSA 1.0 has no dynamic sizes, and its reference model takes over ten seconds to say so.
-_STATIC_FLOWS = ("tosa", "tosa-int8", "ethos-u")
 _DYNAMIC = re.compile(r"[\[-](dynamic_|unbounded_|(several_)?rows_by_)")
 
 
@@ -18,7 +18,8 @@ _DYNAMIC = re.compile(r"[\[-](dynamic_|unbounded_|(several_)?rows_by_)")
 class SweepPart:
     """The cases of the sweep that an added flow runs.
 
-    They are the `sample` of what its backend supports, and each case that has one of `operators`.
+    They are the flow's `sample`, and each case that has one of `operators`. A sample is the flow's
+    share, if it has one, or else the plainest case of each operator that its backend supports.
     Where the sweep is not among the suites, `other_suites` runs all their cases in its place.
     """
 
@@ -26,9 +27,9 @@ class SweepPart:
     operators: frozenset[str] = frozenset()
     other_suites: bool = False
 
-    def named_cases(self, cases: Iterable[str], operators: Operators, flow: str) -> set[str]:
+    def named_cases(self, cases: Iterable[str], operators: Operators, flow: Flow) -> set[str]:
         """Give those of `cases` that run in a flow whatever the sample is."""
-        cases = (c for c in cases if not (flow in _STATIC_FLOWS and _DYNAMIC.search(c)))
+        cases = (c for c in cases if not (flow.static and _DYNAMIC.search(c)))
         return {case for case in cases if not self.operators.isdisjoint(operators.get(case, ()))}
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from harness import files
 from harness.errors import InputError
 from harness.pins.model import Project
+from harness.plan import shares
 from harness.plan.flows import choose_flows, own_packages
 from harness.plan.options import Options
 from harness.plan.repo_tests import PYTEST
@@ -52,17 +53,20 @@ class Selection:
         # A bump may add a built-in flow, or tests, to those that were chosen.
         return self.flow_specs.get(name) or {**built_in_flows(), PYTEST.name: PYTEST}[name]
 
-    def with_samples(self) -> Self:
-        """Add a sample in each flow that names its operators, if a bump has no flows of its own.
-
-        That goes with the sweep in `[bump] suites`, which is there by default.
-        """
-        project, found = self.project, self
-        if project.flows or self.options.flows:
-            return self
+    @property
+    def samples(self) -> bool:
+        """Whether a bump chooses its flows itself, as it does with the sweep in `[bump] suites`."""
+        project = self.project
         entries = [entry for entry in project.bump_suites if entry.startswith("builtin:")]
-        if entries and any(suite.is_sweep for suite in find_suites(entries, project.folder)):
-            for name in (name for name, flow in built_in_flows().items() if flow.operators):
+        if project.flows or self.options.flows or not entries:
+            return False
+        return any(suite.is_sweep for suite in find_suites(entries, project.folder))
+
+    def with_samples(self) -> Self:
+        """Add a sample in each flow that has a share or names its operators, if a bump may."""
+        found = self
+        for name, flow in built_in_flows().items() if self.samples else ():
+            if flow.operators or name in shares.ADDED:
                 part = self.added_flows.get(name, SweepPart())
                 found = found.adding(name, replace(part, sample=True))
         return found

@@ -16,7 +16,7 @@ from harness.results.names import CaseId
 
 CORE = ("float_conversion", "device_to_mutation", "assert_removal", "memory_format")
 WIDE = "builtin:wide"
-OPTIONAL = ("llm", "imports")
+OPTIONAL = ("entry_points", "llm", "imports")
 """The members of `builtin:wide` that give way to a project's own suites and flows."""
 GROUPS = {
     "core": CORE,

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from harness import files
 from harness.envs.code_change import CodeChange
+from harness.plan import shares
 from harness.plan.cells import Cell
 from harness.plan.sample import SweepPart
 from harness.probe.flows.flow import TORCH_STEPS, Flow
@@ -126,7 +127,8 @@ def _likeliest_flows(flows: Mapping[str, Flow], change: CodeChange | None) -> li
     def cost(name: str) -> tuple[int, ...]:
         flow, suits = flows[name], "int8" in name or not quantising
         answers = flow.runs and name != IMPORTS
-        return name not in meant, not answers, not suits, bool(flow.operators), len(flow.steps)
+        sampled = bool(flow.operators), name in shares.ADDED
+        return name not in meant, not answers, not suits, *sampled, len(flow.steps)
 
     return sorted(flows, key=cost)
 

@@ -121,7 +121,7 @@ def cases_without_a_flow(record: Record) -> set[str]:
 def unusable_flows(record: Record) -> list[str]:
     """Name the flows that nobody chose, and that work on neither pin, as on an older release.
 
-    A bump added them, or they came with `builtin:llm` or `builtin:imports`. One whose every cell
+    A bump added them, or they came with a suite of `builtin:wide`. One whose every cell
     only the candidate skips is not among them: the move has lost it.
     """
 
@@ -130,9 +130,10 @@ def unusable_flows(record: Record) -> list[str]:
         return ran != {record.baseline} and not any(result.succeeded for result in results)
 
     added = {f: [r for r in record.results if r.flow == f] for f in record.settings.added_flows}
-    # Nobody chose `own` either, if it has only the decoders of the default suites.
+    # Nobody chose `own` either, if it has only cases of the default suites.
     own = [result for result in record.results if result.flow == OWN]
-    by_default = "builtin:wide" in record.settings.suites and all(r.id.suite == "llm" for r in own)
+    built_in = all(result.id.suite in ("entry_points", "llm") for result in own)
+    by_default = "builtin:wide" in record.settings.suites and built_in
     if record.command == "bump" and any(r.succeeded and r.flow != IMPORTS for r in record.results):
         added[OWN] = own if by_default else []
         # `-k add` may select only modules that are skipped.

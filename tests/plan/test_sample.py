@@ -6,15 +6,18 @@ from support import record, result
 
 from harness.errors import InputError
 from harness.pins.file import load_project
+from harness.plan import shares
 from harness.plan.cells import ListedPin, plan
 from harness.plan.options import Options
 from harness.plan.sample import SweepPart, plainest_cases
 from harness.plan.selection import select
 from harness.plan.suites import with_bump_suites
+from harness.probe.flows.registry import built_in_flows
 from harness.results.assess import assess
 from harness.results.record import PinRecord, Settings
 
 DEVICES = {"tosa", "tosa-int8", "ethos-u", "cortex-m", "vulkan", "coreml"}
+SAMPLED = DEVICES | set(shares.ADDED)
 OPERATORS = {
     "sweep::attention": ["add", "bmm", "softmax"],
     "sweep::add[int32]": ["add"],
@@ -33,8 +36,8 @@ def selection(project, top, **options):
 @pytest.mark.parametrize(
     ("top", "options", "sampled"),
     [
-        ("", {}, DEVICES),
-        ('suites = ["suites"]\nbump.suites = ["builtin:wide"]', {}, DEVICES),
+        ("", {}, SAMPLED),
+        ('suites = ["suites"]\nbump.suites = ["builtin:wide"]', {}, SAMPLED),
         ('suites = ["suites"]', {}, set()),
         ('flows = ["portable"]', {}, set()),
         ("", {"flows": ("tosa",)}, set()),
@@ -90,8 +93,9 @@ def test_an_operator_gets_its_plainest_case():
 def test_an_added_flow_runs_every_case_of_its_operators_and_a_chosen_one_stays_whole(project):
     part = SweepPart(operators=frozenset({"add", "relu"}))
     found = selection(project, "").adding("xnnpack-int8", part).adding("xnnpack", part)
-    assert set(found.added_flows) == DEVICES | {"xnnpack-int8"}
-    left_out = set(OPERATORS) - part.named_cases(OPERATORS, OPERATORS, "tosa")
+    assert set(found.added_flows) == SAMPLED
+    assert found.added_flows["xnnpack-int8"] == part
+    left_out = set(OPERATORS) - part.named_cases(OPERATORS, OPERATORS, found.flow("tosa"))
     assert left_out == {"sweep::conv", "sweep::conv[channels_last]"}
 
 
@@ -100,7 +104,7 @@ def test_an_added_flow_runs_its_part_of_the_sweep_and_the_cases_that_name_it(pro
     own, sweep = found.suites
     cases = {own: ["cases::plain", "cases::named"], sweep: list(OPERATORS)}
     pin = ListedPin("old", PinRecord(), cases=cases, flows={"cases::named": ["vulkan"]})
-    added = dict.fromkeys(DEVICES, ()) | {"tosa": {"sweep::add", "sweep::conv"}}
+    added = dict.fromkeys(SAMPLED, ()) | {"tosa": {"sweep::add", "sweep::conv"}}
     cells = plan([pin], "old", found.suites, found.flows, "not conv", added)
     ran = {(cell.id.case, cell.id.flow) for cell in cells if cell.id.flow in DEVICES}
     assert ran == {("sweep::add", "tosa"), ("cases::named", "vulkan")}
@@ -132,6 +136,7 @@ def test_an_added_flow_that_neither_pin_can_have_blocks_nothing(before, after, a
     [
         ("llm::llama_float", "own", "skipped", True, 0),  # As before executorch 1.0.
         ("llm::llama_float", "own", "failed", True, 0),
+        ("entry_points::captured", "own", "skipped", True, 0),
         ("imports::executorch.op_add", "imports", "skipped", True, 0),  # As with `-k add`.
         ("mine::model", "own", "failed", True, 3),
         ("llm::llama_float", "own", "failed", False, 3),
@@ -151,5 +156,6 @@ def test_a_flow_that_came_with_a_built_in_suite_needs_no_pass(case, flow, outcom
 def test_a_flow_without_dynamic_sizes_gets_no_case_that_has_them(flow, count):
     labels = ["", "[alpha:3]", "[dynamic_batch]", "[alpha:3-rows_by_item]"]
     operators = {f"sweep::add{label}": ["add"] for label in labels}
-    found = SweepPart(operators=frozenset({"add"})).named_cases(operators, operators, flow)
+    part = SweepPart(operators=frozenset({"add"}))
+    found = part.named_cases(operators, operators, built_in_flows()[flow])
     assert found == set(list(operators)[:count])

@@ -14,7 +14,7 @@ from harness.engine.deadline import next_round
 from harness.engine.ledger import Ledger, Policy
 from harness.engine.packs.imports import by_folder
 from harness.plan.cells import Cell
-from harness.plan.hints import breaks_packs, is_likely_to_fail
+from harness.plan.hints import breaks_packs, is_likely_to_fail, is_listed, likely_to_fail_in
 from harness.plan.selection import Selection
 from harness.probe.packs.names import PACK
 from harness.results.record import CellId, Result
@@ -93,7 +93,8 @@ def packs(
         found = among.get(CellId(pin or "", case, flow))
         return None if found is None else found.succeeded
 
-    def size(cell: CellId, hinted: bool) -> int:
+    def size(planned: Cell) -> int:
+        cell = planned.id
         here, there = (
             {flow: passed(results, pin, cell.case, flow) for flow in selection.flows}
             for pin in (cell.pin, policy.baseline)
@@ -105,10 +106,13 @@ def packs(
         if expected is None and cell.pin == policy.baseline:  # In a hurry it follows the others.
             ahead = [passed(results, pin, cell.case, cell.flow) for pin in others]
             expected = next((found for found in ahead if found is not None), None)
-        if expected is None and hinted:
+        if expected is None and is_likely_to_fail(planned):
             return 1
         if expected is None:
             cheaper = [f for f in here if depth(selection, f) < depth(selection, cell.flow)]
+            if is_listed(planned):  # Only a failure that the hints did not foresee says more.
+                news = (f for f in cheaper if cell.case not in likely_to_fail_in(f, planned.pin))
+                return 1 if any(here[flow] is False for flow in news) else _LARGE
             seen = [here[flow] for flow in cheaper if here[flow] is not None]
             return _SMALL if not seen else 2 * _SMALL if all(seen) else 1
         regressed = any(there[flow] and here[flow] is False for flow in here)
@@ -122,9 +126,7 @@ def packs(
         elif cell.together:  # These belong in one file, however many they are.
             groups[len(cells), cell.id.pin, cell.together, cell.id.flow].append(cell)
         elif (
-            not packable(selection, policy, cell)
-            or breaks_packs(cell)
-            or (most := size(cell.id, is_likely_to_fail(cell))) == 1
+            not packable(selection, policy, cell) or breaks_packs(cell) or (most := size(cell)) == 1
         ):
             yield [cell]
         else:

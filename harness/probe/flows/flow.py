@@ -56,7 +56,8 @@ class Flow:
     `compiles` says that results depend on the C++ compiler.
 
     `operators` is called in the pin, and names the ATen operators that the backend supports, such
-    as "aten.add.Tensor". `sources` are the folders of executorch that the flow exists to test.
+    as "aten.add.Tensor". `sources` are the paths of executorch that the flow exists to test.
+    `static` says that its backend has no dynamic sizes.
     """
 
     lower: Callable[[Trial], Any]
@@ -77,6 +78,7 @@ class Flow:
     compiles: bool = False
     operators: Callable[[], Collection[str]] | None = None
     sources: Sequence[str] = ()
+    static: bool = False
 
     # For a user's flow, the harness takes these from its file and from the `needs` in it.
     name: str = ""
@@ -116,7 +118,7 @@ class Flow:
 
     def is_meant_for(self, path: str) -> bool:
         """Say whether a file of executorch's repository is in one of this flow's `sources`."""
-        return any(path.startswith(f"{folder}/") for folder in self.sources)
+        return any(f"{path}/".startswith(f"{source}/") for source in self.sources)
 
     def runner(self, trial: Trial) -> Runner | None:
         """Lower the trial's case and load the program, and give the function that calls it.

@@ -9,7 +9,8 @@ from __future__ import annotations
 import itertools
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,12 +44,28 @@ for name in {names}:  # Each method has its own memory, as in the C++ Module.
     methods[name] = programs[name].load_method(name)"""
 
 
-def flow(to_edge: ToEdge, quantizer: MakeQuantizer | None = None, **settings: Any) -> Flow:
+@dataclass(frozen=True)
+class Config:
+    """A flow's `arguments` of `ExecutorchBackendConfig`, and the `imports` that they need."""
+
+    arguments: Sequence[str] = ()
+    imports: Sequence[str] = ()
+
+
+_DEFAULTS = Config()
+
+
+def flow(
+    to_edge: ToEdge,
+    quantizer: MakeQuantizer | None = None,
+    config: Config = _DEFAULTS,
+    **settings: Any,
+) -> Flow:
     """Make a flow that writes a `.pte` file and runs it. `settings` are fields of `Flow`."""
     runs = settings.get("runs", True)
     loading = {"load": load, "runtime": "executorch"} if runs else {}
     usual = {**loading, "honours": OPTIONS}
-    lower = partial(_lower, to_edge=to_edge, quantizer=quantizer, runs=runs)
+    lower = partial(_lower, to_edge=to_edge, quantizer=quantizer, config=config, runs=runs)
     return Flow(lower, **{"packs": True, "script": True, **usual, **settings})
 
 
@@ -72,8 +89,10 @@ def delegating(example: Example, **defaults: str) -> list[str]:
     ]
 
 
-def _lower(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None, runs: bool) -> Stored:
-    return _store(trial, make_program(trial, make_edge(trial, to_edge, quantizer)), runs)
+def _lower(
+    trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None, config: Config, runs: bool
+) -> Stored:
+    return _store(trial, make_program(trial, make_edge(trial, to_edge, quantizer), config), runs)
 
 
 def make_edge(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) -> Any:
@@ -93,10 +112,10 @@ def make_edge(trial: Trial, to_edge: ToEdge, quantizer: MakeQuantizer | None) ->
     return edge
 
 
-def make_program(trial: Trial, edge: Any, *settings: str) -> Any:
-    """Take the stage `program`. `settings` are the flow's arguments of the backend config."""
+def make_program(trial: Trial, edge: Any, config: Config = _DEFAULTS) -> Any:
+    """Take the stage `program`. A case's own backend config replaces the flow's."""
     with trial.stage("program"):
-        finished = _to_executorch(trial, edge, list(settings))
+        finished = _to_executorch(trial, edge, config)
         trial.observe("program", *_programs(trial, finished).values())
         trial.observe_file(finished.buffer)
         plans = finished.executorch_program.execution_plan  # One for each method.
@@ -206,17 +225,18 @@ def _programs(trial: Trial, manager: Any) -> dict[str, Any]:
     }
 
 
-def _to_executorch(trial: Trial, edge: Any, settings: list[str]) -> Any:
+def _to_executorch(trial: Trial, edge: Any, of_flow: Config) -> Any:
     from harness.probe.checks import graphs
 
     programs, options = _programs(trial, edge), trial.example.options
     operators = [name for program in programs.values() for name in graphs.operators(program)]
     if any(name.startswith(("quantized_", "torchao.")) for name in operators):
         trial.execute(_KERNELS)
-    config, imports = "backend_config" * ("backend_config" in options), []
+    config = "backend_config" * ("backend_config" in options)
+    settings, imports = list(of_flow.arguments), list(of_flow.imports)
     if not config and (names := _mutable_buffers(programs)) and compat.initialises_buffers():
-        settings = [*settings, f"passes=[InitializedMutableBufferPass({names})]"]
-        imports = [
+        settings += [f"passes=[InitializedMutableBufferPass({names})]"]
+        imports += [
             "from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass"
         ]
     if settings and not config:

@@ -25,7 +25,8 @@ def built_in_flows() -> dict[str, Flow]:
     """Give the built-in flows by name, those that build on the fewest others first."""
     modules = pkgutil.iter_modules(built_in.__path__, f"{built_in.__name__}.")
     found = [flow for module in modules for flow in importlib.import_module(module.name).FLOWS]
-    return {flow.name: flow for flow in sorted(found, key=lambda flow: len(flow.steps))}
+    found.sort(key=lambda flow: (len(flow.steps), "-" in flow.name))  # A twin follows its flow.
+    return {flow.name: flow for flow in found}
 
 
 @functools.cache

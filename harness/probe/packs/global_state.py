@@ -50,6 +50,7 @@ class GlobalState:
         self._own = set(files)
         text = " ".join(Path(file).read_text("utf-8", "replace") for file in files.values())
         self._words = set(re.findall(r"\w+", text))
+        self._operators: dict[str, bool] = {}
         self._mappings: list[tuple[Mapping[Any, Any], dict[Any, Any]]] = []
         self._collections: list[tuple[Any, list[Any]]] = []
         self._readers: list[Callable[[], Any]] = [_process, os.getcwd, _torch_settings()]
@@ -80,7 +81,9 @@ class GlobalState:
         """
         library = sys.modules.get("torch.library")
         entries = (*getattr(library, "_defs", ()), *getattr(library, "_impls", ()))
-        return {each for each in entries if self._words.issuperset(re.split(r"\W+", each)[:2])}
+        for each in set(entries) - self._operators.keys():  # There are thousands.
+            self._operators[each] = self._words.issuperset(re.split(r"\W+", each)[:2])
+        return set(filter(self._operators.get, entries))
 
     def _is_named(self, module: str) -> bool:
         parts = module.split(".")

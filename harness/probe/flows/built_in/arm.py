@@ -81,7 +81,7 @@ def _lower_to_ethos_u(trial: Trial) -> None:
 
 
 def _write_program(trial: Trial, edge: Any) -> None:
-    finished = pte.make_program(trial, edge, "extract_delegate_segments=False")
+    finished = pte.make_program(trial, edge, pte.Config(["extract_delegate_segments=False"]))
     trial.quote('Path("repro.pte").write_bytes(lowered.buffer)')
     Path("program.pte").write_bytes(finished.buffer)
 
@@ -185,6 +185,7 @@ _through_tosa = partial(
     since={"executorch": "1.2"},
     honours=("passes", "compile_config"),
     sources=["backends/arm"],
+    static=True,  # TOSA 1.0's reference model takes over ten seconds to refuse a dynamic size.
 )
 FLOWS = [
     _through_tosa(

@@ -8,17 +8,17 @@ from harness.probe import compat
 from harness.probe.authoring.cases import Example
 from harness.probe.flows import pte
 
-_BACKEND = "executorch.backends.xnnpack"
+BACKEND = "executorch.backends.xnnpack"
 
 
 def _to_edge(example: Example) -> list[str]:
     # The passes go with the flow's partitioner. A case that brings its own has its own recipe.
     if "partitioners" in example.options:
         return pte.delegating(example)
-    imports = [f"from {_BACKEND}.partition.xnnpack_partitioner import XnnpackPartitioner"]
+    imports = [f"from {BACKEND}.partition.xnnpack_partitioner import XnnpackPartitioner"]
     defaults = {"partitioners": "[XnnpackPartitioner()]"}
     if "passes" not in example.options and compat.xnnpack_guide_has_passes():
-        imports.append(f"from {_BACKEND}.utils.configs import get_transform_passes")
+        imports.append(f"from {BACKEND}.utils.configs import get_transform_passes")
         defaults["passes"] = "get_transform_passes()"
     return [*imports, *pte.delegating(example, **defaults)]
 

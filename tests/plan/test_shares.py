@@ -1,0 +1,62 @@
+"""Which generated cases a default bump runs in each flow."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from harness.engine.samples import thinned_cases
+from harness.plan import hints, shares
+from harness.plan.cells import ListedPin
+from harness.plan.options import Options
+from harness.plan.suites import BUILTIN, Suite
+from harness.probe.flows.registry import built_in_flows
+from harness.results.record import PinRecord
+
+
+@pytest.mark.parametrize(
+    ("case", "spared"),
+    [
+        ("sweep::add", set()),
+        ("sweep::add[alpha:3-int32]", set()),
+        ("sweep::max_pool2d[padding:1]", set()),
+        ("sweep::add[constant]", {"aten"}),
+        ("sweep::add[permute_before]", {"aten"}),
+        ("sweep::add[alpha:3-relu_after]", {"aten", "portable"}),
+        ("sweep::add[between_convs-constant]", {"aten", "portable"}),
+        ("programs::images[3]", {"aten"}),
+        ("programs::writes[3]", set()),
+    ],
+)
+def test_a_case_is_spared_the_flows_that_its_labels_are_not_for(case, spared):
+    assert {flow for flow in shares.SPARED if shares.spared([case], flow)} == spared
+
+
+def test_a_share_is_of_a_built_in_flow_and_new_cases_do_not_change_it():
+    assert shares.ADDED.keys() <= built_in_flows().keys()
+    cases = [f"programs::dense[{n}]" for n in range(400)]
+    fewer, more = (shares.added(cases[:count], "portable-naive") for count in (200, 400))
+    assert fewer == more & set(cases[:200])
+    assert 10 < len(more) < 60
+
+
+@pytest.mark.parametrize(
+    ("release", "options", "left_out"),
+    [
+        ("98.0.0", {}, {"sweep::add[relu_after]", "sweep::mul[relu_after]"}),
+        ("99.0.0", {}, {"sweep::add[relu_after]"}),
+        ("99.0.0", {"select": "relu"}, set()),
+    ],
+)
+def test_no_case_is_spared_if_it_was_chosen_is_a_users_or_fails_in_xnnpack(
+    tmp_path, monkeypatch, release, options, left_out
+):
+    (tmp_path / "99.0.0.txt").write_text("xnnpack sweep::mul[relu_after]\n")
+    monkeypatch.setattr(hints, "FOLDER", tmp_path)
+    cases = {
+        Suite(BUILTIN / "sweep.py", BUILTIN): ["sweep::add[relu_after]", "sweep::mul[relu_after]"],
+        Suite(tmp_path / "programs.py", tmp_path): ["programs::images[3]"],
+    }
+    pin = ListedPin("old", PinRecord(loaded={"executorch": release}), cases=cases)
+    kept = thinned_cases(SimpleNamespace(options=Options(**options), samples=True), [pin])
+    every = {case for own in cases.values() for case in own}
+    assert every - kept.get("aten", every) == left_out
