@@ -4,11 +4,11 @@ Give it the record of a whole default bump whose baseline has that release.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 from packaging.version import Version
 
+from harness.history.store import load_whole
 from harness.plan.hints import FOLDER
 from harness.probe.packs.names import PACK
 
@@ -16,19 +16,16 @@ from harness.probe.packs.names import PACK
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("records", type=Path, nargs="+", metavar="RECORD")
-    failing: dict[str, set[str]] = {}
     for path in parser.parse_args().records:
-        record = json.loads(path.read_bytes())
-        baseline = record["baseline"]
-        release = Version(record["pins"][baseline]["loaded"]["executorch"]).base_version
-        failing.setdefault(release, set()).update(
-            f"{result['flow']} {result['case']}\n"
-            for result in record["results"]
-            if result["pin"] == baseline and PACK not in result["case"]
-            if result["outcome"] in ("failed", "crashed", "timeout")
-        )
-    for release, lines in failing.items():
-        (FOLDER / f"{release}.txt").write_text("".join(sorted(lines)), "utf-8")
+        record = load_whole(path)
+        release = Version(record.pins[record.baseline].loaded["executorch"]).base_version
+        file = FOLDER / f"{release}.txt"
+        own = [r for r in record.results if r.pin == record.baseline and PACK not in r.case]
+        # A hint may be why its cell did not run, so those of other cells stay.
+        lines = set(file.read_text("utf-8").splitlines(keepends=True) if file.exists() else ())
+        lines -= {f"{r.flow} {r.case}\n" for r in own}
+        lines |= {f"{r.flow} {r.case}\n" for r in own if r.failing}
+        file.write_text("".join(sorted(lines)), "utf-8")
         print(f"{len(lines)} cells fail on {release}")
 
 

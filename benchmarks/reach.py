@@ -8,14 +8,15 @@ import ast
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import mean
 
 from line_recorder import FOLDERS
 from recorded_release import FOLDER, RecordedRelease
 
 
-def statements(source: bytes) -> Iterator[range]:
+def statements(tree: ast.AST) -> Iterator[range]:
     """Give the lines of each statement that does something, without the statements inside it."""
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(tree):
         if not isinstance(node, ast.stmt) or isinstance(node, ast.Global | ast.Nonlocal):
             continue
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
@@ -25,9 +26,9 @@ def statements(source: bytes) -> Iterator[range]:
         yield range(node.lineno, max(end, node.lineno + 1))
 
 
-def spans(missed: set[int], starts: list[int]) -> str:
-    """Spell the missed statements as runs, such as `12-20 31`."""
-    runs = [list(run) for gone, run in itertools.groupby(starts, missed.__contains__) if gone]
+def spans(ran: dict[int, bool]) -> str:
+    """Spell the statements that did not run, by their first lines, such as `12-20 31`."""
+    runs = [list(run) for has_run, run in itertools.groupby(sorted(ran), ran.get) if not has_run]
     return " ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
@@ -42,17 +43,22 @@ def main() -> None:
     if not given.again:
         release.create(given.torch, given.executorch)
         release.record(*more)
-    ran, totals = release.reach().lines, []
+    reach, totals = release.reach(), []
     for folder in FOLDERS:
-        count = reached = 0
+        ran, tested = list[bool](), list[bool]()
         for file in release.sources(folder):
-            every = list(statements((release.repository / file).read_bytes()))
-            missed = [lines.start for lines in every if ran.isdisjoint((file, n) for n in lines)]
-            count, reached = count + len(every), reached + len(every) - len(missed)
-            if missed:
-                listed = spans(set(missed), sorted({lines.start for lines in every}))
-                print(f"{file}: {len(missed)} of {len(every)}: {listed}")
-        totals.append(f"{folder}: {reached:,} of {count:,} lines ran ({reached / count:.1%})")
+            tree = ast.parse((release.repository / file).read_bytes())
+            own = {s.start: any((file, n) in reach.lines for n in s) for s in statements(tree)}
+            if missed := sum(not has_run for has_run in own.values()):
+                print(f"{file}: {missed} of {len(own)}: {spans(own)}")
+            ran += own.values()
+            functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+            inside = {s for function in functions for n in function.body for s in statements(n)}
+            tested += [any((file, n) in reach.cells for n in lines) for lines in inside]
+        totals.append(
+            f"{folder}: {sum(ran):,} of {len(ran):,} lines ran ({mean(ran):.1%}); of those in "
+            f"functions, a passing cell ran {mean(tested):.1%}"
+        )
     print(*totals, sep="\n")
 
 

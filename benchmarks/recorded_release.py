@@ -85,6 +85,8 @@ class RecordedRelease:
         self._latest.symlink_to(tempfile.mkdtemp(prefix="lines-", dir=self.folder))
         unused = {"backends/qualcomm/utils/unused.py": "def unused():\n    return 1\n"}
         found = self.bump("release", unused, *arguments)
+        if found["not_run"] or not found["results"]:
+            sys.exit(f"the bump did not run all its cells: {found['headline']}")
         (self._latest / line_recorder.COMPLETE).touch()
         return found
 

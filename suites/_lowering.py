@@ -37,6 +37,12 @@ class Lowering:
         planner = self.make("exir.passes", "MemoryPlanningPass", **settings)
         return self.backend(memory_planning_pass=planner)
 
+    def delegated_weights(self, program: Any) -> list[Any]:
+        """Give the tensors that the delegates of a program hold."""
+        find = self.find("exir.lowered_backend_module", "get_lowered_backend_modules")
+        held = [each.original_module for each in find(program.graph_module)]
+        return [weight for each in held for weight in (each.state_dict | each.constants).values()]
+
     def quantizer(self, **settings: Any) -> Any:
         home = "backends.xnnpack.quantizer.xnnpack_quantizer"
         config = self.make(home, "get_symmetric_quantization_config", **settings)

@@ -1,4 +1,4 @@
-"""executorch's other public ways to a program, and its tools that read one back.
+"""executorch's other ways to a program, and its tools that read one back.
 
 Each case lowers by itself, and its file is run and compared like any other. A case is skipped on a
 release that lacks its entry point.
@@ -39,9 +39,9 @@ def delegated(module: nn.Module, args: Args, **settings: Any) -> Any:
     return lower(torch.export.export(module, args), partitioner=[partitioner], **settings)
 
 
-def layers() -> tuple[nn.Module, Args]:
-    model = Layers().eval()
-    return model, model.inputs()
+def all_delegated(program: Any) -> None:
+    left = [node for node in program.graph.nodes if "aten." in str(node.target)]
+    assert not left, f"XNNPACK did not take {left}"
 
 
 def arithmetic() -> tuple[nn.Module, Args]:
@@ -66,12 +66,13 @@ def xnnpack_recipe(kind: tuple[str, float | None]) -> Example:
         session = OWN.find("export", "export")(module, [args], recipe)
         return session.get_executorch_program_manager()
 
-    def all_delegated(program: Any) -> None:
-        left = [n for n in program.graph.nodes if "aten." in str(n.target)]
-        assert not left, f"XNNPACK did not take {left}"
+    def quantized_and_delegated(program: Any) -> None:
+        all_delegated(program)
+        dtypes = {weight.dtype for weight in OWN.delegated_weights(program)}
+        assert (torch.int8 in dtypes) == (kind[0] != "FP32"), f"the weights have {dtypes}"
 
     model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 15, bias=False)).eval()
-    checks = {"program": all_delegated}
+    checks = {"program": quantized_and_delegated}
     return Example(model, (torch.randn(8, 64),), lower=lower, min_snr_db=kind[1], checks=checks)
 
 
@@ -109,7 +110,7 @@ def all_node_partitioner() -> Example:
         home = "exir.backend.canonical_partitioners.all_node_partitioner"
         return to_edge(module, args).to_backend(OWN.find(home, "AllNodePartitioner")(xnnpack(), []))
 
-    return Example(*arithmetic(), lower=lower)
+    return Example(*arithmetic(), lower=lower, checks={"program": all_delegated})
 
 
 class Parts(nn.Module):
@@ -163,8 +164,11 @@ def partitioner_of_ones_own() -> Example:
         program = to_edge(module, args).exported_program()
         program = OWN.find("exir.backend.backend_api", "to_backend")(program, own_partitioner())
         left = OWN.find("exir.backend.utils", "get_non_lowered_nodes")(program.graph)
-        stems = sorted(node.name.split("_")[1] for node in left if node.name.startswith("aten"))
-        assert stems == ["mul", "relu", "sub", "sub"], f"these were not delegated: {stems}"
+        names = " ".join(str(node.target) for node in left)
+        stems = [
+            stem for stem in ("add", "mul", "relu", "sigmoid", "sub") if f"aten.{stem}." in names
+        ]
+        assert stems == ["mul", "relu", "sub"], f"these were not delegated: {stems}"
         keep = OWN.find("exir.passes.init_mutable_pass", "InitializedMutableBufferPass")(["total"])
         manager = OWN.find("exir", "EdgeProgramManager")(program)
         return manager.to_executorch(OWN.backend(passes=[keep]))

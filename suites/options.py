@@ -234,17 +234,31 @@ def without_transform_passes(kind: type[Layers | Attention]) -> Example:
     return Example(model, model.inputs(), partitioners=partitioners, flows=["xnnpack"])
 
 
-@case(
-    setting={
-        "bfloat16": (Precisions, "enable_bf16"),
-        "weights_as_inputs": (Attention, "force_non_static_weights_for_f32_linear"),
-    }
-)
-def partitioner_flag(setting: tuple[type[Precisions | Attention], str]) -> Example:
-    kind, flag = setting
-    model = kind().eval()
-    partitioners = [XNNPACK.find(PARTITIONER, "XnnpackPartitioner")(**{flag: True})]
-    return Example(model, model.inputs(), partitioners=partitioners, flows=["xnnpack"])
+def with_flag(model: Precisions | Attention, flag: str, matrices: int) -> Example:
+    """The partitioner ignores a flag that it does not know, so the weights must show it."""
+
+    def holds_the_matrices(program: Any) -> None:
+        held = sum(weight.dim() == 2 for weight in XNNPACK.delegated_weights(program))
+        left = [node for node in program.graph.nodes if "mm." in str(node.target)]
+        assert (held, left) == (matrices, []), f"XNNPACK holds {held} matrices, and left {left}"
+
+    return Example(
+        model.eval(),
+        model.inputs(),
+        partitioners=[XNNPACK.find(PARTITIONER, "XnnpackPartitioner")(**{flag: True})],
+        checks={"edge": holds_the_matrices},
+        flows=["xnnpack"],
+    )
+
+
+@case
+def delegated_bfloat16() -> Example:
+    return with_flag(Precisions(), "enable_bf16", matrices=2)
+
+
+@case
+def weights_as_delegate_inputs() -> Example:
+    return with_flag(Attention(), "force_non_static_weights_for_f32_linear", matrices=0)
 
 
 @case
@@ -317,9 +331,8 @@ def quantized_in_parts() -> Example:
     model = nn.Sequential(nn.Conv2d(3, 4, 1), doubled, nn.Linear(6, 8), nn.Linear(8, 3))
 
     def two_layers_are_int8(program: Any) -> None:
-        find = XNNPACK.find("exir.lowered_backend_module", "get_lowered_backend_modules")
-        held = [each.original_module.state_dict for each in find(program.graph_module)]
-        shapes = sorted(w.shape for own in held for w in own.values() if w.dtype is torch.int8)
+        weights = XNNPACK.delegated_weights(program)
+        shapes = sorted(weight.shape for weight in weights if weight.dtype is torch.int8)
         assert shapes == [(4, 3, 1, 1), (8, 6)], f"the int8 weights are {shapes}"
 
     checks = {"edge": two_layers_are_int8}

@@ -102,9 +102,11 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
 def thinned_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[str]]:
     """Give the cases of each default flow that a bump spares some, if nothing narrows it.
 
-    A case that is likely to fail in `xnnpack` shows nothing there, so it is not spared.
+    A case that is likely to fail in `xnnpack` shows nothing there, so it is not spared. On a
+    release from before the first hints, that may be any case.
     """
-    if session.options.narrowed or not session.samples:
+    hinted = all(likely_to_fail_in("xnnpack", pin) for pin in pins)
+    if session.options.narrowed or not (hinted and session.samples):
         return {}
     every = {case for pin in pins for cases in pin.cases.values() for case in cases}
     generated = _generated_cases(pins, "xnnpack")

@@ -5,6 +5,7 @@ stays in all the default flows, and is not sampled in the twins of its flow. It 
 """
 
 import functools
+import re
 
 from packaging.version import Version
 
@@ -16,11 +17,14 @@ FOLDER = BUILTIN / "_failing"
 
 # Each of these passes alone, where Arm's partitioner declines it, and each pack with it has failed.
 _BREAKING_PACKS = {"tosa sweep::arange", "ethos-u sweep::alias", "ethos-u sweep::embedding"}
+# These end in a double free or a segmentation fault, so they may spoil other members' memory.
+_CORRUPTING = re.compile(r"xnnpack-int8 sweep::\w*conv\w*\[.*\bfloat16")
 
 
 def breaks_packs(cell: Cell) -> bool:
-    """Say whether a cell is known to pass alone, and yet to fail any pack that it is in."""
-    return cell.suite.is_sweep and f"{cell.id.flow} {cell.id.case}" in _BREAKING_PACKS
+    """Say whether a cell is known to make the other members of its pack fail."""
+    name = f"{cell.id.flow} {cell.id.case}"
+    return cell.suite.is_sweep and (name in _BREAKING_PACKS or bool(_CORRUPTING.match(name)))
 
 
 def is_likely_to_fail(cell: Cell) -> bool:

@@ -1,7 +1,7 @@
 """The share of `sweep` and `programs` that a default bump runs in each flow.
 
 A case goes to the flows whose code it can tell something about, going by its name. Where a share
-has only one in so many cases, a hash chooses them, so a new case displaces no other.
+has only one in so many cases, a hash chooses them, so a new case displaces no other from it.
 """
 
 import re
@@ -118,8 +118,7 @@ ADDED = {
 }
 """What runs in each flow that sets an option or quantises."""
 
-# In 1.6 most cases with these labels fail in such a flow, each for one of a few causes. A
-# quantised convolution in float16 even corrupts memory, and so the other members of its pack.
+# In 1.6 many cases with these labels fail in such a flow, each for one of a few causes.
 _UNQUANTISED = r"float16 \w*channels_last twice shared empty input scalar_size other_(rank0|single)"
 _LEFT_OUT = {
     "xnnpack-int8": [Part(_rows(_ANY, rf"{_UNQUANTISED} \w+_norm_after norm_relu_after"))],
@@ -143,7 +142,7 @@ SPARED = {
     "aten": [Part(_BEYOND_DECOMPOSITIONS), Part(_themes(f"{_LAYERED} layout_changes"))],
     "portable": [Part(_FOR_XNNPACK)],
 }
-"""What is left out of a default flow, since `xnnpack` takes those cases through the same code."""
+"""What is left out of a default flow. `xnnpack` runs all of these cases."""
 
 
 def added(cases: Collection[str], flow: str) -> set[str]:
@@ -152,8 +151,23 @@ def added(cases: Collection[str], flow: str) -> set[str]:
 
 
 def spared(cases: Collection[str], flow: str) -> set[str]:
-    """Give those of the cases that a default flow does without."""
-    return _among(cases, SPARED[flow], flow)
+    """Give those of the cases that a default flow does without.
+
+    In `portable` an operator keeps each of its other labels, since only that flow runs its kernel.
+    """
+    found = _among(cases, SPARED[flow], flow)
+    if flow == "portable":
+        kept = {label for case in cases if case not in found for label in _own_labels(case)}
+        for case in sorted(found, key=lambda case: (len(case), case)):
+            if lacking := _own_labels(case) - kept:
+                kept |= lacking
+                found.remove(case)
+    return found
+
+
+def _own_labels(case: str) -> set[tuple[str, str]]:
+    row, *labels = re.split(r"[\[-]", case.removesuffix("]"))
+    return {(row, label) for label in labels if not re.search(_FOR_XNNPACK, f"{row}[{label}]")}
 
 
 def _among(cases: Collection[str], parts: list[Part], flow: str) -> set[str]:

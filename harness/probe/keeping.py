@@ -18,7 +18,7 @@ import torch
 from harness.probe.authoring.calls import buffers_of
 from harness.probe.authoring.cases import Example
 from harness.probe.channel import Channel
-from harness.probe.checks import constants, standard
+from harness.probe.checks import constants, frozen_draws, standard
 from harness.probe.flows.flow import Flow, Stored
 from harness.probe.flows.fresh_process import in_plain_containers
 from harness.probe.flows.trial import Trial
@@ -96,6 +96,7 @@ def _kept(whole: Trial, trial: Trial) -> Trial:
     kept.reference = whole.reference.part(place) if whole.reference and place else whole.reference
     rounds = trial.example.check_values and any(call.has_tensors for call in trial.eager)
     kept.other_runs = trial.other_runs if rounds else []
+    kept.draws_anew = bool(frozen_draws.equal_calls(trial)) and trial.draws_anew
     return kept
 
 

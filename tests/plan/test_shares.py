@@ -28,7 +28,13 @@ from harness.results.record import PinRecord
     ],
 )
 def test_a_case_is_spared_the_flows_that_its_labels_are_not_for(case, spared):
-    assert {flow for flow in shares.SPARED if shares.spared([case], flow)} == spared
+    cases = [case, "sweep::add[alpha:3-constant]"]
+    assert {flow for flow in shares.SPARED if case in shares.spared(cases, flow)} == spared
+
+
+def test_a_portable_kernel_keeps_one_case_of_each_value():
+    cases = [f"sweep::maximum[other_row-{label}]" for label in ("conv_before", "between_convs")]
+    assert shares.spared([*cases, "sweep::minimum[other_row]"], "portable") == {cases[1]}
 
 
 def test_a_share_is_of_a_built_in_flow_and_new_cases_do_not_change_it():
@@ -42,7 +48,7 @@ def test_a_share_is_of_a_built_in_flow_and_new_cases_do_not_change_it():
 @pytest.mark.parametrize(
     ("release", "options", "left_out"),
     [
-        ("98.0.0", {}, {"sweep::add[relu_after]", "sweep::mul[relu_after]"}),
+        ("98.0.0", {}, set()),
         ("99.0.0", {}, {"sweep::add[relu_after]"}),
         ("99.0.0", {"select": "relu"}, set()),
     ],

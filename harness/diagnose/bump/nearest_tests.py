@@ -31,9 +31,7 @@ from harness.results.record import Outcome, Record, Result
 
 MOST_FILES, MOST_TESTS = 4, 40
 _TEST_FILES = ("test_*.py", "*/test_*.py", "*_test.py")
-_SKIPS = re.compile(
-    r"\b(skip|skipif|skipIf|skipUnless|skipTest|SkipTest|importorskip|xfail)\b|@\w*[sS]kip"
-)
+_SKIPS = re.compile(r"(@[\w.]*|mark\.)(skip|xfail)|(skip|xfail)\w*\(", re.IGNORECASE)
 # Tests use these without the package requiring them. torch.testing._internal imports expecttest.
 _TEST_PACKAGES = {
     "expecttest": r"expecttest|torch\.testing\._internal",
@@ -46,7 +44,7 @@ _TEST_PACKAGES = {
 class NearFile:
     """A test file near a change. Its `telling` functions are edited, or name changed code.
 
-    `marked` are its functions and classes that the change itself tells pytest to skip.
+    `marked` are its tests and classes, or `MODULE` for all, that the change tells pytest to skip.
     """
 
     package: str
@@ -74,7 +72,7 @@ def _nearest(
 ) -> list[NearFile]:
     edited = {file.file: {edit.function for edit in file.edits} for file in untested}
     marked = {
-        file.file: frozenset(edit.function for edit in file.edits if _SKIPS.search(edit.text))
+        file.file: frozenset(_skipped_by(e.function) for e in file.edits if _SKIPS.search(e.text))
         for file in untested
     }
     modules = {file.file: file for file in untested if file.installed and file.file not in sources}
@@ -111,6 +109,12 @@ def _nearest(
                 )
                 ranked.append(((path not in edited, not telling, -code, -shared, path), near))
     return [near for _, near in sorted(ranked, key=lambda pair: pair[0])[:MOST_FILES]]
+
+
+def _skipped_by(function: str) -> str:
+    """Name what a skip in a function may apply to. That of `setUp` or a fixture is around it."""
+    around, _, name = function.rpartition(".")
+    return function if name.startswith("test") else around or MODULE
 
 
 def _import_names(file: ChangedFile) -> set[str]:

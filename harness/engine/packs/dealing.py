@@ -14,6 +14,7 @@ from harness.engine.deadline import next_round
 from harness.engine.ledger import Ledger, Policy
 from harness.engine.packs.imports import by_folder
 from harness.plan.cells import Cell
+from harness.plan.flows import DEFAULT_FLOWS
 from harness.plan.hints import breaks_packs, is_likely_to_fail, is_listed, likely_to_fail_in
 from harness.plan.selection import Selection
 from harness.probe.packs.names import PACK
@@ -110,7 +111,8 @@ def packs(
             return 1
         if expected is None:
             cheaper = [f for f in here if depth(selection, f) < depth(selection, cell.flow)]
-            if is_listed(planned):  # Only a failure that the hints did not foresee says more.
+            # The hints cover these flows, so only a failure that they did not foresee says more.
+            if is_listed(planned) and cell.flow in (*DEFAULT_FLOWS, *selection.added_flows):
                 news = (f for f in cheaper if cell.case not in likely_to_fail_in(f, planned.pin))
                 return 1 if any(here[flow] is False for flow in news) else _LARGE
             seen = [here[flow] for flow in cheaper if here[flow] is not None]

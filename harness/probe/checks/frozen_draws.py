@@ -2,54 +2,60 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 
 import torch
 
-from harness.probe.authoring.calls import Call, identical, runner_of, seed_everything
-from harness.probe.checks.tolerances import has_values
+from harness.probe.authoring.calls import Call, seed_everything, snapshot
+from harness.probe.checks.answers import digest_of_calls
 from harness.probe.failure import Mismatch
 from harness.probe.flows.trial import Trial
 
-# Where eager's draws differ in so many elements, a program's are all equal less than once in 1e9.
-_ENOUGH = 32
+# A right program may repeat a coin's toss. If so many of eager's answers all differ, then the
+# chance that it does so, and that the program repeats itself, is under 1 in 20,000.
+_DRAWS = 128
 
 
 def mismatch(trial: Trial, actual: list[Call]) -> Mismatch | None:
     """Give a mismatch if two equal calls draw anew in eager, and not in the program."""
-    if trial.example.check_values:
-        return None
-    for number, (first, second) in enumerate(itertools.pairwise(trial.eager)):
-        if (
-            first.method == second.method
-            and not _differences(first.inputs, second.inputs)
-            and _differences(first.outputs, second.outputs) >= _ENOUGH
-            and all(map(_is_same, actual[number].outputs, actual[number + 1].outputs))
-            and _draws(trial)
-        ):
-            text = (
-                f"calls {number + 1} and {number + 2} give the same values, where eager draws anew"
-            )
+    for number in equal_calls(trial):
+        first, second = (_digest(call.outputs) for call in actual[number : number + 2])
+        if first == second and trial.draws_anew:
+            text = f"calls {number + 1} and {number + 2} give the same values; eager draws anew"
             return Mismatch("frozen draw", text)
     return None
 
 
-def _differences(one: list[object], other: list[object]) -> int:
-    """Count the elements in which the tensors of two calls differ. NaN does not count."""
-    return sum(
-        int(((a != b) & (a == a)).sum()) if a.shape == b.shape else a.numel()
-        for a, b in zip(one, other, strict=False)
-        if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and has_values(a)
-    )
+def equal_calls(trial: Trial) -> list[int]:
+    """Number the calls that repeat the case's first, as the next one does with other outputs."""
+    if trial.example.check_values:
+        return []
+    first = trial.eager[0]
+    return [
+        number
+        for number, pair in enumerate(itertools.pairwise(trial.eager))
+        if all(
+            c.method == first.method and _digest(c.inputs) == _digest(first.inputs) for c in pair
+        )
+        if _digest(pair[0].outputs) != _digest(pair[1].outputs)
+    ]
 
 
-def _is_same(one: object, other: object) -> bool:
-    return identical(one, other) if has_values(one) else not isinstance(one, float) or one == other
-
-
-def _draws(trial: Trial) -> bool:
-    """Say whether eager uses torch's generator. Uninitialised memory differs between calls too."""
+def draws_anew(trial: Trial) -> bool:
+    """Say whether eager uses torch's generator, and never gives the same outputs twice."""
+    module, args, kwargs = trial.fresh()
+    name = trial.eager[0].method
+    method, seen = module if name == "forward" else getattr(module, name), set[str]()
     seed_everything(trial.seed)
     seeded = torch.get_rng_state()
-    trial.call(runner_of(trial.fresh()[0]))
-    return not torch.equal(seeded, torch.get_rng_state())
+    for count in range(1, _DRAWS + 1):
+        with torch.no_grad():
+            seen.add(_digest(snapshot(method(*copy.deepcopy(args), **copy.deepcopy(kwargs)))))
+        if len(seen) < count or torch.equal(seeded, torch.get_rng_state()):
+            return False
+    return True
+
+
+def _digest(leaves: list[object]) -> str:
+    return digest_of_calls([Call(leaves, [])])

@@ -66,6 +66,13 @@ class Trial:
 
         return rounding.other_runs(self.example, self.seed)
 
+    @functools.cached_property
+    def draws_anew(self) -> bool:
+        """Whether the case gives other random values in eager each time that it is called."""
+        from harness.probe.checks import frozen_draws
+
+        return frozen_draws.draws_anew(self)
+
     def stage(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Give a `with` block that is timed, and to which a failure is attributed."""
         self.current_stage = name
