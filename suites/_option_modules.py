@@ -230,3 +230,20 @@ class Precisions(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         return self.norm(self.first(x)), self.last(x), x + x
+
+
+class PerToken(nn.Module):
+    """A linear layer that rounds each token itself, and has 4-bit weights in groups of 32."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.parameter.Buffer(torch.randint(-8, 8, (16, 64), dtype=torch.int8))
+        self.scales = nn.parameter.Buffer(2.0 ** torch.randint(-6, -3, (16, 2)))
+        self.zeros = nn.parameter.Buffer(torch.zeros(16, 2, dtype=torch.int8))
+
+    def forward(self, x: Tensor) -> Tensor:
+        ops = torch.ops.quantized_decomposed
+        limits = (*ops.choose_qparams_per_token_asymmetric(x, torch.int8), -128, 127, torch.int8)
+        x = ops.dequantize_per_token(ops.quantize_per_token(x, *limits), *limits, x.dtype)
+        groups = (self.scales, self.zeros, -8, 7, torch.int8, 32, x.dtype)
+        return nn.functional.linear(x, ops.dequantize_per_channel_group(self.weight, *groups))

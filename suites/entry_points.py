@@ -62,7 +62,8 @@ def arithmetic() -> tuple[nn.Module, Args]:
 def xnnpack_recipe(kind: tuple[str, float | None]) -> Example:
     def lower(module: nn.Module, args: Args) -> Any:
         kinds = OWN.find("backends.xnnpack.recipes", "XNNPackRecipeType")
-        recipe = OWN.find("export", "ExportRecipe").get_recipe(kinds[kind[0]])
+        groups = {"group_size": 32} if kind[0].endswith("INT4_WEIGHT_PER_TENSOR") else {}
+        recipe = OWN.find("export", "ExportRecipe").get_recipe(kinds[kind[0]], **groups)
         session = OWN.find("export", "export")(module, [args], recipe)
         return session.get_executorch_program_manager()
 

@@ -19,6 +19,7 @@ from _option_modules import (
     Decoder,
     Layers,
     Moves,
+    PerToken,
     Precisions,
     Views,
     Writes,
@@ -95,6 +96,12 @@ def reuses_memory_safely(program: Any) -> None:
     )
     verifier = PORTABLE.find("exir.memory_planning", "Verifier")(program.graph_module, **allocated)
     assert verifier.verify_storage_reuse() > 0, "no two values share memory"
+
+
+def int8_shapes(program: Any) -> list[Any]:
+    """Give the shapes of the int8 weights that XNNPACK holds, less their zero points."""
+    weights = XNNPACK.delegated_weights(program)
+    return sorted(w.shape for w in weights if w.dtype is torch.int8 and w.any())
 
 
 def apart(module: Any, args: tuple[Any, ...]) -> Any:
@@ -331,13 +338,50 @@ def quantized_in_parts() -> Example:
     model = nn.Sequential(nn.Conv2d(3, 4, 1), doubled, nn.Linear(6, 8), nn.Linear(8, 3))
 
     def two_layers_are_int8(program: Any) -> None:
-        weights = XNNPACK.delegated_weights(program)
-        shapes = sorted(weight.shape for weight in weights if weight.dtype is torch.int8)
+        shapes = int8_shapes(program)
         assert shapes == [(4, 3, 1, 1), (8, 6)], f"the int8 weights are {shapes}"
 
     checks = {"edge": two_layers_are_int8}
     args = (torch.randn(1, 3, 6, 6),)
     return Example(model, args, quantizer=quantizer, checks=checks, flows=["xnnpack"])
+
+
+@case
+def quantized_after_strict_export() -> Example:
+    """Only a strict export has the sources by which the quantizer finds a pooling layer."""
+    nn, quantizer = torch.nn, XNNPACK.quantizer(is_per_channel=True)
+    quantizer.set_filter_function(lambda node: node.target is not torch.ops.aten.linear.default)
+    layers = nn.Conv2d(3, 8, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 8), nn.ReLU()
+
+    def only_the_convolution_is_int8(program: Any) -> None:
+        assert int8_shapes(program) == [(8, 3, 1, 1)], f"these are int8: {int8_shapes(program)}"
+
+    return Example(
+        nn.Sequential(*layers),
+        (torch.randn(4, 3, 6, 6) + 1,),
+        strict=True,
+        quantizer=quantizer,
+        checks={"edge": only_the_convolution_is_int8},
+        flows=["xnnpack"],
+    )
+
+
+@case
+def quantized_per_token() -> Example:
+    XNNPACK.find("exir", "to_edge")  # Importing it defines the quantising operators.
+
+    def is_delegated(program: Any) -> None:
+        assert int8_shapes(program) == [(16, 64)], f"these are int8: {int8_shapes(program)}"
+
+    args = (torch.randn(2, 3, 64),)
+    return Example(PerToken(), args, checks={"edge": is_delegated}, flows=["xnnpack"])
+
+
+@case
+def quantized_dynamic_qat() -> Example:
+    quantizer = XNNPACK.quantizer(is_qat=True, is_dynamic=True, is_per_channel=True)
+    model = torch.nn.Linear(6, 8)
+    return Example(model, (torch.randn(5, 6),), quantizer=quantizer, flows=["xnnpack"])
 
 
 @case

@@ -63,7 +63,7 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
     """
     parts = session.added_flows
     shared = {
-        flow: shares.added(_generated_cases(pins, flow.partition("-")[0]), flow)
+        flow: shares.added(_generated_cases(pins, flow, flow.partition("-")[0]), flow)
         for flow, part in parts.items()
         if part.sample and flow in shares.ADDED
     }
@@ -113,13 +113,14 @@ def thinned_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[
     return {f: every - shares.spared(generated, f) for f in shares.SPARED}
 
 
-def _generated_cases(pins: Sequence[ListedPin], flow: str) -> set[str]:
-    """Give the cases of `sweep` and `programs`, less those that are likely to fail in a flow."""
+def _generated_cases(pins: Sequence[ListedPin], *flows: str) -> set[str]:
+    """Give the cases of `sweep` and `programs`, less those likely to fail in one of these flows."""
     listed = (each for pin in pins for each in pin.cases.items())
     ours = (
         cases for suite, cases in listed if suite.root == BUILTIN and suite.name in shares.SUITES
     )
-    return set[str]().union(*ours).difference(*(likely_to_fail_in(flow, pin) for pin in pins))
+    failing = (likely_to_fail_in(flow, pin) for flow in flows for pin in pins)
+    return set[str]().union(*ours).difference(*failing)
 
 
 def _supported(

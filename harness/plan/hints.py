@@ -1,7 +1,7 @@
 """The built-in cells that fail on each executorch release, as benchmarks/hints.py lists them.
 
 A hint keeps a cell out of packs, and puts it late under a deadline. In a default bump, its case
-stays in all the default flows, and is not sampled in the twins of its flow. It excuses nothing.
+stays in all the default flows, and is in no share of its flow or the twins of that. It excuses nothing.
 """
 
 import functools

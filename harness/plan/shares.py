@@ -63,7 +63,7 @@ ADDED = {
         Part(_rows(_ANY, _ALIASES)),
         Part(_themes("indexed_writes")),
         # Where one write is reinplaced and another is to an input, 1.6 mixes up the outputs.
-        Part(_themes("buffers several_buffers"), 2),
+        Part(_themes("several_buffers")),
     ],
     "portable-const-prop": [
         Part(_rows(f"{_OF_WEIGHTS} rand randn random_dropout")),
@@ -110,7 +110,7 @@ ADDED = {
     ],
     "xnnpack-dynamic-int8": [
         Part(_plain(f"{_LINEAR} {_CONVOLUTIONS}")),
-        Part(r"^sweep::(linear|conv2d)\[(bfloat16|relu_after)\]"),
+        Part(r"^sweep::(linear|conv2d)\[(bfloat16|relu_after|residual)\]"),
         Part(_rows(_LINEAR), 3),
         Part(_rows(_CONVOLUTIONS), 12),
         Part(_themes("dense reused_layers"), 8),
