@@ -19,7 +19,7 @@ needs(preload=["executorch.backends.xnnpack.partition.xnnpack_partitioner"])
 
 Args = tuple[Tensor, ...]
 
-# Over 25 seeds, eight bits left the recipes' models at least 30 dB, and four bits 14.
+# With seed 0, eight bits leave the recipes' model 36 to 41 dB, and four bits 19.
 IN_8_BITS, IN_4_BITS = 22, 9
 SCALE_IN, SCALE_OUT, ZERO_IN, ZERO_OUT = 0.25, 0.125, 3, -5
 
@@ -92,7 +92,7 @@ class Composed(nn.Module):
         super().__init__()
         self.inner = inner
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+    def forward(self, x: Tensor, y: Tensor) -> Any:
         return torch.atan(self.inner(x, y)) + self.inner(y, x)
 
 
@@ -123,7 +123,7 @@ class Parts(nn.Module):
         self.kept = Function(lambda x: x * x)
         self.total = nn.parameter.Buffer(torch.zeros(3, 4))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         y = self.kept((x * self.scale + self.shift).sigmoid())
         self.total.sub_(self.total).sub_(y)
         return (y * self.scale + self.total).relu()

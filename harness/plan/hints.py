@@ -1,7 +1,8 @@
 """The built-in cells that fail on each executorch release, as benchmarks/hints.py lists them.
 
-A hint keeps a cell out of packs, and puts it late under a deadline. In a default bump, its case
-stays in all the default flows, and is in no share of its flow or the twins of that. It excuses nothing.
+A hint keeps a cell out of packs, and puts it late under a deadline. A default bump leaves its
+case out of that flow's shares, and spares it no default flow if it fails in `xnnpack`. A hint
+excuses nothing.
 """
 
 import functools

@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import copy
 import itertools
+from typing import Any, Protocol
 
 import torch
 
 from harness.probe.authoring.calls import Call, seed_everything, snapshot
+from harness.probe.authoring.cases import Example
 from harness.probe.checks.answers import digest_of_calls
 from harness.probe.failure import Mismatch
-from harness.probe.flows.trial import Trial
 
 # A right program may repeat a coin's toss. If so many of eager's answers all differ, then the
 # chance that it does so, and that the program repeats itself, is under 1 in 20,000.
 _DRAWS = 128
 
 
-def mismatch(trial: Trial, actual: list[Call]) -> Mismatch | None:
+class _Trial(Protocol):
+    """The part of a `Trial` that this module uses, since the flows import the checks."""
+
+    example: Example
+    eager: list[Call]
+    seed: int
+
+    @property
+    def draws_anew(self) -> bool: ...
+
+    def fresh(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]: ...
+
+
+def mismatch(trial: _Trial, actual: list[Call]) -> Mismatch | None:
     """Give a mismatch if two equal calls draw anew in eager, and not in the program."""
     for number in equal_calls(trial):
         first, second = (_digest(call.outputs) for call in actual[number : number + 2])
@@ -27,7 +41,7 @@ def mismatch(trial: Trial, actual: list[Call]) -> Mismatch | None:
     return None
 
 
-def equal_calls(trial: Trial) -> list[int]:
+def equal_calls(trial: _Trial) -> list[int]:
     """Number the calls that repeat the case's first, as the next one does with other outputs."""
     if trial.example.check_values:
         return []
@@ -42,7 +56,7 @@ def equal_calls(trial: Trial) -> list[int]:
     ]
 
 
-def draws_anew(trial: Trial) -> bool:
+def draws_anew(trial: _Trial) -> bool:
     """Say whether eager uses torch's generator, and never gives the same outputs twice."""
     module, args, kwargs = trial.fresh()
     name = trial.eager[0].method
