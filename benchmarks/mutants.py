@@ -18,16 +18,20 @@ from mutations import Mutation, mutations
 from recorded_release import FOLDER, Reach, RecordedRelease
 
 # A line that more cells reach than this, or more flows, gets the default bump in its own order.
-_MOST_CASES, _MOST_FLOWS = 1500, 3
+_MOST_CASES, _MOST_FLOWS = 1500, 6
 
 
 @dataclass(frozen=True)
 class Mutant:
-    """A mutation of a file, with the cases that reach it in each flow."""
+    """A mutation of a file, with the cases that reach it in each flow.
+
+    If a server runs it too, it may be remembered, as by a cache, and so matter `everywhere`.
+    """
 
     file: str
     mutation: Mutation
     cases: dict[str, set[str]]
+    everywhere: bool
 
     def __str__(self) -> str:
         return f"{self.file}:{self.mutation.line}: {self.mutation.kind}"
@@ -38,7 +42,8 @@ class Mutant:
         if not (few and 0 < len(self.cases) <= _MOST_FLOWS):
             return [[]]
         flows = sorted(self.cases, key=lambda flow: (-len(self.cases[flow]), flow))
-        return [["--flow", flow, "-k", " or ".join(sorted(self.cases[flow]))] for flow in flows]
+        own = [["--flow", flow, "-k", " or ".join(sorted(self.cases[flow]))] for flow in flows]
+        return [*own, []] if self.everywhere else own
 
 
 def draw(release: RecordedRelease, reach: Reach, seed: int, count: int) -> list[Mutant]:
@@ -54,27 +59,31 @@ def draw(release: RecordedRelease, reach: Reach, seed: int, count: int) -> list[
     chance, found = random.Random(seed), []
     for file, line in chance.sample(sorted(by_line), count):
         mutation, cases = chance.choice(by_line[file, line]), defaultdict(set)
-        # What a server ran may be remembered, as by a cache, and so matter to any cell.
-        if mutation.in_function and (file, line) not in reach.by_servers:
+        if mutation.in_function:
             for flow, case in (cell for attempt in reach.cells[file, line] for cell in attempt):
                 cases[flow].add(case)
-        found.append(Mutant(file, mutation, cases))
+        found.append(Mutant(file, mutation, cases, (file, line) in reach.by_servers))
     return found
 
 
-def judge(release: RecordedRelease, name: str, mutant: Mutant, more: list[str]) -> tuple[bool, str]:
+def judge(
+    release: RecordedRelease, name: str, mutant: Mutant, minutes: float, more: list[str]
+) -> tuple[bool, str]:
     """Say whether a mutant is refused, and by which cell or else after how many."""
     text = mutant.mutation.applied_to((release.repository / mutant.file).read_text("utf-8"))
-    start, ran, left = time.monotonic(), 0, 0
+    start, ran, whole = time.monotonic(), 0, True
     for selection in mutant.selections():
-        record = release.bump(name, {mutant.file: text}, "--maxfail=1", *selection, *more)
+        if (left := minutes - (time.monotonic() - start) / 60) <= 0:
+            return False, f"{ran:,} cells, which were not all"
+        limits = ["--maxfail=1", f"--minutes={left:.3f}"]
+        record = release.bump(name, {mutant.file: text}, *limits, *selection, *more)
         if record["exit_code"] == 1:
             causes = [cause for cause in record["causes"] if cause["status"] == "regressed"]
             cells = [f"{c['example']['case']} ({c['example']['flow']})" for c in causes]
             return True, f"in {time.monotonic() - start:.0f} s by {[*cells, record['headline']][0]}"
         ran += sum(r["pin"] != record["baseline"] and not r["reused"] for r in record["results"])
-        left += sum(cell["pin"] != record["baseline"] for cell in record["not_run"])
-    return False, f"{ran:,} cells, and {left:,} did not run"
+        whole &= all(cell["pin"] == record["baseline"] for cell in record["not_run"])
+    return False, f"{ran:,} cells" + ", which were not all" * (not whole)
 
 
 def main() -> None:
@@ -82,16 +91,18 @@ def main() -> None:
     parser.add_argument("seed", type=int)
     parser.add_argument("--count", type=int, default=50)
     parser.add_argument("--only", type=int, nargs="+", metavar="N", help="judge just these")
-    parser.add_argument("--minutes", default="3", help="the time for each bump, or '' for no limit")
+    parser.add_argument("--minutes", type=float, default=5, help="the time for each mutant")
     parser.add_argument("--jobs", type=int, default=1, help="judge so many at once, on a core each")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     given = parser.parse_args()
-    more = ["--minutes", given.minutes] * bool(given.minutes) + ["--workers=1"] * (given.jobs > 1)
+    more = ["--workers=1"] * (given.jobs > 1)
     release = RecordedRelease(given.folder)
     mutants = dict(enumerate(draw(release, release.reach(), given.seed, given.count), 1))
 
     def report(number: int) -> bool:
-        refused, how = judge(release, f"mutant-{given.seed}-{number}", mutants[number], more)
+        refused, how = judge(
+            release, f"mutant-{given.seed}-{number}", mutants[number], given.minutes, more
+        )
         print(
             f"{number} {mutants[number]}: {'refused' if refused else 'survived'} {how}", flush=True
         )
