@@ -25,12 +25,15 @@ _file: int | None = None
 
 def _write(text: str) -> None:
     global _file
+    if not _path:
+        return
     if _file is None:
         _file = os.open(f"{_path}/{os.getpid()}-{time.time_ns()}", os.O_WRONLY | os.O_CREAT)
     os.write(_file, f"{text}\n".encode())
 
 
 def _on_start(code: CodeType, offset: int) -> Any:
+    global _path
     file = code.co_filename.partition(_PACKAGE)[2]
     if file.startswith(FOLDERS) and file.endswith(".py"):  # FX names its code after a file too.
         _monitoring.set_local_events(_TOOL, code, _monitoring.events.LINE)
@@ -39,6 +42,8 @@ def _on_start(code: CodeType, offset: int) -> Any:
         for cell in getattr(request, "members", [request]):
             _write(f"cell {cell.flow} {os.path.basename(cell.suite)[:-3]} {cell.case}")
         _monitoring.set_local_events(_TOOL, code, _monitoring.events.PY_RETURN)
+    elif code.co_filename.endswith("/probe/imports/jobs.py") and code.co_name != "<module>":
+        _path = ""  # `builtin:imports` tests no line, and skips a module if a file is written.
     return _monitoring.DISABLE
 
 

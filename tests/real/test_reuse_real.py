@@ -29,9 +29,4 @@ def test_only_the_flows_that_load_a_changed_operator_run_on_both_pins(real_proje
     own = {r["flow"]: r for r in done.record["results"] if r["pin"] == "candidate"}
     assert {flow for flow, result in own.items() if result["reused"]} == {"aten", "portable"}
     assert (own["xnnpack"]["verdict"], own["xnnpack"]["stage"]) == ("regressed", "compare")
-    assert done.record["bump"]["added_flows"] == [
-        "xnnpack",
-        "xnnpack-to-backend",
-        "xnnpack-int8",
-        "xnnpack-dynamic-int8",
-    ]
+    assert done.record["bump"]["added_flows"] == ["xnnpack", "xnnpack-int8", "xnnpack-dynamic-int8"]

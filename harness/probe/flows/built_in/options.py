@@ -86,6 +86,6 @@ FLOWS = [
     ),
     _twin("portable-no-dim-order", _without_dim_order, []),
     _twin("portable-saved", _saved_and_loaded, ["exir/serde"]),
-    _twin("xnnpack-per-op", _per_operator, ["backends/xnnpack/partition"]),
-    _twin("xnnpack-to-backend", _to_backend, ["backends/xnnpack"]),
+    _twin("xnnpack-per-op", _per_operator, ["backends/xnnpack/partition/xnnpack_partitioner.py"]),
+    _twin("xnnpack-to-backend", _to_backend, ["backends/xnnpack/_passes/convert_to_linear.py"]),
 ]
