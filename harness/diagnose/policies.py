@@ -53,8 +53,12 @@ def policy_of_bump(
         return found.verdict is Verdict.REGRESSED and not waivers[found.pin].reason(found, baseline)
 
     def stands_alone(result: Result) -> bool:
-        best = Outcome.PASSED if flows[result.flow].runs else Outcome.LOWERED
-        return result.outcome is Outcome.ERROR or (result.outcome is best and not budgeted)
+        flow = flows[result.flow]
+        best = Outcome.PASSED if flow.runs else Outcome.LOWERED
+        # These two have a budget by default, which only the baseline's figure can show to be kept.
+        measured = (flow.delegates and result.delegated == 0) or "snr_db" in result.metrics
+        is_enough = result.outcome is best and not (budgeted or measured)
+        return is_enough or result.outcome is Outcome.ERROR
 
     deadline = session.deadline
     return Policy(

@@ -30,3 +30,12 @@ def test_only_the_flows_that_load_a_changed_operator_run_on_both_pins(real_proje
     assert {flow for flow, result in own.items() if result["reused"]} == {"aten", "portable"}
     assert (own["xnnpack"]["verdict"], own["xnnpack"]["stage"]) == ("regressed", "compare")
     assert done.record["bump"]["added_flows"] == ["xnnpack", "xnnpack-int8", "xnnpack-dynamic-int8"]
+
+    # Every answer is right, so only the baseline shows that the delegate has lost its operator.
+    tree.git("checkout", "--quiet", "-b", "declining", "main")
+    file = "backends/xnnpack/partition/config/generic_node_configs.py"
+    change(tree, file, '"leaky_relu.default"', '"unknown.default"')
+    done = project.harness(
+        "bump", "executorch=./tree", *options, "--flow=xnnpack", "--no-cache", code=1
+    )
+    assert [cause["signature"] for cause in done.record["causes"]] == ["budget: delegated"]

@@ -57,7 +57,7 @@ class Flow:
 
     `operators` is called in the pin, and names the ATen operators that the backend supports, such
     as "aten.add.Tensor". `sources` are the paths of executorch that the flow exists to test.
-    `static` says that its backend has no dynamic sizes.
+    `static` says that its backend has no dynamic sizes, and `delegates=False` that there is none.
     """
 
     lower: Callable[[Trial], Any]
@@ -79,6 +79,7 @@ class Flow:
     operators: Callable[[], Collection[str]] | None = None
     sources: Sequence[str] = ()
     static: bool = False
+    delegates: bool = True
 
     # For a user's flow, the harness takes these from its file and from the `needs` in it.
     name: str = ""

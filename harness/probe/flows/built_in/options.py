@@ -20,9 +20,12 @@ _NAIVE = (
 
 def _twin(name: str, to_edge: pte.ToEdge, sources: Sequence[str], **settings: Any) -> Flow:
     """Make a flow that honours no option of a case's, which might undo the flow's own."""
-    warm_up = list(dict.fromkeys(["portable", name.partition("-")[0]]))
+    plain = name.partition("-")[0]
+    warm_up = list(dict.fromkeys(["portable", plain]))
     usual: dict[str, Any] = {"since": _SINCE, "honours": (), "warm_up": warm_up}
-    return pte.flow(to_edge, name=name, sources=sources, **usual | settings)
+    return pte.flow(
+        to_edge, name=name, sources=sources, delegates=plain != "portable", **usual | settings
+    )
 
 
 def _without_dim_order(example: Example) -> list[str]:

@@ -16,4 +16,6 @@ def to_edge(example: Example) -> list[str]:
 
 
 _HONOURS = [option for option in OPTIONS if option != "partitioners"]
-FLOWS = [pte.flow(to_edge, name="portable", warm_up=["portable"], honours=_HONOURS)]
+FLOWS = [
+    pte.flow(to_edge, name="portable", warm_up=["portable"], honours=_HONOURS, delegates=False)
+]
