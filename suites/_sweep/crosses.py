@@ -167,11 +167,12 @@ WEIGHT_OPERAND = [
     Cross("input constant buffer transposed other_channels_last channels_last"),
     Cross("parameter buffer", STRIDES, take=1),
     Cross("input constant buffer other_channels_last", f"{NORMS} relu_after shared", take=3),
-    Cross("parameter", STRIDES),
+    # executorch copies a parameter before a backend reads it, but a buffer keeps its offset.
+    Cross("parameter buffer", "offset sliced"),
 ]
 PRODUCT = [
     *LIGHT,
     Cross("float16 dynamic_batch parameter transposed permute_before"),
     Cross("parameter", "relu_after swapped dynamic_batch float16", take=2),
-    Cross("parameter", "offset"),
+    Cross("buffer", "offset"),
 ]
