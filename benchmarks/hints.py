@@ -4,13 +4,32 @@ Give it the record of a whole default bump whose baseline has that release.
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 from packaging.version import Version
 
 from harness.history.store import load_whole
-from harness.plan.hints import FOLDER
+from harness.plan import shares
+from harness.plan.flows import DEFAULT_FLOWS
+from harness.plan.hints import FOLDER, REPEAT
 from harness.probe.packs.names import PACK
+from harness.results.causes import cause_by_cell
+from harness.results.names import CaseId
+from harness.results.record import CellId, Record
+
+_KEPT_OF_A_CAUSE = 2
+
+
+def repeats(record: Record) -> set[CellId]:
+    """Give the baseline's generated cells in default flows, but for the plainest of each cause."""
+    alike = defaultdict(list)
+    for cell, cause in cause_by_cell(record).items():
+        generated = CaseId.parse(cell.case).suite in shares.SUITES
+        if cell.pin == record.baseline and cell.flow in DEFAULT_FLOWS and generated:
+            alike[cell.flow, cause.example].append(cell)
+    ordered = (sorted(cells, key=lambda c: (len(c.case), c.case)) for cells in alike.values())
+    return {cell for cells in ordered for cell in cells[_KEPT_OF_A_CAUSE:]}
 
 
 def main() -> None:
@@ -22,10 +41,12 @@ def main() -> None:
         file = FOLDER / f"{release}.txt"
         own = [r for r in record.results if r.pin == record.baseline and PACK not in r.case]
         # A hint may be why its cell did not run, so those of other cells stay.
-        lines = set(file.read_text("utf-8").splitlines(keepends=True) if file.exists() else ())
-        lines -= {f"{r.flow} {r.case}\n" for r in own}
-        lines |= {f"{r.flow} {r.case}\n" for r in own if r.failing}
-        file.write_text("".join(sorted(lines)), "utf-8")
+        ran = {(r.flow, r.case) for r in own}
+        lines = file.read_text("utf-8").splitlines() if file.exists() else []
+        lines = [line for line in lines if tuple(line.split(" ")[:2]) not in ran]
+        marked = repeats(record)
+        lines += [f"{r.flow} {r.case}" + f" {REPEAT}" * (r.id in marked) for r in own if r.failing]
+        file.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")
         print(f"{len(lines)} cells fail on {release}")
 
 

@@ -10,8 +10,8 @@ from harness.engine.session import Session
 from harness.parallel import parallel_map
 from harness.plan import shares
 from harness.plan.cells import ListedPin
-from harness.plan.flows import own_packages
-from harness.plan.hints import likely_to_fail_in
+from harness.plan.flows import DEFAULT_FLOWS, own_packages
+from harness.plan.hints import likely_to_fail_in, repeats_in
 from harness.plan.keywords import selector
 from harness.plan.sample import SweepPart, plainest_cases
 from harness.plan.suites import BUILTIN
@@ -102,15 +102,20 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
 def thinned_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[str]]:
     """Give the cases of each default flow that a bump spares some, if nothing narrows it.
 
-    A case that is likely to fail in `xnnpack` shows nothing there, so it is not spared. On a
-    release from before the first hints, that may be any case.
+    A case is spared a flow only if the later flows are likely to pass it, as they show nothing
+    otherwise. On a release from before the first hints, any case may fail there. The first pin is
+    the baseline.
     """
     hinted = all(likely_to_fail_in("xnnpack", pin) for pin in pins)
     if session.options.narrowed or not (hinted and session.samples):
         return {}
     every = {case for pin in pins for cases in pin.cases.values() for case in cases}
-    generated = _generated_cases(pins, "xnnpack")
-    return {f: every - shares.spared(generated, f) for f in shares.SPARED}
+    generated = _generated_cases(pins)
+    found = {flow: every - (generated & repeats_in(flow, pins[0])) for flow in DEFAULT_FLOWS}
+    for flow in shares.SPARED:
+        later = DEFAULT_FLOWS[DEFAULT_FLOWS.index(flow) + 1 :]
+        found[flow] -= shares.spared(_generated_cases(pins, *later), flow)
+    return found
 
 
 def _generated_cases(pins: Sequence[ListedPin], *flows: str) -> set[str]:

@@ -1,12 +1,12 @@
 """The built-in cells that fail on each executorch release, as benchmarks/hints.py lists them.
 
 A hint keeps a cell out of packs, and puts it late under a deadline. A default bump leaves its
-case out of that flow's shares, and spares it no default flow if it fails in `xnnpack`. A hint
-excuses nothing.
+case out of that flow's shares, and runs only a few cells of each cause. A hint excuses nothing.
 """
 
 import functools
 import re
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -15,6 +15,8 @@ from harness.plan.suites import BUILTIN
 
 FOLDER = BUILTIN / "_failing"
 """Has a file for each release, such as `1.6.0.txt`, with a flow and a case's id on each line."""
+REPEAT = "repeat"
+"""Ends the line of a cell that fails from the same cause as a few others, which stand for it."""
 
 # Each of these passes alone, where Arm's partitioner declines it, and each pack with it has failed.
 _BREAKING_PACKS = {"tosa sweep::arange", "ethos-u sweep::alias", "ethos-u sweep::embedding"}
@@ -49,9 +51,26 @@ def likely_to_fail_in(flow: str, pin: ListedPin) -> frozenset[str]:
     return _failing_on(pin.record.loaded.get("executorch"), flow)
 
 
+def repeats_in(flow: str, pin: ListedPin) -> set[str]:
+    """Give the cases that only repeat a cause in a flow, if a pin has a listed release itself.
+
+    A commit or a nightly may have fixed the cause, and then each of them guards the fix.
+    """
+    release = pin.record.loaded.get("executorch")
+    if not release or "executorch" in {*pin.record.overlays, *pin.record.wheel_hashes}:
+        return set()
+    file = FOLDER / f"{Version(release).public}.txt"
+    rows = _rows(file) if file.is_file() else []
+    return {case for its_flow, case, *mark in rows if its_flow == flow and mark == [REPEAT]}
+
+
 @functools.cache
 def _failing_on(release: str | None, flow: str) -> frozenset[str]:
     lists = {Version(path.stem): path for path in FOLDER.glob("*.txt")}
     earlier = [each for each in lists if release and each.release <= Version(release).release]
-    lines = lists[max(earlier)].read_text("utf-8").splitlines() if earlier else []
-    return frozenset(line.partition(" ")[2] for line in lines if line.startswith(f"{flow} "))
+    rows = _rows(lists[max(earlier)]) if earlier else []
+    return frozenset(case for its_flow, case, *_ in rows if its_flow == flow)
+
+
+def _rows(file: Path) -> list[list[str]]:
+    return [line.split(" ") for line in file.read_text("utf-8").splitlines()]

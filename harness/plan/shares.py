@@ -132,14 +132,9 @@ _FOR_XNNPACK = _rows(
     r"\w*(conv|convs|linear|pool|relu|relu6|hardtanh|clamp|clamps|norm|undelegated)_(before|after) "
     r"between_\w+ other_from_conv",
 )
-# A decomposition goes by its operator's arguments, dtypes and shapes.
-_BEYOND_DECOMPOSITIONS = _rows(
-    _ANY,
-    rf"\w+_(before|after) between_\w+ other_from_conv {_HELD} {_STRIDED} {_ALIASES} twice shared "
-    r"residual returned_twice number_\w+",
-)
 SPARED = {
-    "aten": [Part(_BEYOND_DECOMPOSITIONS), Part(_themes(f"{_LAYERED} layout_changes"))],
+    # `portable` exports and decomposes too, so a plain case is enough to tell torch's faults apart.
+    "aten": [Part(r"^sweep::\w+\["), Part(r"^programs::\w+\[(?!0\])")],
     "portable": [Part(_FOR_XNNPACK)],
 }
 """What is left out of a default flow. `xnnpack` runs all of these cases."""

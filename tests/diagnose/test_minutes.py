@@ -123,7 +123,7 @@ def test_time_is_kept_for_the_nearest_tests_only_while_changed_code_has_not_run(
 
 
 def test_a_cell_that_fails_on_the_release_goes_last():
-    flow, case = (hints.FOLDER / "1.6.0.txt").read_text().splitlines()[0].split(" ")
+    flow, case = (hints.FOLDER / "1.6.0.txt").read_text().splitlines()[0].split(" ")[:2]
 
     def first(release):
         pin = ListedPin("b", PinRecord(loaded={"executorch": release}))

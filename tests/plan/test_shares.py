@@ -10,21 +10,19 @@ from harness.plan.cells import ListedPin
 from harness.plan.options import Options
 from harness.plan.suites import BUILTIN, Suite
 from harness.probe.flows.registry import built_in_flows
-from harness.results.record import PinRecord
+from harness.results.record import OverlayRecord, PinRecord
 
 
 @pytest.mark.parametrize(
     ("case", "spared"),
     [
         ("sweep::add", set()),
-        ("sweep::add[alpha:3-int32]", set()),
-        ("sweep::max_pool2d[padding:1]", set()),
-        ("sweep::add[constant]", {"aten"}),
+        ("sweep::add[alpha:3-int32]", {"aten"}),
         ("sweep::add[permute_before]", {"aten"}),
         ("sweep::add[alpha:3-relu_after]", {"aten", "portable"}),
         ("sweep::add[between_convs-constant]", {"aten", "portable"}),
         ("programs::images[3]", {"aten"}),
-        ("programs::writes[3]", set()),
+        ("programs::images[0]", set()),
     ],
 )
 def test_a_case_is_spared_the_flows_that_its_labels_are_not_for(case, spared):
@@ -58,6 +56,7 @@ def test_no_case_is_spared_if_it_was_chosen_is_a_users_or_fails_in_xnnpack(
 ):
     (tmp_path / "99.0.0.txt").write_text("xnnpack sweep::mul[relu_after]\n")
     monkeypatch.setattr(hints, "FOLDER", tmp_path)
+    hints._failing_on.cache_clear()
     cases = {
         Suite(BUILTIN / "sweep.py", BUILTIN): ["sweep::add[relu_after]", "sweep::mul[relu_after]"],
         Suite(tmp_path / "programs.py", tmp_path): ["programs::images[3]"],
@@ -66,3 +65,33 @@ def test_no_case_is_spared_if_it_was_chosen_is_a_users_or_fails_in_xnnpack(
     kept = thinned_cases(SimpleNamespace(options=Options(**options), samples=True), [pin])
     every = {case for own in cases.values() for case in own}
     assert every - kept.get("aten", every) == left_out
+
+
+@pytest.mark.parametrize(
+    ("baseline", "left_out"),
+    [
+        (PinRecord(loaded={"executorch": "99.0.0+cpu"}), {"sweep::mul[int8]"}),
+        (PinRecord(loaded={"executorch": "99.0.1"}), set()),
+        (PinRecord(loaded={"executorch": "99.0.0.dev1"}), set()),
+        (PinRecord(loaded={"executorch": "99.0.0"}, wheel_hashes={"executorch": "ab"}), set()),
+        (
+            PinRecord(
+                loaded={"executorch": "99.0.0"},
+                overlays={"executorch": OverlayRecord(binaries="99.0.0")},
+            ),
+            set(),
+        ),
+    ],
+)
+def test_the_repeats_of_a_cause_are_left_out_only_where_the_baseline_is_the_listed_release(
+    tmp_path, monkeypatch, baseline, left_out
+):
+    lines = ["portable sweep::mul[bool]", "portable sweep::mul[int8] repeat", "xnnpack sweep::sub"]
+    (tmp_path / "99.0.0.txt").write_text("\n".join(lines))
+    monkeypatch.setattr(hints, "FOLDER", tmp_path)
+    hints._failing_on.cache_clear()
+    every = {"sweep::mul[bool]", "sweep::mul[int8]"}
+    pin = ListedPin("old", baseline, cases={Suite(BUILTIN / "sweep.py", BUILTIN): sorted(every)})
+    kept = thinned_cases(SimpleNamespace(options=Options(), samples=True), [pin])
+    assert every - kept["portable"] == left_out
+    assert kept["aten"] == kept["xnnpack"] == every
