@@ -16,20 +16,26 @@ from harness.plan.hints import FOLDER, REPEAT
 from harness.probe.packs.names import PACK
 from harness.results.causes import cause_by_cell
 from harness.results.names import CaseId
-from harness.results.record import CellId, Record
+from harness.results.record import Record
 
 _KEPT_OF_A_CAUSE = 2
 
 
-def repeats(record: Record) -> set[CellId]:
-    """Give the baseline's generated cells in default flows, but for the plainest of each cause."""
+def repeats(record: Record) -> set[tuple[str, str]]:
+    """Give the flows and cases of generated cells that fail, but for the plainest of each cause.
+
+    A bump has its causes on the candidate, so only those count that the baseline has too.
+    """
     alike = defaultdict(list)
     for cell, cause in cause_by_cell(record).items():
         generated = CaseId.parse(cell.case).suite in shares.SUITES
-        if cell.pin == record.baseline and cell.flow in DEFAULT_FLOWS and generated:
-            alike[cell.flow, cause.example].append(cell)
-    ordered = (sorted(cells, key=lambda c: (len(c.case), c.case)) for cells in alike.values())
-    return {cell for cells in ordered for cell in cells[_KEPT_OF_A_CAUSE:]}
+        if generated and cell.flow in DEFAULT_FLOWS and not cause.regressed:
+            alike[cell.flow, cause.example].append(cell.case)
+    return {
+        (flow, case)
+        for (flow, _), cases in alike.items()
+        for case in sorted(cases, key=lambda case: (len(case), case))[_KEPT_OF_A_CAUSE:]
+    }
 
 
 def main() -> None:
@@ -44,8 +50,8 @@ def main() -> None:
         ran = {(r.flow, r.case) for r in own}
         lines = file.read_text("utf-8").splitlines() if file.exists() else []
         lines = [line for line in lines if tuple(line.split(" ")[:2]) not in ran]
-        marked = repeats(record)
-        lines += [f"{r.flow} {r.case}" + f" {REPEAT}" * (r.id in marked) for r in own if r.failing]
+        failing, marked = [(r.flow, r.case) for r in own if r.failing], repeats(record)
+        lines += [" ".join([*cell, REPEAT] if cell in marked else cell) for cell in failing]
         file.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")
         print(f"{len(lines)} cells fail on {release}")
 
