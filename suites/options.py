@@ -366,6 +366,21 @@ def quantized_after_strict_export() -> Example:
     )
 
 
+@case(there_and_back={"once": False, "and_back": True})
+def quantized_around_a_format_change(there_and_back: bool) -> Example:
+    """The model's own change of format meets those that XNNPACK adds, between quantised layers."""
+
+    def change(x: torch.Tensor) -> torch.Tensor:
+        x = x.to(memory_format=torch.channels_last)
+        return x.to(memory_format=torch.contiguous_format, copy=True) if there_and_back else x
+
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, 1), Function(change), torch.nn.Conv2d(4, 2, 3), torch.nn.Flatten()
+    )
+    args = (torch.randn(1, 3, 6, 6),)
+    return Example(model, args, quantizer=XNNPACK.quantizer(), flows=["xnnpack"])
+
+
 @case
 def quantized_per_token() -> Example:
     XNNPACK.find("exir", "to_edge")  # Importing it defines the quantising operators.
