@@ -212,6 +212,9 @@ class Moves(nn.Module):
             torch.cat([x.view(8, 12), y.view(8, 12)], 1).view(-1).abs().view(4, 48) * 6,
             z.permute(1, 0, 2).squeeze(0).unsqueeze(2).clone() * 7,
             z.permute(2, 1, 0).squeeze(1) * 8,
+            z.cos().view(3, 3).view(9) * 9,
+            z.exp().permute(1, 2, 0).view(3, 3) * 10,
+            x.cos().permute(last).permute(first) * 11,
             torch.cat(x.split(2, 1), 1) - torch.cat(y.split(2, 1)[::-1], 1),
             x.sin() * 2 + x.sin() * 3 + y.sum(1, True) * y.sum(2, True),
         )

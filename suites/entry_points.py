@@ -165,11 +165,8 @@ def partitioner_of_ones_own() -> Example:
         program = to_edge(module, args).exported_program()
         program = OWN.find("exir.backend.backend_api", "to_backend")(program, own_partitioner())
         left = OWN.find("exir.backend.utils", "get_non_lowered_nodes")(program.graph)
-        names = " ".join(str(node.target) for node in left)
-        stems = [
-            stem for stem in ("add", "mul", "relu", "sigmoid", "sub") if f"aten.{stem}." in names
-        ]
-        assert stems == ["mul", "relu", "sub"], f"these were not delegated: {stems}"
+        names = {node.target.__name__.removeprefix("aten.").partition(".")[0] for node in left}
+        assert names == {"mul", "relu", "sub"}, f"these were not delegated: {names}"
         keep = OWN.find("exir.passes.init_mutable_pass", "InitializedMutableBufferPass")(["total"])
         manager = OWN.find("exir", "EdgeProgramManager")(program)
         return manager.to_executorch(OWN.backend(passes=[keep]))
@@ -217,13 +214,24 @@ def quantized_inputs_and_outputs() -> Example:
     return Example(Function(in_int8), args, lower=lower, constant_methods=scales | zeros)
 
 
+def origins(program: Any) -> list[Any]:
+    """Give each operator with the modules and lines that it came from, as debuggers read them."""
+    return [
+        (node.target, [*node.meta["nn_module_stack"].values()], node.meta.get("stack_trace"))
+        for node in program.graph.nodes
+        if "aten." in str(node.target)
+    ]
+
+
 @case
 def delegates_saved_and_loaded() -> Example:
     def lower(module: nn.Module, args: Args) -> Any:
-        OWN.find("exir", "save")(delegated(module, args).exported_program(), file := io.BytesIO())
+        saved = delegated(module, args).exported_program()
+        OWN.find("exir", "save")(saved, file := io.BytesIO())
         file.seek(0)
         config = OWN.make("exir", "EdgeCompileConfig", _check_ir_validity=False)
         loaded = OWN.find("exir", "load")(file)
+        assert origins(loaded) == origins(saved), f"{origins(saved)} became {origins(loaded)}"
         return OWN.find("exir", "EdgeProgramManager")(loaded, compile_config=config)
 
     inner, args = arithmetic()

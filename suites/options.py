@@ -183,6 +183,23 @@ def shared_passes(names: list[str]) -> Example:
     return Example(model, model.inputs(), passes=passes, flows=["portable"])
 
 
+@case(name={name.rpartition(".")[2]: name for names in SHARED_PASSES.values() for name in names})
+def shared_pass(name: str) -> Example:
+    """A pass that has stopped working still gives right answers, so it must change the graph."""
+    model, before = Moves(), list[Any]()
+
+    def note(graph_module: Any) -> Any:
+        before[:] = [node.target for node in graph_module.graph.nodes]
+        return PORTABLE.find("exir.pass_base", "PassResult")(graph_module, False)
+
+    def has_changed(program: Any) -> None:
+        assert [node.target for node in program.graph.nodes] != before, "the pass changed nothing"
+
+    passes = [note, PORTABLE.make(*name.rsplit(".", 1))]
+    checks = {"edge": has_changed}
+    return Example(model, model.inputs(), passes=passes, checks=checks, flows=["portable"])
+
+
 @case
 def verified_memory_plan() -> Example:
     model = Moves()
