@@ -12,9 +12,11 @@ import copy
 import difflib
 import importlib.util
 import json
+import re
 import string
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -28,6 +30,7 @@ Span = tuple[int, int]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _LAMBDA = "<lambda>"
+_WORD = re.compile(r"[\w.]+")
 _TYPING = "if TYPE_CHECKING"  # The kind of block that never runs.
 
 
@@ -35,9 +38,10 @@ _TYPING = "if TYPE_CHECKING"  # The kind of block that never runs.
 class Edit:
     """How one function differs. All lines are those of the new version.
 
-    `text` is the source of the changed statements, old and new, and `context` that of the whole
-    function with its class. `conditions` is that of the `if` and `for` lines which lead to the new
-    statements. `start` is the line at which Python says that the function begins.
+    `text` is the source of the changed statements, old and new, less a table's unchanged entries.
+    `context` is that of the whole function with its class, and `conditions` that of the `if` and
+    `for` lines which lead to the new statements. `start` is the line at which Python says that the
+    function begins.
 
     `users` and `passive` are for `MODULE` only. The first are the functions of the file that use
     what changed, each as its name and start. A passive edit only imports, declares or removes.
@@ -249,7 +253,7 @@ def _outline(statement: _Statement) -> object:
 
 def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Statement]) -> Edit:
     removed = [_whole(s.node) if isinstance(s.node, _FUNCTIONS) else s.span for s in gone]
-    text = "\n".join(filter(None, [old.text(removed), new.text(_spans(come))]))
+    was, now = old.text(removed), new.text(_spans(come))
     classes = new.text(sorted({_whole(s.owner) for s in come if s.owner}))
     gone, come = ([s for s in each if not s.is_for_typing] for each in (gone, come))
     names = {name for statement in gone + come for name in _bound(statement)}
@@ -265,7 +269,16 @@ def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Sta
     ]
     lines = sorted({s.span for s in come if _is_run(s)})
     passive = all(map(_is_passive, come))
-    return Edit(MODULE, 1, lines, text, "\n".join(filter(None, [text, classes])), users, passive)
+    context = "\n".join(filter(None, [was, now, classes]))
+    return Edit(MODULE, 1, lines, _telling_lines(was, now), context, users, passive)
+
+
+def _telling_lines(was: str, now: str) -> str:
+    """Give the lines with a word that has come or gone, such as the changed entries of a table."""
+    before, after = (Counter(_WORD.findall(text)) for text in (was, now))
+    words = (before - after) + (after - before)
+    lines = [*was.splitlines(), *now.splitlines()]
+    return "\n".join([line for line in lines if words.keys() & _WORD.findall(line)] or lines)
 
 
 def _differences(

@@ -103,3 +103,15 @@ def test_the_operator_that_leads_to_a_changed_line_counts_before_others_in_its_f
     (edit,) = compare(f"{source}  return 1".encode(), f"{source}  return 2".encode()).edits
     file = ChangedFile("executorch", "exir/p.py", ("executorch/exir/p.py",), PYTHON, edits=[edit])
     assert order(CodeChange([file], [], True))[0] == ("sweep::view", "portable")
+
+
+@pytest.mark.parametrize("separator", ["\n", " "])
+def test_the_entry_that_left_a_table_counts_before_those_that_stay(separator):
+    entries = ["AddConfig", "QuantizeConfig", "ViewConfig", "NormConfig"]
+    old = "ALL = [\n" + ",\n".join(entries) + ",\n]"
+    new = "ALL = [" + f",{separator}".join(e for e in entries if e != "ViewConfig") + "]"
+    (edit,) = compare(old.encode(), new.encode()).edits
+    path = "backends/xnnpack/config/__init__.py"
+    file = ChangedFile("executorch", path, (f"executorch/{path}",), PYTHON, edits=[edit])
+    found = order(CodeChange([file], [], True), ["xnnpack-int8", "xnnpack"])
+    assert found[0] == ("sweep::view", "xnnpack")
