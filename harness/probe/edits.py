@@ -29,6 +29,7 @@ Span = tuple[int, int]
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_TABLES, _FEW_LINES = (ast.List, ast.Set, ast.Dict, ast.Tuple), 4
 _LAMBDA = "<lambda>"
 _WORD = re.compile(r"[\w.]+")
 _TYPING = "if TYPE_CHECKING"  # The kind of block that never runs.
@@ -192,7 +193,7 @@ def _function_edit(old: _File, new: _File, before: _Unit, unit: _Unit) -> Edit:
     lines = sorted({s.span for s in come + beside if _is_run(s)})
     if not before.header or before.header.key != unit.header.key:
         gone, come = [*filter(None, [before.header]), *gone], [unit.header, *come]
-    text = "\n".join(filter(None, [old.text(_spans(gone)), new.text(_spans(come))]))
+    text = _changed_text(old.text(_spans(gone)), new.text(_spans(come)), gone)
     context = new.text([_whole(unit.header.owner or unit.header.node)])
     around = [s for s in unit.statements if any(_leads_to(s, first) for first, _ in lines)]
     return Edit(unit.name, unit.start, lines, text, context, conditions=new.text(_spans(around)))
@@ -270,15 +271,18 @@ def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Sta
     lines = sorted({s.span for s in come if _is_run(s)})
     passive = all(map(_is_passive, come))
     context = "\n".join(filter(None, [was, now, classes]))
-    return Edit(MODULE, 1, lines, _telling_lines(was, now), context, users, passive)
+    return Edit(MODULE, 1, lines, _changed_text(was, now, gone), context, users, passive)
 
 
-def _telling_lines(was: str, now: str) -> str:
-    """Give the lines with a word that has come or gone, such as the changed entries of a table."""
-    before, after = (Counter(_WORD.findall(text)) for text in (was, now))
-    words = (before - after) + (after - before)
+def _changed_text(was: str, now: str, gone: Sequence[_Statement]) -> str:
+    """Join the old and the new source. Of a table, keep the lines whose words came or went."""
     lines = [*was.splitlines(), *now.splitlines()]
-    return "\n".join([line for line in lines if words.keys() & _WORD.findall(line)] or lines)
+    parts: Iterator[Any] = (part for each in gone for part in ast.walk(_header(each.node)))
+    if any(isinstance(p, _TABLES) and (p.end_lineno or 0) - p.lineno > _FEW_LINES for p in parts):
+        before, after = (Counter(_WORD.findall(text)) for text in (was, now))
+        words = (before - after) + (after - before)
+        lines = [line for line in lines if words.keys() & _WORD.findall(line)] or lines
+    return "\n".join(lines)
 
 
 def _differences(

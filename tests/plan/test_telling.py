@@ -106,10 +106,11 @@ def test_the_operator_that_leads_to_a_changed_line_counts_before_others_in_its_f
 
 
 @pytest.mark.parametrize("separator", ["\n", " "])
-def test_the_entry_that_left_a_table_counts_before_those_that_stay(separator):
+@pytest.mark.parametrize("start", ["ALL = [", "def f():\n return ["])
+def test_the_entry_that_left_a_table_counts_before_those_that_stay(start, separator):
     entries = ["AddConfig", "QuantizeConfig", "ViewConfig", "NormConfig"]
-    old = "ALL = [\n" + ",\n".join(entries) + ",\n]"
-    new = "ALL = [" + f",{separator}".join(e for e in entries if e != "ViewConfig") + "]"
+    old = f"{start}\n" + ",\n".join(entries) + ",\n]"
+    new = start + f",{separator}".join(e for e in entries if e != "ViewConfig") + "]"
     (edit,) = compare(old.encode(), new.encode()).edits
     path = "backends/xnnpack/config/__init__.py"
     file = ChangedFile("executorch", path, (f"executorch/{path}",), PYTHON, edits=[edit])
