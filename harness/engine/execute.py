@@ -167,7 +167,8 @@ class _Run:
                 if found := session.log.take(_log_key(session, cell, repeat)):
                     self._enter(found)
                 else:
-                    jobs.append(job_for(session, cell, repeat, self._search(cell)))
+                    job = job_for(session, cell, repeat, self._search(cell))
+                    jobs.append(dataclasses.replace(job, hurried=bool(self._policy.hurry)))
             tasks += [tuple(jobs)] if jobs else []
         workers = 1 if batch.solo else min(session.options.workers, len(tasks))
 
@@ -175,6 +176,7 @@ class _Run:
             attempts = [replace(each, workers=workers, solo=batch.solo) for each in attempts]
             cells, repeat = ledger.cells, task[0].server.repeat
             session.log.append({_log_key(session, cells[a.result.id], repeat): a for a in attempts})
+            ledger.handed_back |= {job.cell for job in task} - {a.result.id for a in attempts}
             for each in attempts:
                 self._enter(each)
                 tracker.attempted(each.result)

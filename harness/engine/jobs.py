@@ -43,6 +43,7 @@ class Job:
     project: str | None = None
     watched: tuple[str, ...] = ()
     skipped: int | None = None  # The points of a change not to watch for; by default those seen.
+    hurried: bool = False  # Its failure is to be reported before the rest of its pack has run.
 
 
 Task = tuple[Job, ...]

@@ -62,7 +62,8 @@ class Ledger:
     """The log of one run's attempts, by cell. `add` only appends, and all else follows from that.
 
     `blocking` are the cells that count towards `maxfail`. A pack that fails although its members
-    pass is in `failed_packs`, and joins `cells` as a case of its own on each pin.
+    pass is in `failed_packs`, and joins `cells` as a case of its own on each pin. In a hurry, the
+    members that follow a pack's first failure are `handed_back` without a result.
     """
 
     def __init__(self, cells: Sequence[Cell], policy: Policy, repeat: int, packs: bool) -> None:
@@ -73,6 +74,7 @@ class Ledger:
         self.other_pins = {cell.id.pin for cell in cells} - {policy.baseline}
         self.blocking: set[CellId] = set()
         self.failed_packs: set[CellId] = set()
+        self.handed_back: set[CellId] = set()
         self.out_of_time = False
 
     @property
@@ -102,7 +104,9 @@ class Ledger:
             return [] if self.has_enough else missing
         owed = [result.id for result in self.unsettled]
         # The members of a failed pack have passed, so only its own case can show its fault.
-        ahead = [c for c in missing if not late or c.id in self.failed_packs]
+        # Any that were handed back may have a fault too.
+        suspects = self.failed_packs | self.handed_back
+        ahead = [cell for cell in missing if not late or cell.id in suspects]
         return [
             *(self.cells[policy.on_baseline(cell)] for cell in owed),
             *(cell for cell in ahead if cell.id.pin != policy.baseline),

@@ -9,6 +9,7 @@ from standin_index import repository_files
 from support import Repository, record, result
 
 from harness.engine.deadline import Deadline, Hurry, next_round
+from harness.engine.ledger import Ledger, Policy
 from harness.plan import hints
 from harness.plan.cells import Cell, ListedPin
 from harness.plan.suites import BUILTIN, Suite
@@ -132,3 +133,12 @@ def test_a_cell_that_fails_on_the_release_goes_last():
         return next_round(cells, {}, "a", lambda cell: cell.case != case)[0].id.case
 
     assert (first("1.6.0+cpu"), first("1.7.0"), first("0.4.0")) == ("sweep::other",) * 2 + (case,)
+
+
+def test_what_a_failed_pack_hands_back_runs_however_late_it_is():
+    pin, suite = ListedPin("b", PinRecord()), Suite(BUILTIN / "sweep.py", BUILTIN)
+    cells = [Cell(CellId("b", f"sweep::{name}", "portable"), suite, pin) for name in "xy"]
+    hurry = Hurry(Deadline(0), lambda found: found.succeeded)
+    ledger = Ledger(cells, Policy(baseline="a", hurry=hurry), repeat=1, packs=True)
+    ledger.out_of_time, ledger.handed_back = True, {cells[1].id}
+    assert ledger.waiting == cells[1:]

@@ -15,7 +15,7 @@ from harness.results.record import CellId, Outcome
 KINDS = ["good", "raises", "crashes", "wrong", "unpackable"]
 
 
-def split(kinds, clash=()):
+def split(kinds, clash=(), hurried=False):
     """Give the attempts by case, and what each child ran. Cases in `clash` fail only together."""
     ran = []
 
@@ -48,11 +48,12 @@ def split(kinds, clash=()):
             (),
             protocol.RunCase("s.py", ".", 0, str(n), "portable"),
             timeout=1,
+            hurried=hurried,
         )
         for n in range(len(kinds))
     ]
     found = Splitter(run, "w").results(jobs)
-    assert sorted(each.result.case for each in found) == sorted(job.cell.case for job in jobs)
+    assert hurried or sorted(e.result.case for e in found) == sorted(j.cell.case for j in jobs)
     return {each.result.case.removeprefix("s::"): each for each in found}, ran
 
 
@@ -65,6 +66,18 @@ def test_each_member_has_the_outcome_that_it_has_alone_and_fails_only_alone(kind
         assert each.failed_pack is None
         assert each.result.packed == ([name] not in ran)
         assert not (fails and each.result.packed)
+
+
+@given(st.lists(st.sampled_from(["good"] * 6 + KINDS), min_size=1, max_size=40))
+def test_in_a_hurry_the_first_failure_is_the_last_child(kinds):
+    found, ran = split(kinds, hurried=True)
+    failing = [name for name, each in found.items() if each.result.failing]
+    if {"raises", "crashes", "wrong"}.isdisjoint(kinds):
+        assert len(found) == len(kinds) and not failing
+    else:
+        assert ran[-1] == failing
+    assert all(kinds[int(name)] in ("good", "unpackable") for name in found.keys() - failing)
+    assert not any(each.failed_pack for each in found.values())
 
 
 def test_a_pack_that_passes_is_one_child():

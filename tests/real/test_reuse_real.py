@@ -12,6 +12,13 @@ SUITE = """
 def leaky():
     return Example(torch.nn.LeakyReLU(0.5), (torch.tensor([-2.0, 1.0]),))
 """
+PACKED = """
+needs(packed=True)
+
+@case(n=range(12))
+def leaky(n):
+    return Example(torch.nn.LeakyReLU(0.5), (torch.tensor([-2.0, n]),))
+"""
 
 
 def test_only_the_flows_that_load_a_changed_operator_run_on_both_pins(real_project):
@@ -39,3 +46,13 @@ def test_only_the_flows_that_load_a_changed_operator_run_on_both_pins(real_proje
         "bump", "executorch=./tree", *options, "--flow=xnnpack", "--no-cache", code=1
     )
     assert [cause["signature"] for cause in done.record["causes"]] == ["budget: delegated"]
+
+    # A pack whose members all fail is not taken apart once the bump is refused.
+    tree.git("checkout", "--quiet", "-b", "raising", "main")
+    file = "backends/xnnpack/operators/op_leaky_relu.py"
+    change(tree, file, "negative_slope=negative_slope", "negative_slope=1 / 0")
+    project.suite(PACKED)
+    hurried = ["--flow=xnnpack", "--maxfail=1"]
+    done = project.harness("bump", "executorch=./tree", *options, *hurried, code=1)
+    assert done.record["headline"].startswith("Cannot land: 1 regression")
+    assert sum(cell["pin"] == "candidate" for cell in done.record["not_run"]) == 11

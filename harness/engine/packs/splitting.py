@@ -38,18 +38,20 @@ _LIMITS = ("timeout", "out of memory", KILLED)
 class Splitter:
     """Runs jobs as a pack, and splits a failing pack until each job has its own result.
 
-    `run` makes one attempt.
+    `run` makes one attempt. A `hurried` job that fails alone ends the splitting, since it may
+    settle the verdict, and the jobs that are left get no result.
     """
 
     def __init__(self, run: Callable[[Job], Ending], worker: str) -> None:
         self._run, self._worker = run, worker
         self._alone: list[Result] = []
+        self._stopped = False
 
     def results(self, jobs: Sequence[Job], guessing: bool = True) -> list[Attempted]:
         """Run jobs as a pack. With `guessing`, those that a failure points at are set apart."""
         if jobs and isinstance(jobs[0].request, ReplayFile) and jobs[0].request.packed:
             return self._replayed(jobs)
-        if len(jobs) < _SMALLEST:
+        if len(jobs) < _SMALLEST or self._stopped:
             return self._each_alone(jobs)
         if isinstance(jobs[0].request, protocol.ImportModule):
             return self._imported(jobs)
@@ -76,8 +78,8 @@ class Splitter:
             passing = all(e.result.succeeded and not e.failed_pack for e in found)
             unexplained = passing and failure.failing and failure.exception not in _LIMITS
         # With a member that fails alone, the pack's own case would only repeat that failure.
-        failing = {each.result.id for each in found if each.result.failing}
-        if unexplained and len(sound := [job for job in members if job.cell not in failing]) > 1:
+        cleared = {each.result.id for each in found if not each.result.failing}
+        if unexplained and len(sound := [job for job in members if job.cell in cleared]) > 1:
             name = pack_name(job.cell.name for job in sound)
             found = [msgspec.structs.replace(each, failed_pack=name) for each in found]
         return found + self._each_alone(unpacked)
@@ -102,8 +104,13 @@ class Splitter:
         return found + self.results(rest, not guessed or explained)
 
     def _each_alone(self, jobs: Sequence[Job]) -> list[Attempted]:
-        found = [to_attempted(job, self._run(job), self._worker) for job in jobs]
-        self._alone += [each.result for each in found]
+        found = []
+        for job in jobs:
+            if self._stopped:
+                break
+            found.append(to_attempted(job, self._run(job), self._worker))
+            self._alone.append(found[-1].result)
+            self._stopped = job.hurried and found[-1].result.failing
         return found
 
     def _replayed(self, jobs: Sequence[Job]) -> list[Attempted]:
