@@ -193,7 +193,7 @@ def _function_edit(old: _File, new: _File, before: _Unit, unit: _Unit) -> Edit:
     lines = sorted({s.span for s in come + beside if _is_run(s)})
     if not before.header or before.header.key != unit.header.key:
         gone, come = [*filter(None, [before.header]), *gone], [unit.header, *come]
-    text = _changed_text(old.text(_spans(gone)), new.text(_spans(come)), gone)
+    text = _changed_text(old.text(_spans(gone)), new.text(_spans(come)), _tables(old, gone))
     context = new.text([_whole(unit.header.owner or unit.header.node)])
     around = [s for s in unit.statements if any(_leads_to(s, first) for first, _ in lines)]
     return Edit(unit.name, unit.start, lines, text, context, conditions=new.text(_spans(around)))
@@ -271,18 +271,26 @@ def _module_edit(old: _File, new: _File, gone: list[_Statement], come: list[_Sta
     lines = sorted({s.span for s in come if _is_run(s)})
     passive = all(map(_is_passive, come))
     context = "\n".join(filter(None, [was, now, classes]))
-    return Edit(MODULE, 1, lines, _changed_text(was, now, gone), context, users, passive)
+    text = _changed_text(was, now, _tables(old, gone))
+    return Edit(MODULE, 1, lines, text, context, users, passive)
 
 
-def _changed_text(was: str, now: str, gone: Sequence[_Statement]) -> str:
-    """Join the old and the new source. Of a table, keep the lines whose words came or went."""
+def _tables(file: _File, statements: Sequence[_Statement]) -> str:
+    """Give the source of those of the statements that hold a long table."""
+
+    def is_long(node: ast.AST) -> bool:
+        return isinstance(node, _TABLES) and (node.end_lineno or 0) - node.lineno > _FEW_LINES
+
+    return file.text([s.span for s in statements if any(map(is_long, ast.walk(_header(s.node))))])
+
+
+def _changed_text(was: str, now: str, tables: str) -> str:
+    """Join the old and the new source, less the lines whose words all stay in `tables`."""
     lines = [*was.splitlines(), *now.splitlines()]
-    parts: Iterator[Any] = (part for each in gone for part in ast.walk(_header(each.node)))
-    if any(isinstance(p, _TABLES) and (p.end_lineno or 0) - p.lineno > _FEW_LINES for p in parts):
-        before, after = (Counter(_WORD.findall(text)) for text in (was, now))
-        words = (before - after) + (after - before)
-        lines = [line for line in lines if words.keys() & _WORD.findall(line)] or lines
-    return "\n".join(lines)
+    before, after = (Counter(_WORD.findall(text)) for text in (was, now))
+    staying = {word for word in _WORD.findall(tables) if before[word] == after[word]}
+    telling = [line for line in lines if not (staying and staying.issuperset(_WORD.findall(line)))]
+    return "\n".join(telling or lines)
 
 
 def _differences(

@@ -116,3 +116,9 @@ def test_the_entry_that_left_a_table_counts_before_those_that_stay(start, separa
     file = ChangedFile("executorch", path, (f"executorch/{path}",), PYTHON, edits=[edit])
     found = order(CodeChange([file], [], True), ["xnnpack-int8", "xnnpack"])
     assert found[0] == ("sweep::view", "xnnpack")
+
+
+def test_a_change_beside_a_table_is_not_taken_for_one_of_its_entries():
+    old = "def f(n):\n t = [\n" + "".join(f"  {op},\n" for op in "abcde") + " ]\n return n == cat"
+    (edit,) = compare(old.encode(), old.replace("  c,", "").replace("==", "!=").encode()).edits
+    assert edit.text.split() == ["c,", *"return n == cat return n != cat".split()]
