@@ -193,7 +193,8 @@ def shared_pass(name: str) -> Example:
         return PORTABLE.find("exir.pass_base", "PassResult")(graph_module, False)
 
     def has_changed(program: Any) -> None:
-        assert [node.target for node in program.graph.nodes] != before, "the pass changed nothing"
+        after = [node.target for node in program.graph.nodes]
+        assert after != before, "the pass changed nothing: it is broken, or has nothing left to do"
 
     passes = [note, PORTABLE.make(*name.rsplit(".", 1))]
     checks = {"edge": has_changed}

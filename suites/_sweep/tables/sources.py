@@ -130,7 +130,7 @@ ROWS = [
             "rand": lambda x: torch.rand(x.shape),
             "randn": lambda x: torch.randn(x.shape),
             "rand_like": torch.rand_like,
-            "randperm": lambda x: torch.randperm(x.shape[-1]),
+            "randperm": lambda x: torch.randperm(x.numel()),
             "random_dropout": lambda x: torch.dropout(x, 0.5, True),
         },
         BARE,
