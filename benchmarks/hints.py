@@ -24,18 +24,20 @@ _KEPT_OF_A_CAUSE = 2
 def repeats(record: Record) -> set[tuple[str, str]]:
     """Give the flows and cases of generated cells that fail, but for the plainest of each cause.
 
-    A bump has its causes on the candidate, so only those count that the baseline has too.
+    Each operator keeps a cell, since a change may turn its error into a wrong answer. A bump has its
+    causes on the candidate, so only those count that the baseline has too.
     """
     alike = defaultdict(list)
     for cell, cause in cause_by_cell(record).items():
         generated = CaseId.parse(cell.case).suite in shares.SUITES
         if generated and cell.flow in DEFAULT_FLOWS and not cause.regressed:
             alike[cell.flow, cause.example].append(cell.case)
-    return {
-        (flow, case)
-        for (flow, _), cases in alike.items()
-        for case in sorted(cases, key=lambda case: (len(case), case))[_KEPT_OF_A_CAUSE:]
-    }
+    found = set()
+    for (flow, _), cases in alike.items():
+        cases.sort(key=lambda case: (len(case), case))
+        plainest = {case.partition("[")[0]: case for case in reversed(cases)}
+        found |= {(flow, c) for c in cases[_KEPT_OF_A_CAUSE:] if c not in plainest.values()}
+    return found
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from harness.plan.telling import concerned_part, reaching_flows
 from harness.probe.flows.registry import built_in_flows
 from harness.probe.protocol import OperatorsListed
 from harness.results.record import Result
+from harness.results.wording import plural
 
 # Setting up every backend takes two cores about two minutes.
 _LEAST_MINUTES = 10
@@ -63,7 +64,7 @@ def added_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[st
     """
     parts = session.added_flows
     shared = {
-        flow: shares.added(_generated_cases(pins, flow, flow.partition("-")[0]), flow)
+        flow: shares.added(_generated_cases(pins, flow.partition("-")[0]), flow)
         for flow, part in parts.items()
         if part.sample and flow in shares.ADDED
     }
@@ -110,8 +111,15 @@ def thinned_cases(session: Session, pins: Sequence[ListedPin]) -> dict[str, set[
     if session.options.narrowed or not (hinted and session.samples):
         return {}
     every = {case for pin in pins for cases in pin.cases.values() for case in cases}
+    every |= {result.case for pin in pins for result in pin.unlisted.values()}
     generated = _generated_cases(pins)
-    found = {flow: every - (generated & repeats_in(flow, pins[0])) for flow in DEFAULT_FLOWS}
+    repeats = {flow: generated & repeats_in(flow, pins[0]) for flow in DEFAULT_FLOWS}
+    if count := sum(map(len, repeats.values())):
+        session.notes.append(
+            f"{plural(count, 'cell')} did not run, since each only repeats another's failure on "
+            f"executorch {pins[0].record.loaded['executorch']}; --suite builtin:wide runs them"
+        )
+    found = {flow: every - repeats[flow] for flow in DEFAULT_FLOWS}
     for flow in shares.SPARED:
         later = DEFAULT_FLOWS[DEFAULT_FLOWS.index(flow) + 1 :]
         found[flow] -= shares.spared(_generated_cases(pins, *later), flow)

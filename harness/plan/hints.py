@@ -1,7 +1,7 @@
 """The built-in cells that fail on each executorch release, as benchmarks/hints.py lists them.
 
 A hint keeps a cell out of packs, and puts it late under a deadline. A default bump leaves its
-case out of that flow's shares, and runs only a few cells of each cause. A hint excuses nothing.
+case out of that flow's variants, and runs only a few cells of each cause. A hint excuses nothing.
 """
 
 import functools

@@ -3,10 +3,11 @@
 from types import SimpleNamespace
 
 import pytest
+from support import result
 
 from harness.engine.samples import thinned_cases
 from harness.plan import hints, shares
-from harness.plan.cells import ListedPin
+from harness.plan.cells import ListedPin, plan
 from harness.plan.options import Options
 from harness.plan.suites import BUILTIN, Suite
 from harness.probe.flows.registry import built_in_flows
@@ -92,6 +93,16 @@ def test_the_repeats_of_a_cause_are_left_out_only_where_the_baseline_is_the_list
     hints._failing_on.cache_clear()
     every = {"sweep::mul[bool]", "sweep::mul[int8]"}
     pin = ListedPin("old", baseline, cases={Suite(BUILTIN / "sweep.py", BUILTIN): sorted(every)})
-    kept = thinned_cases(SimpleNamespace(options=Options(), samples=True), [pin])
+    session = SimpleNamespace(options=Options(), samples=True, notes=[])
+    kept = thinned_cases(session, [pin])
     assert every - kept["portable"] == left_out
+    assert [note[:18] for note in session.notes] == ["1 cell did not run"] * len(left_out)
     assert kept["aten"] == kept["xnnpack"] == every
+
+
+def test_a_suite_that_no_pin_can_import_keeps_its_cell(tmp_path):
+    suite, broken = Suite(tmp_path / "mine.py", tmp_path), result("failed", case="mine::<import>")
+    pin = ListedPin("a", PinRecord(loaded={"executorch": "1.6.0"}), unlisted={suite: broken})
+    thinned = thinned_cases(SimpleNamespace(options=Options(), samples=True), [pin])
+    cells = plan([pin], "a", [suite], ["aten", "xnnpack"], None, thinned)
+    assert thinned and [cell.id.case for cell in cells] == ["mine::<import>"]
