@@ -24,8 +24,8 @@ _KEPT_OF_A_CAUSE = 2
 def repeats(record: Record) -> set[tuple[str, str]]:
     """Give the flows and cases of generated cells that fail, but for the plainest of each cause.
 
-    Each operator keeps a cell, since a change may turn its error into a wrong answer. A bump has its
-    causes on the candidate, so only those count that the baseline has too.
+    Each operator keeps a cell, since a change may turn its error into a wrong answer. A bump has
+    its causes on the candidate, so only those count that the baseline has too.
     """
     alike = defaultdict(list)
     for cell, cause in cause_by_cell(record).items():

@@ -121,4 +121,4 @@ def test_the_entry_that_left_a_table_counts_before_those_that_stay(start, separa
 def test_a_change_beside_a_table_is_not_taken_for_one_of_its_entries():
     old = "def f(n):\n t = [\n" + "".join(f"  {op},\n" for op in "abcde") + " ]\n return n == cat"
     (edit,) = compare(old.encode(), old.replace("  c,", "").replace("==", "!=").encode()).edits
-    assert edit.text.split() == ["c,", *"return n == cat return n != cat".split()]
+    assert edit.text.splitlines() == ["  c,", " return n == cat", " return n != cat"]
